@@ -1,0 +1,1 @@
+"""A reverse proxy that stops Ollama from silently losing long conversations."""
