@@ -1,0 +1,1 @@
+"""A real Ollama with tiny models, for tests and benchmarks."""

@@ -1,0 +1,1 @@
+"""Pure token counting: a vocabulary in, a counter out."""

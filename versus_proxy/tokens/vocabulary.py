@@ -1,0 +1,122 @@
+"""A tokenizer from the `tokenizer.ggml.*` entries that Ollama serves."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from tokenizers import AddedToken, CompiledTokenizer, Regex, Tokenizer, models, normalizers, pre_tokenizers
+
+from versus_proxy.chat import Json
+from versus_proxy.tokens.counter import Counter, TokenizerError
+from versus_proxy.tokens.rules import (
+    FIRST_WITH_LLAMA_SERVER,
+    RULES,
+    Rule,
+    likely_rule,
+    rule_named,
+    uses_go_tokenizer,
+)
+
+SPACE = "▁"
+# GGUF's unknown, control and user-defined types, which match as whole strings wherever they stand.
+LITERAL_TYPES = (2, 3, 4)
+
+
+@dataclass(frozen=True, slots=True)
+class Vocabulary:
+    info: Json
+    ollama_version: tuple[int, ...]
+
+    def get(self, key: str, default: object = None) -> Any:
+        return self.info.get(f"tokenizer.ggml.{key}", default)
+
+    @property
+    def architecture(self) -> str:
+        return str(self.info.get("general.architecture"))
+
+    @property
+    def kind(self) -> str:
+        # Ollama's own builds of Gemma 4 call themselves SentencePiece.
+        return "gemma4" if "gemma4" in (self.get("pre"), self.architecture) else str(self.get("model"))
+
+    def likely_rule(self) -> str | None:
+        return likely_rule(self.get("pre", ""), self.architecture, self.ollama_version) if self.kind == "gpt2" else None
+
+    def rule(self, name: str | None) -> Rule:
+        return rule_named(name or "default", self.architecture, self.ollama_version)
+
+    def tokenizer(self, rule: str | None) -> CompiledTokenizer:
+        if not self.get("tokens"):
+            raise TokenizerError("Ollama serves no vocabulary for this model")
+        if self.kind not in ("gpt2", "llama", "gemma4"):
+            raise TokenizerError(f"vocabularies of the kind {self.kind!r} are not supported")
+        try:
+            ids = {token: number for number, token in enumerate(self.get("tokens"))}
+            tokenizer = self._byte_level(ids, self.rule(rule)) if self.kind == "gpt2" else self._character_level(ids)
+            typed = zip(self.get("tokens"), self.get("token_type") or (), strict=False)
+            tokenizer.add_tokens([AddedToken(t, normalized=False) for t, kind in typed if t and kind in LITERAL_TYPES])
+            return tokenizer.compile()
+        except (ValueError, TypeError) as error:
+            raise TokenizerError(f"the vocabulary can't be used: {error}") from None
+
+    def counter(self, rule: str | None) -> Counter:
+        tokenizer = self.tokenizer(rule)
+        in_go = uses_go_tokenizer(self.architecture, self.ollama_version)
+        declared = self.get("add_bos_token", self.kind == "llama" or self.rule(self.likely_rule()).adds_start)
+        forced = self.kind == "gemma4" and not in_go
+        strips = self.ollama_version >= FIRST_WITH_LLAMA_SERVER and (forced or self.get("add_bos_token"))
+        return Counter(
+            name={"gpt2": f"BPE ({rule})", "llama": "SentencePiece", "gemma4": "Gemma 4"}[self.kind],
+            tokenize=lambda text: len(tokenizer.encode(text)),
+            rule=rule,
+            added=bool(declared or forced) + bool(self.get("add_eos_token")),
+            stripped="<bos>" if strips else "",
+        )
+
+    def _byte_level(self, ids: dict[str, int], rule: Rule) -> Tokenizer:
+        tokenizer = Tokenizer(models.BPE(ids, self._merges(ids), byte_level=True, ignore_merges=rule.whole_words))
+        splits = [pre_tokenizers.Split(Regex(pattern)) for pattern in rule.patterns]
+        tokenizer.pre_tokenizer = splits[0] if len(splits) == 1 else pre_tokenizers.Sequence(splits)
+        return tokenizer
+
+    def _character_level(self, ids: dict[str, int]) -> Tokenizer:
+        gemma4 = self.kind == "gemma4"
+        tokenizer = Tokenizer(models.BPE(ids, self._merges(ids) if gemma4 else self._by_score(ids), byte_fallback=True))
+        steps: list[normalizers.Normalizer] = [normalizers.Replace(" ", SPACE)]
+        if not gemma4 and self.get("add_space_prefix", not self.architecture.startswith("gemma")):
+            steps.insert(0, normalizers.Prepend(SPACE))
+        tokenizer.normalizer = normalizers.Sequence(steps)
+        if gemma4:
+            tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(r"\n+"))
+        return tokenizer
+
+    def _merges(self, ids: dict[str, int]) -> list[tuple[str, str]]:
+        pairs = (merge.partition(" ")[::2] for merge in self.get("merges") or ())
+        return [(left, right) for left, right in pairs if left in ids and right in ids and left + right in ids]
+
+    def _by_score(self, ids: dict[str, int]) -> list[tuple[str, str]]:
+        """SentencePiece has no list of merges: it joins the neighbours whose union scores highest."""
+
+        def halves(token: str) -> Iterator[tuple[str, str]]:
+            return ((token[:at], token[at:]) for at in range(1, len(token)) if token[:at] in ids and token[at:] in ids)
+
+        scores = self.get("scores") or [0] * len(self.get("tokens"))
+        # Runs of spaces share one score, and the leftmost join wins, so the longer token goes first.
+        best_first = sorted(ids, key=lambda token: (-scores[ids[token]], -len(token)))
+        return [pair for token in best_first for pair in halves(token)]
+
+
+def from_vocabulary(model_info: Json, *, ollama_version: tuple[int, ...], rule: str | None = None) -> Counter:
+    vocabulary = Vocabulary(model_info, ollama_version)
+    return vocabulary.counter(rule or vocabulary.likely_rule())
+
+
+def matching_rule(model_info: Json, *, ollama_version: tuple[int, ...], rendered: str, tokens: int) -> str | None:
+    """The split rule under which `rendered` has just the count that Ollama gave it."""
+    vocabulary = Vocabulary(model_info, ollama_version)
+    likely = vocabulary.likely_rule()
+    if likely is None:
+        return None
+    # A llama.cpp that doesn't know a rule falls back to the default one, so that is tried early.
+    candidates = dict.fromkeys([likely, "default", *RULES])
+    return next((rule for rule in candidates if vocabulary.counter(rule).count_prompt(rendered) == tokens), None)
