@@ -1,0 +1,54 @@
+import pytest
+
+from versus_proxy.guard.count import Margin
+from versus_proxy.guard.model import Model
+from versus_proxy.guard.window import Window, choose_window, divide
+from versus_proxy.settings import Policy, Settings
+
+PER_MODEL = {"models": {"qwen*": {"context_length": 2000}}}
+
+
+@pytest.mark.parametrize(
+    ("options", "settings", "modelfile", "default", "expected"),
+    [
+        ({"num_ctx": 1000}, PER_MODEL | {"context_length": 4000}, 3000, 5000, (1000, "request")),
+        ({}, PER_MODEL | {"context_length": 4000}, 3000, 5000, (2000, "model setting")),
+        ({}, {"context_length": 4000}, 3000, 5000, (3000, "Modelfile")),
+        ({"num_ctx": 0}, {"context_length": 4000}, None, 5000, (4000, "context-length")),
+        ({}, {}, None, 5000, (5000, "server default")),
+        ({}, {}, None, None, (32768, "assumed")),
+        ({"num_ctx": 999999}, {}, None, None, (40960, "request")),
+    ],
+)
+def test_the_window_comes_from_the_first_source_that_has_one(options, settings, modelfile, default, expected):
+    model = Model("Qwen3:8b", "d", trained=40960, num_ctx=modelfile)
+    assert choose_window(model, options, Settings(**settings), default) == Window(*expected)
+
+
+@pytest.mark.parametrize(
+    ("window", "options", "reserve", "expected"),
+    [
+        (65536, {}, None, 4096),
+        (4096, {}, None, 1024),
+        (65536, {"num_predict": 100}, None, 100),
+        (65536, {"num_predict": 32000}, None, 4096),
+        (65536, {"num_predict": -1}, None, 4096),
+        (65536, {}, 8192, 8192),
+        (4096, {}, 8192, 3072),
+    ],
+)
+def test_reserve(window, options, reserve, expected):
+    assert divide(Window(window, "request"), Model("m", "d"), options, Policy(reserve=reserve)).reserve == expected
+
+
+def test_a_modelfiles_window_is_read_in_gos_float_notation():
+    assert Model.from_show("m", "d", "", {"parameters": 'stop "x"\nnum_ctx     1.048576e+06'}).num_ctx == 1048576
+
+
+@pytest.mark.parametrize(("ours", "actual"), [(10, 11), (10, 400), (5000, 5003), (5000, 6200)])
+def test_a_learned_margin_covers_the_miss(ours, actual):
+    assert actual <= Margin().covering(ours, actual).add(ours) <= actual * 1.01
+
+
+def test_a_miss_of_one_token_does_not_grow_with_the_prompt():
+    assert Margin().covering(10, 11).add(50000) == 50001

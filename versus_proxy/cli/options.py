@@ -1,0 +1,64 @@
+"""Flags and error handling that the commands share."""
+
+import asyncio
+import os
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from aiohttp import web
+
+    from versus_proxy.settings import Settings
+
+F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+
+upstream_option = click.option("--upstream", metavar="URL", help="Ollama's address.  [default: http://127.0.0.1:11434]")
+
+
+def guard_options(command: F) -> F:
+    options = [
+        click.option(
+            "--context-length", metavar="N", help="The window, such as 65536 or 64k.  [default: Ollama's own]"
+        ),
+        click.option("--reserve", metavar="N", help="Tokens kept for the reply.  [default: min(4096, window / 4)]"),
+        click.option(
+            "--on-overflow",
+            type=click.Choice(["trim", "refuse", "observe"]),
+            help="What to do with a chat that doesn't fit.  [default: trim]",
+        ),
+        click.option("--config", metavar="FILE", type=click.Path(path_type=Path), help="A TOML settings file."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def settings_from(flags: dict[str, Any]) -> "Settings":
+    from versus_proxy.settings import SettingsError, load_settings
+
+    try:
+        return load_settings({k: v for k, v in flags.items() if k != "config"}, os.environ, flags.get("config"))
+    except SettingsError as error:
+        raise click.ClickException(str(error)) from None
+
+
+def run(work: Coroutine[Any, Any, T]) -> T:
+    from versus_proxy.chat import ProxyError
+
+    try:
+        return asyncio.run(work)
+    except ProxyError as error:
+        raise click.ClickException(error.message) from None
+
+
+def run_server(app: "web.Application", host: str, port: int, ready: Callable[[str], None]) -> None:
+    from versus_proxy.server.run import serve_until_stopped
+
+    try:
+        run(serve_until_stopped(app, host, port, ready))
+    except OSError as error:
+        raise click.ClickException(f"can't listen on {host}:{port}: {error.strerror}. Try --port or --host.") from None

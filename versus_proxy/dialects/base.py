@@ -1,0 +1,31 @@
+"""What every dialect provides. One instance serves one request, so it may keep the stream's state."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from versus_proxy.chat import Chat, Json, ProxyError
+
+
+class Dialect(ABC):
+    name: ClassVar[str]
+    stream_type: ClassVar[str]
+
+    @abstractmethod
+    def decode(self, body: Json) -> Chat:
+        """The native request that `body` means."""
+
+    @abstractmethod
+    def encode_chunk(self, chunk: Json) -> bytes:
+        """One native chunk as this dialect streams it. May be empty."""
+
+    @abstractmethod
+    def encode_reply(self, reply: Json) -> Json:
+        """A whole native reply."""
+
+    @abstractmethod
+    def encode_error(self, error: ProxyError) -> Json:
+        """The body of an error status."""
+
+    @abstractmethod
+    def encode_stream_error(self, error: ProxyError) -> bytes:
+        """An error after the stream has started."""

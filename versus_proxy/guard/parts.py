@@ -1,0 +1,39 @@
+"""Where a prompt's tokens go."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from versus_proxy.chat import Chat, call_arguments, tool_name
+from versus_proxy.guard.model import Model
+from versus_proxy.guard.scale import Scale, as_go_json
+
+PART_NAMES = ("system", "tools", "history", "results", "images", "template")
+
+
+@dataclass(frozen=True, slots=True)
+class Parts:
+    """`kinds` adds up to the prompt's size. `tools` divides its "tools" entry, largest first."""
+
+    kinds: dict[str, int]
+    tools: dict[str, int]
+
+
+def break_down(chat: Chat, model: Model, scale: Scale, total: int) -> Parts:
+    tools = Counter[str]()
+    for tool in chat.tools:
+        tools[tool_name(tool)] += scale.text(as_go_json(tool))
+    kinds = dict.fromkeys(PART_NAMES, 0) | {"tools": tools.total()}
+    if chat.messages and chat.messages[0].get("role") != "system":
+        kinds["system"] = scale.text(model.system)
+    for message in [*model.messages, *chat.messages]:
+        kind = {"system": "system", "tool": "results"}.get(message.get("role", ""), "history")
+        kinds[kind] += scale.text(message.get("content", "")) + scale.text(message.get("thinking", ""))
+        kinds["images"] += scale.image * len(message.get("images", ()))
+        for call in message.get("tool_calls", ()):
+            kinds["history"] += sum(map(scale.value, call_arguments(call).values()))
+
+    # A template may render less than it was sent: schemas in a shorter form, no old thinking.
+    shrink = min(1.0, total / max(1, sum(kinds.values())))
+    by_tool = {name: int(tokens * shrink) for name, tokens in tools.most_common()}
+    kinds = {name: int(tokens * shrink) for name, tokens in kinds.items()} | {"tools": sum(by_tool.values())}
+    return Parts(kinds | {"template": total - sum(kinds.values())}, by_tool)

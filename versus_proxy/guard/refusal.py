@@ -1,0 +1,56 @@
+"""The two refusals. Clients choose what to do next from these very words."""
+
+import re
+
+from versus_proxy.chat import Chat, ProxyError
+from versus_proxy.guard.parts import Parts
+from versus_proxy.guard.window import Budget, Window
+
+_OLLAMA_OVERFLOW = re.compile(r"exceeds? (the )?(available |maximum |model's )*context|longer than the context", re.I)
+_REPORTED_SIZE = re.compile(r"(?:request \(|n_prompt_tokens\W+|input length \()(\d+)")
+
+
+def too_long(chat: Chat, tokens: int, limit: int, parts: Parts, window: Window, budget: Budget) -> ProxyError:
+    """The wording that makes a client compact its history and try again."""
+    way_out = "Shorten the prompt" if chat.route == "generate" else "Compact the conversation or start a new one"
+    return ProxyError(
+        f"prompt is too long: {tokens} tokens > {limit} maximum (context_length_exceeded). "
+        f"{chat.model} runs with a window of {budget.window:,}, less {budget.window - limit:,} for the reply. "
+        f"The largest parts are {_largest(parts.kinds)}. {way_out}, or raise {_window_lever(window)}.",
+        code="context_length_exceeded",
+    )
+
+
+def fixed_too_large(chat: Chat, tokens: int, limit: int, parts: Parts, window: Window) -> ProxyError:
+    """Compacting can't help here, so this avoids every phrase that clients take as a cue to compact."""
+    subject = f"The system prompt and {len(chat.tools)} tools need" if chat.tools else "The system prompt needs"
+    largest = _largest({"the system prompt": parts.kinds["system"]} | parts.tools)
+    return ProxyError(
+        f"{subject} {tokens:,} tokens, but {chat.model} has room for {limit:,} (fixed_prompt_too_large). "
+        f"The largest parts are {largest}. Raise {_window_lever(window)}, or send fewer tools.",
+        code="fixed_prompt_too_large",
+    )
+
+
+def is_overflow(error: ProxyError) -> bool:
+    return bool(_OLLAMA_OVERFLOW.search(error.message))
+
+
+def reported_size(error: ProxyError) -> int | None:
+    """The prompt's size, where Ollama's overflow error gives it."""
+    match = _REPORTED_SIZE.search(error.message)
+    return int(match[1]) if match else None
+
+
+def _largest(sizes: dict[str, int]) -> str:
+    top = sorted(sizes.items(), key=lambda item: -item[1])[:3]
+    return ", ".join(f"{name} ({tokens:,})" for name, tokens in top if tokens)
+
+
+def _window_lever(window: Window) -> str:
+    levers = {
+        "request": "num_ctx in the client",
+        "model setting": "this model's window in the versus-proxy settings",
+        "Modelfile": "num_ctx in the Modelfile",
+    }
+    return levers.get(window.source, "--context-length")

@@ -1,0 +1,46 @@
+"""Measure what a template adds around each message, from one fixed conversation that Ollama renders.
+
+The result depends on the model alone, so every proxy, after every restart, finds the same cuts.
+"""
+
+import re
+
+from versus_proxy.chat import Json
+from versus_proxy.guard.scale import Allowance
+from versus_proxy.tokens.counter import Counter
+
+LANDMARK = re.compile(r"Landmark[A-H]")
+TOOL, KEY, VALUE = "look", "key", "one\ntwo"
+# Text may tokenize differently where it meets the template.
+SEAM = 2
+
+
+def sample_history() -> list[Json]:
+    def said(role: str, letter: str, **more: object) -> Json:
+        return {"role": role, "content": f"Landmark{letter}", **more}
+
+    def tool_round(letter: str, arguments: Json) -> list[Json]:
+        call = {"id": "call_1a2b3c4d", "function": {"name": TOOL, "arguments": arguments}}
+        result = said("tool", letter, tool_call_id=call["id"])
+        return [{"role": "assistant", "content": "", "tool_calls": [call]}, result]
+
+    talk = [said("user", "A"), said("assistant", "B"), said("user", "C")]
+    return [*talk, *tool_round("D", {}), *tool_round("E", {}), *tool_round("F", {KEY: VALUE})]
+
+
+def measure_allowance(rendered: str, counter: Counter) -> Allowance:
+    """Count the text between the landmarks. What the template doesn't show keeps its cautious default."""
+    found = "".join(landmark[-1] for landmark in LANDMARK.findall(rendered))
+    gaps = LANDMARK.split(rendered)[1:]
+    if not found.startswith("ABC"):
+        return Allowance()
+    message = max(counter.count(gaps[0]), counter.count(gaps[1])) + SEAM
+    if found != "ABCDEF":
+        return Allowance(message=message)
+    bare_round, round_with_argument = counter.count(gaps[3]), counter.count(gaps[4])
+    return Allowance(
+        message=message,
+        call=max(0, bare_round - 2 * (message - SEAM) - counter.count(TOOL)) + SEAM,
+        argument=max(0, round_with_argument - bare_round - counter.count(KEY) - counter.count(VALUE)) + SEAM,
+        escapes_arguments=VALUE not in gaps[4],
+    )

@@ -1,0 +1,72 @@
+"""The window that a request will run with, and how it divides into prompt and reply."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from versus_proxy.chat import Json
+from versus_proxy.guard.model import Model
+from versus_proxy.settings import Policy, Settings
+
+ASSUMED_WINDOW = 32768
+DEFAULT_RESERVE = 4096
+SHORTEST_ANSWER = 256
+SMALLEST_WINDOW = 4
+SMALLEST_VISION_WINDOW = 2048
+
+Source = Literal["request", "model setting", "Modelfile", "context-length", "server default", "assumed"]
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    tokens: int
+    source: Source
+
+    @property
+    def ours(self) -> bool:
+        """Ollama only knows of this window if we send it."""
+        return self.source in ("model setting", "context-length")
+
+    @property
+    def servers(self) -> bool:
+        return self.source in ("server default", "assumed")
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    window: int
+    reserve: int
+    reply_limit: int | None = None
+
+    @property
+    def prompt(self) -> int:
+        return self.window - self.reserve
+
+    @property
+    def ceiling(self) -> int:
+        """The most that a prompt may take when nothing more can be cut from it."""
+        return self.window - min(SHORTEST_ANSWER, self.reserve)
+
+
+def choose_window(model: Model, options: Json, settings: Settings, server_default: int | None) -> Window:
+    choices: list[tuple[int | None, Source]] = [
+        (_positive(options.get("num_ctx")), "request"),
+        (settings.for_model(model.name).context_length, "model setting"),
+        (model.num_ctx, "Modelfile"),
+        (settings.context_length, "context-length"),
+        (server_default, "server default"),
+        (ASSUMED_WINDOW, "assumed"),
+    ]
+    tokens, source = next((tokens, source) for tokens, source in choices if tokens)
+    smallest = SMALLEST_VISION_WINDOW if "vision" in model.capabilities else SMALLEST_WINDOW
+    return Window(min(max(tokens, smallest), model.trained or max(tokens, smallest)), source)
+
+
+def divide(window: Window, model: Model, options: Json, policy: Policy) -> Budget:
+    # One reserve serves requests of every window, so it must not swallow a small one.
+    usual = min(policy.reserve, window.tokens * 3 // 4) if policy.reserve else min(DEFAULT_RESERVE, window.tokens // 4)
+    limit = _positive(options.get("num_predict", model.num_predict))
+    return Budget(window.tokens, min(usual, limit or usual), limit)
+
+
+def _positive(number: float | None) -> int | None:
+    return int(number) if number and number >= 1 else None

@@ -1,0 +1,1 @@
+"""Everything that talks to Ollama, and what we remember about its models."""

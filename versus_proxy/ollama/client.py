@@ -1,0 +1,137 @@
+"""The only HTTP client."""
+
+import asyncio
+import json
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import aiohttp
+from yarl import URL
+
+from versus_proxy.chat import Chat, Json, ProxyError, to_json
+from versus_proxy.dialects.chunks import LineSplitter
+
+CONNECT_SECONDS = 10
+LARGE_JSON = 256 * 1024
+
+
+class OllamaError(ProxyError):
+    """An error that Ollama itself answered with."""
+
+
+class UnreachableError(ProxyError):
+    """Ollama didn't answer, or stopped answering."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ollama:
+    session: aiohttp.ClientSession
+    url: URL
+    via: str
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    @asynccontextmanager
+    async def connect(cls, upstream: str, via: str = "1.1 versus-proxy") -> AsyncIterator[Self]:
+        async with aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            # Loading and prefill are silent for minutes.
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            auto_decompress=False,
+            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+        ) as session:
+            yield cls(session, URL(upstream), via)
+
+    @property
+    def address(self) -> str:
+        return str(self.url.with_user(None))
+
+    def on_behalf(self, headers: Mapping[str, str]) -> Self:
+        """The same client, sending one request's own headers, such as a gateway's credentials."""
+        return replace(self, headers=headers)
+
+    @asynccontextmanager
+    async def open(
+        self, method: str, path: str, data: object = None, headers: Mapping[str, str] | None = None
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Leaving early closes the connection, which is what stops a generation."""
+        url = URL(str(self.url).rstrip("/") + path, encoded=True)
+        sent = {name.title(): value for name, value in {**self.headers, **(headers or {})}.items()}
+        sent["Via"] = ", ".join(filter(None, [sent.get("Via"), self.via]))
+        if self.url.user:
+            sent.pop("Authorization", None)
+        try:
+            try:
+                response = await self.session.request(method, url, data=data, headers=sent, allow_redirects=False)
+            except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError) as error:
+                # A kept connection may have gone stale, and aiohttp won't repeat a POST by itself.
+                if isinstance(error, aiohttp.ClientConnectorError) or not isinstance(data, bytes):
+                    raise
+                response = await self.session.request(method, url, data=data, headers=sent, allow_redirects=False)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise UnreachableError(f"can't reach Ollama at {self.address}: {_reason(error)}", 502) from error
+        async with response:
+            yield response
+
+    async def read(self, response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+        try:
+            async for data in response.content.iter_any():
+                yield data
+        except aiohttp.ClientError as error:
+            raise UnreachableError(f"Ollama at {self.address} went away in the middle of its reply", 502) from error
+
+    async def call(self, path: str, body: Json | None = None) -> Json:
+        """GET `path`, or POST `body` to it."""
+        method, data = ("GET", None) if body is None else ("POST", to_json(body))
+        async with self.open(method, path, data, {"Content-Type": "application/json"}) as response:
+            raw = await self._accepted(response)
+        return await asyncio.to_thread(self._parse, raw) if len(raw) > LARGE_JSON else self._parse(raw)
+
+    async def stream(self, chat: Chat, tap: Callable[[bytes], None] | None = None) -> AsyncGenerator[Json]:
+        """The reply's chunks. An error raises, whether it came as a status or as a line."""
+        headers = {"Content-Type": "application/json"}
+        async with self.open("POST", f"/api/{chat.route}", to_json(chat.body), headers) as response:
+            if response.status != 200:
+                await self._accepted(response, tap)
+            lines = LineSplitter()
+            async for data in self.read(response):
+                if tap:
+                    tap(data)
+                for line in lines.feed(data):
+                    yield self._parse(line)
+            for line in lines.feed(b"\n"):
+                yield self._parse(line)
+
+    async def _accepted(self, response: aiohttp.ClientResponse, tap: Callable[[bytes], None] | None = None) -> bytes:
+        raw = b"".join([data async for data in self.read(response)])
+        if tap:
+            tap(raw)
+        if response.status == 200:
+            return raw
+        try:
+            message = str(json.loads(raw)["error"])
+        except (ValueError, LookupError, TypeError):
+            message = f"{self.address} answered {response.status} {response.reason} to {response.url.path}"
+        raise OllamaError(message, response.status if response.status >= 400 else 502)
+
+    def _parse(self, raw: bytes) -> Json:
+        try:
+            parsed = json.loads(raw)
+        except ValueError:
+            parsed = None
+        if not isinstance(parsed, dict):
+            raise UnreachableError(f"{self.address} did not answer with Ollama's JSON", 502)
+        if "error" in parsed:
+            raise OllamaError(str(parsed["error"]), 500)
+        return parsed
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return "the name does not resolve"
+    if isinstance(error, aiohttp.ClientConnectorError) and isinstance(error.os_error, ConnectionRefusedError):
+        return "connection refused; is it running?"
+    return "no answer in time" if isinstance(error, TimeoutError) else str(error) or type(error).__name__

@@ -1,0 +1,71 @@
+"""The window of each chat. No route reports the server's default, so it is learned from `/api/ps`."""
+
+from dataclasses import dataclass
+
+from structlog.typing import FilteringBoundLogger
+
+from versus_proxy.chat import Chat, Json
+from versus_proxy.guard.model import Model
+from versus_proxy.guard.window import ASSUMED_WINDOW, Window, choose_window
+from versus_proxy.ollama.catalog import Catalog
+from versus_proxy.ollama.client import Ollama
+from versus_proxy.ollama.learned import Learned
+from versus_proxy.ollama.side import load
+from versus_proxy.settings import Settings
+
+
+@dataclass(frozen=True, slots=True)
+class ServerDefault:
+    tokens: int
+    # Seen on a model that was trained for no more, so the default may be larger.
+    at_least: bool = False
+
+
+class Windows:
+    def __init__(self, settings: Settings, catalog: Catalog, log: FilteringBoundLogger) -> None:
+        self._settings = settings
+        self._catalog = catalog
+        self._log = log
+        self._defaults = Learned(settings.state_dir / "windows", ServerDefault, log)
+
+    def expected(self, model: Model, options: Json | None = None) -> Window:
+        """What we know without loading anything."""
+        known = self._defaults.get(self._settings.upstream_address)
+        if known and known.at_least and known.tokens < min(ASSUMED_WINDOW, model.trained or ASSUMED_WINDOW):
+            known = None
+        return choose_window(model, options or {}, self._settings, known.tokens if known else None)
+
+    async def settle(self, ollama: Ollama, model: Model, chat: Chat, *, doubt: bool = False) -> Window:
+        """The window that `chat` will really run with."""
+        expected = self.expected(model, chat.options)
+        if not expected.servers:
+            return expected
+        if expected.source != "assumed" and not doubt and await self._loaded(ollama, model) == expected.tokens:
+            return expected
+        # What ps shows now may be another client's num_ctx. After our own load it is the default.
+        await load(ollama, chat)
+        if not (tokens := await self._loaded(ollama, model)):
+            return expected
+        tokens = min(tokens, model.trained or tokens)
+        if tokens != expected.tokens or expected.source == "assumed":
+            self._defaults.put(self._settings.upstream_address, ServerDefault(tokens, tokens == model.trained))
+        if tokens != expected.tokens:
+            self._log.warning(
+                "learned Ollama's default window; refresh the model list in your clients",
+                window=tokens,
+                advertised=expected.tokens,
+            )
+        return Window(tokens, "server default")
+
+    async def running(self, ollama: Ollama, model: Model) -> Json | None:
+        """The model's entry in ps. Models with the same weights share a runner, under the first one's name."""
+        entries: list[Json] = (await ollama.call("/api/ps")).get("models") or []
+        if entry := next((entry for entry in entries if entry.get("digest") == model.digest), None):
+            return entry
+        for entry in entries:
+            if await self._catalog.weights(ollama, entry) == model.weights:
+                return entry
+        return None
+
+    async def _loaded(self, ollama: Ollama, model: Model) -> int | None:
+        return (await self.running(ollama, model) or {}).get("context_length")

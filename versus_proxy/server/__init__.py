@@ -1,0 +1,1 @@
+"""The HTTP server: admission, the chat pipeline and pass-through."""

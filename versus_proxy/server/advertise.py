@@ -1,0 +1,69 @@
+"""Show and tags, with the window that a model will really run with in every place a client looks."""
+
+import asyncio
+import re
+
+from versus_proxy.chat import Json, ProxyError
+from versus_proxy.dialects.native import model_name
+from versus_proxy.guard.model import Model
+from versus_proxy.guard.window import Budget, divide
+from versus_proxy.ollama.catalog import full_name, is_cloud
+from versus_proxy.ollama.client import Ollama
+from versus_proxy.ollama.gauge import Gauge
+from versus_proxy.settings import Policy
+
+LENGTH_KEYS = ("context_length", "max_context_length")
+
+
+class Advertiser:
+    def __init__(self, gauge: Gauge, ollama: Ollama, policy: Policy) -> None:
+        self._gauge = gauge
+        self._ollama = ollama
+        self._policy = policy
+
+    async def show(self, body: Json) -> Json:
+        name = model_name(body)
+        show = await self._ollama.call("/api/show", body)
+        model = Model.from_show(full_name(name), "", "", show)
+        if is_cloud(name) or not model.guardable:
+            return show
+        budget = self._budget(model)
+        info = show.get("model_info") or {}
+        return _with_length(show, budget) | {
+            "parameters": _with_num_ctx(show.get("parameters", ""), f"{'num_ctx':<30} {budget.window}", model),
+            "modelfile": _with_num_ctx(show.get("modelfile", ""), f"PARAMETER num_ctx {budget.window}", model) + "\n",
+            "model_info": info | {f"{info.get('general.architecture', 'general')}.context_length": budget.window},
+            "max_output_tokens": budget.reserve,
+        }
+
+    async def tags(self) -> Json:
+        async def honest(tag: Json) -> Json:
+            if not any(key in place for key in LENGTH_KEYS for place in (tag, tag.get("details") or {})):
+                return tag
+            budget = await self._listed_budget(tag)
+            return _with_length(tag, budget) if budget else tag
+
+        listing = await self._ollama.call("/api/tags")
+        return listing | {"models": await asyncio.gather(*map(honest, listing.get("models") or []))}
+
+    async def _listed_budget(self, tag: Json) -> Budget | None:
+        try:
+            model = await self._gauge.catalog.describe_listed(self._ollama, tag)
+        except ProxyError:
+            # One damaged model must not take the whole list with it.
+            return None
+        return self._budget(model) if model.guardable else None
+
+    def _budget(self, model: Model) -> Budget:
+        return divide(self._gauge.windows.expected(model), model, {}, self._policy)
+
+
+def _with_length(entry: Json, budget: Budget) -> Json:
+    honest = entry | {key: budget.window for key in LENGTH_KEYS if key in entry}
+    return honest | ({"details": _with_length(entry["details"], budget)} if entry.get("details") else {})
+
+
+def _with_num_ctx(text: str, line: str, model: Model) -> str:
+    if model.num_ctx:
+        return re.sub(r"^(PARAMETER )?num_ctx +\S+$", line, text.rstrip("\n"), flags=re.MULTILINE)
+    return f"{text.rstrip()}\n{line}".lstrip()

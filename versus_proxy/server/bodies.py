@@ -1,0 +1,50 @@
+"""Reading a request that has to be understood whole, within a size limit."""
+
+import asyncio
+import gzip
+import io
+import zlib
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from versus_proxy.chat import Json, ProxyError, to_json
+from versus_proxy.compression import zstd
+
+MAX_BODY = 64 * 1024 * 1024
+
+
+async def read_body(request: web.Request) -> bytes:
+    """The body, decompressed."""
+    too_large = ProxyError(f"the request body is over the limit of {MAX_BODY >> 20} MiB", 413)
+    if (request.content_length or 0) > MAX_BODY:
+        raise too_large
+    body = bytearray()
+    try:
+        async for data in request.content.iter_any():
+            body += data
+            if len(body) > MAX_BODY:
+                raise too_large
+    except (web.RequestPayloadError, HttpProcessingError) as error:
+        raise ProxyError(f"the request body can't be read: {error}") from None
+    encoding = request.headers.get("Content-Encoding", "identity").strip().lower()
+    plain = bytes(body) if encoding == "identity" else await asyncio.to_thread(_decompress, bytes(body), encoding)
+    if len(plain) > MAX_BODY:
+        raise too_large
+    return plain
+
+
+def json_response(body: Json, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:
+    return web.Response(
+        body=to_json(body), status=status, headers=headers, content_type="application/json", charset="utf-8"
+    )
+
+
+def _decompress(body: bytes, encoding: str) -> bytes:
+    if encoding not in ("zstd", "gzip"):
+        raise ProxyError(f"Content-Encoding {encoding!r} is not supported; use zstd, gzip or none", 415)
+    try:
+        with zstd.ZstdFile(io.BytesIO(body)) if encoding == "zstd" else gzip.GzipFile(fileobj=io.BytesIO(body)) as file:
+            return file.read(MAX_BODY + 1)
+    except (zstd.ZstdError, zlib.error, OSError, EOFError) as error:
+        raise ProxyError(f"the request body is not valid {encoding}: {error}") from None

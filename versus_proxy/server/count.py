@@ -1,0 +1,37 @@
+"""`POST /versus/count`: the exact size of a request, without running it."""
+
+import asyncio
+from dataclasses import replace
+
+from versus_proxy.chat import Chat, Json, ProxyError
+from versus_proxy.guard.count import Corrections
+from versus_proxy.guard.parts import break_down
+from versus_proxy.guard.window import divide
+from versus_proxy.server.pipeline import Visit
+
+
+async def count(visit: Visit, chat: Chat) -> Json:
+    model = await visit.gauge.catalog.describe(visit.ollama, chat.model)
+    if not model.guardable:
+        raise ProxyError(f"{chat.model} is not a local chat model, so its tokens can't be counted")
+    if not chat.messages:
+        raise ProxyError("there are no messages to count")
+    prepared = await visit.gauge.prepare(visit.ollama, chat, model, visit.policy)
+    # Margins are for deciding. Whoever asks for a count wants the count.
+    meter = replace(prepared.meter, corrections=Corrections(image_tokens=prepared.meter.scale.image))
+    size = await meter.exact(prepared.chat)
+    parts = await asyncio.to_thread(break_down, prepared.chat, model, meter.scale, size.tokens)
+    budget = divide(prepared.window, model, prepared.chat.options, visit.policy)
+    return {
+        "model": chat.model,
+        "prompt_tokens": size.tokens,
+        "count": size.label,
+        "window": budget.window,
+        "window_source": prepared.window.source,
+        "reserve": budget.reserve,
+        "budget": budget.prompt,
+        "fits": size.tokens <= budget.prompt,
+        "tokenizer": meter.counter.name,
+        "parts": parts.kinds,
+        "tools": parts.tools,
+    }

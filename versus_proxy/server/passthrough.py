@@ -1,0 +1,50 @@
+"""Everything that isn't guarded streams through untouched, in constant memory."""
+
+from collections.abc import Mapping
+
+from aiohttp import web
+
+from versus_proxy.chat import to_json
+from versus_proxy.ollama.client import Ollama, UnreachableError
+
+HOP_BY_HOP = frozenset(
+    ["connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "trailer"]
+) | {"transfer-encoding", "upgrade"}
+# Admission has dealt with these.
+ANSWERED_HERE = frozenset(["host", "origin", "expect"])
+ABOUT_THE_BODY = frozenset(["content-length", "content-type", "content-encoding", "accept-encoding"])
+
+
+def end_to_end(headers: Mapping[str, str], also_without: frozenset[str] = frozenset()) -> list[tuple[str, str]]:
+    named = {name.strip().lower() for name in headers.get("Connection", "").split(",")}
+    dropped = HOP_BY_HOP | named | also_without
+    return [(name, value) for name, value in headers.items() if name.lower() not in dropped]
+
+
+def client_headers(request: web.Request) -> dict[str, str]:
+    """The headers that go with every call that we make for this request."""
+    return dict(end_to_end(request.headers, ANSWERED_HERE | ABOUT_THE_BODY))
+
+
+async def pass_through(
+    request: web.Request, ollama: Ollama, path: str, body: bytes | None = None, extra: Mapping[str, str] | None = None
+) -> web.StreamResponse:
+    """Relay `request` to `path`. `body` stands in for a body that has been read and decompressed."""
+    headers = {name: request.headers[name] for name in ABOUT_THE_BODY if name in request.headers}
+    if body is not None:
+        headers = {"Content-Type": "application/json"}
+    data = body if body is not None else request.content if request.body_exists else None
+    async with ollama.open(request.method, path, data, headers) as upstream:
+        response = web.StreamResponse(status=upstream.status, headers=end_to_end(upstream.headers))
+        response.headers.update(extra or {})
+        await response.prepare(request)
+        try:
+            async for piece in ollama.read(upstream):
+                await response.write(piece)
+        except UnreachableError as error:
+            if upstream.content_type == "application/x-ndjson" and upstream.content_length is None:
+                await response.write(b"\n" + to_json({"error": error.message}) + b"\n")
+            # Returning would look like a clean end.
+            if request.transport:
+                request.transport.close()
+    return response

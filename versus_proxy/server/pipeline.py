@@ -1,0 +1,128 @@
+"""The one way through: decode, size up, fit or refuse, send, watch, encode."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from versus_proxy.chat import Chat, ProxyError
+from versus_proxy.dialects.base import Dialect
+from versus_proxy.dialects.native import model_name
+from versus_proxy.dialects.reading import parse_object
+from versus_proxy.exchange import Exchange
+from versus_proxy.guard.fit import Decision, fit, refit, still_too_long
+from versus_proxy.guard.refusal import is_overflow
+from versus_proxy.guard.watch import Watch
+from versus_proxy.ollama.catalog import is_cloud
+from versus_proxy.ollama.client import Ollama, OllamaError
+from versus_proxy.ollama.gauge import Gauge, Prepared
+from versus_proxy.server.bodies import read_body
+from versus_proxy.server.passthrough import pass_through
+from versus_proxy.server.responder import Responder
+from versus_proxy.settings import Policy
+
+Observer = Callable[[Exchange], None]
+
+
+@dataclass(frozen=True, slots=True)
+class Visit:
+    """One admitted request, with what serves it."""
+
+    request: web.Request
+    # The path and query for Ollama, as the client spelt them.
+    target: str
+    policy: Policy
+    ollama: Ollama
+    gauge: Gauge
+    observers: Sequence[Observer]
+
+
+class Pipeline:
+    def __init__(self, visit: Visit, dialect: Dialect) -> None:
+        self.visit = visit
+        self.dialect = dialect
+        self.exchange = Exchange(dialect.name)
+        self.responder = Responder(visit.request, dialect, self.exchange)
+
+    async def run(self) -> web.StreamResponse:
+        try:
+            return await self._serve()
+        except ProxyError as error:
+            return await self.responder.fail(error)
+        finally:
+            self.exchange.seconds = self.exchange.elapsed
+            for observe in self.visit.observers:
+                observe(self.exchange)
+
+    async def _serve(self) -> web.StreamResponse:
+        ollama, gauge, policy = self.visit.ollama, self.visit.gauge, self.visit.policy
+        raw = await read_body(self.visit.request)
+        chat = await asyncio.to_thread(self._decode, raw)
+        model = await gauge.catalog.describe(ollama, chat.model) if chat else None
+        if not (chat and model and model.guardable):
+            return await self._unguarded(raw)
+        self.responder.streaming = chat.stream and bool(chat.messages) and not chat.body.get("_debug_render_only")
+        if not chat.messages:
+            return await self._load_or_unload(gauge.with_window(chat, model))
+
+        prepared = await gauge.prepare(ollama, chat, model, policy)
+        self.exchange.meter = prepared.meter
+        decision = await fit(prepared.chat, prepared.meter, prepared.window, policy)
+        if overflow := await self._relay(prepared, decision):
+            window = await gauge.windows.settle(ollama, model, prepared.chat, doubt=True)
+            decision = await refit(decision, prepared.chat, prepared.meter, window, policy, overflow)
+            if overflow := await self._relay(prepared, decision):
+                await self._relay(prepared, still_too_long(decision, prepared.meter, overflow))
+        return self.responder.finish()
+
+    def _decode(self, raw: bytes) -> Chat | None:
+        body = parse_object(raw)
+        self.exchange.model = model_name(body)
+        return None if is_cloud(self.exchange.model) else self.dialect.decode(body)
+
+    async def _relay(self, prepared: Prepared, decision: Decision) -> ProxyError | None:
+        """Send the chat and pass its reply on. Returns Ollama's error if it found the prompt too long."""
+        self.exchange.decision = decision
+        if decision.refusal:
+            raise decision.refusal
+        watch, started = Watch(decision), False
+        # Always streamed from Ollama, so that the reply can be watched.
+        outgoing = decision.outgoing().with_fields(stream=True)
+        try:
+            async with aclosing(self.visit.ollama.stream(outgoing)) as chunks:
+                async for chunk in chunks:
+                    started = True
+                    passed = watch.feed(chunk)
+                    # Before the last write: clients hang up as soon as they have read it.
+                    if watch.ending:
+                        self._conclude(prepared, decision, watch)
+                    for chunk in passed:
+                        await self.responder.send(chunk)
+        except OllamaError as error:
+            if is_overflow(error) and not started and not decision.observed:
+                return error
+            raise
+        if not watch.ending:
+            raise watch.unfinished()
+        return None
+
+    def _conclude(self, prepared: Prepared, decision: Decision, watch: Watch) -> None:
+        exchange = self.exchange
+        exchange.ending, exchange.status = watch.ending or "done", 200
+        exchange.prompt_tokens, exchange.reply_tokens = watch.prompt_tokens, watch.reply_tokens
+        if watch.prompt_tokens:
+            self.visit.gauge.learn(self.visit.ollama, prepared, decision, watch.prompt_tokens)
+
+    async def _load_or_unload(self, chat: Chat) -> web.StreamResponse:
+        await self.responder.send(await self.visit.ollama.call(f"/api/{chat.route}", chat.body))
+        self.exchange.ending = "done"
+        return self.responder.finish()
+
+    async def _unguarded(self, raw: bytes) -> web.StreamResponse:
+        visit, exchange = self.visit, self.exchange
+        exchange.unguarded = True
+        response = await pass_through(visit.request, visit.ollama, visit.target, raw, exchange.headers())
+        exchange.ending, exchange.status = "done", response.status
+        return response
