@@ -57,6 +57,11 @@ class Chat:
         return bool(self.body.get("format"))
 
     @property
+    def takes_notices(self) -> bool:
+        """Whether a person reads the reply. Structured output, raw text and code completions go to a program."""
+        return not (self.structured or self.body.get("raw") or self.body.get("suffix"))
+
+    @property
     def images(self) -> int:
         return sum(len(message.get("images", ())) for message in self.messages)
 

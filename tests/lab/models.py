@@ -74,6 +74,7 @@ MODELS = {
     ),
     "twocalls": Recipe(modelfile=QWEN35, script=(THOUGHT, *("".join(call("read_file", path=p)) for p in "ab"))),
     "looper": Recipe(script=("Let me see.\n</think>\n\n", " client client", " ver ver"), loop=True),
+    "rambler": Recipe(script=("[0, 0, 0],", "\n[0, 0, 1],\n"), loop=True),
     "llama3": Recipe("llama-bpe"),
     "spm": Recipe("llama-spm"),
 }

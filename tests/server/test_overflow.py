@@ -118,3 +118,17 @@ async def test_observe_changes_nothing_and_says_what_it_would_have_done(live_pro
     reply = await proxy.chat(body)
     assert proxy.upstream.generations == [body]
     assert (reply.action, reply.headers["X-Versus-Would"], proxy.log[-1]["would"]) == ("pass", "trim", "trim")
+
+
+async def test_neither_a_restart_nor_another_conversation_changes_a_cut(live_proxy):
+    steady, busy = await live_proxy(), await live_proxy()
+    for rounds in range(1, 14):
+        await steady.chat(agent_chat("caller", rounds))
+        await busy.chat(chat("caller", history(rounds, 450, seed=7), tools=TOOLS))
+        await busy.chat(agent_chat("caller", rounds))
+        assert busy.upstream.generations[-1]["messages"] == steady.upstream.generations[-1]["messages"]
+        if rounds % 4 == 1:
+            restarted = await live_proxy()
+            await restarted.chat(agent_chat("caller", rounds))
+            assert restarted.upstream.generations[-1]["messages"] == steady.upstream.generations[-1]["messages"]
+    assert steady.log[-1]["action"] == "trim"

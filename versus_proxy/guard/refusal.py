@@ -16,7 +16,7 @@ def too_long(chat: Chat, tokens: int, limit: int, parts: Parts, window: Window, 
     return ProxyError(
         f"prompt is too long: {tokens} tokens > {limit} maximum (context_length_exceeded). "
         f"{chat.model} runs with a window of {budget.window:,}, less {budget.window - limit:,} for the reply. "
-        f"The largest parts are {_largest(parts.kinds)}. {way_out}, or raise {_window_lever(window)}.",
+        f"The largest parts are {_largest(parts.kinds)}. {way_out}, or raise {window_lever(window)}.",
         code="context_length_exceeded",
     )
 
@@ -27,7 +27,7 @@ def fixed_too_large(chat: Chat, tokens: int, limit: int, parts: Parts, window: W
     largest = _largest({"the system prompt": parts.kinds["system"]} | parts.tools)
     return ProxyError(
         f"{subject} {tokens:,} tokens, but {chat.model} has room for {limit:,} (fixed_prompt_too_large). "
-        f"The largest parts are {largest}. Raise {_window_lever(window)}, or send fewer tools.",
+        f"The largest parts are {largest}. Raise {window_lever(window)}, or send fewer tools.",
         code="fixed_prompt_too_large",
     )
 
@@ -47,7 +47,7 @@ def _largest(sizes: dict[str, int]) -> str:
     return ", ".join(f"{name} ({tokens:,})" for name, tokens in top if tokens)
 
 
-def _window_lever(window: Window) -> str:
+def window_lever(window: Window) -> str:
     levers = {
         "request": "num_ctx in the client",
         "model setting": "this model's window in the versus-proxy settings",

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from versus_proxy.chat import Chat, ProxyError
+from versus_proxy.chat import Chat, Json, ProxyError
 from versus_proxy.dialects.base import Dialect
 from versus_proxy.dialects.native import model_name
 from versus_proxy.dialects.reading import parse_object
 from versus_proxy.exchange import Exchange
 from versus_proxy.guard.fit import Decision, fit, refit, still_too_long
 from versus_proxy.guard.refusal import is_overflow
+from versus_proxy.guard.usage import Usage, is_from_vscode, vscode_usage
 from versus_proxy.guard.watch import Watch
 from versus_proxy.ollama.catalog import is_cloud
 from versus_proxy.ollama.client import Ollama, OllamaError
@@ -87,33 +88,41 @@ class Pipeline:
         self.exchange.decision = decision
         if decision.refusal:
             raise decision.refusal
-        watch, started = Watch(decision), False
+        watch, started = Watch(await self._usage(prepared, decision), stop_loops=self.visit.policy.stop_loops), False
         # Always streamed from Ollama, so that the reply can be watched.
         outgoing = decision.outgoing().with_fields(stream=True)
         try:
             async with aclosing(self.visit.ollama.stream(outgoing)) as chunks:
                 async for chunk in chunks:
                     started = True
-                    passed = watch.feed(chunk)
-                    # Before the last write: clients hang up as soon as they have read it.
-                    if watch.ending:
-                        self._conclude(prepared, decision, watch)
-                    for chunk in passed:
-                        await self.responder.send(chunk)
+                    await self._pass_on(watch.feed(chunk), watch, prepared, decision)
+                    if watch.ending == "loop":
+                        break
         except OllamaError as error:
             if is_overflow(error) and not started and not decision.observed:
                 return error
-            raise
+            if not (explained := watch.explain(error)):
+                raise
+            await self._pass_on(explained, watch, prepared, decision)
         if not watch.ending:
             raise watch.unfinished()
         return None
 
-    def _conclude(self, prepared: Prepared, decision: Decision, watch: Watch) -> None:
-        exchange = self.exchange
-        exchange.ending, exchange.status = watch.ending or "done", 200
-        exchange.prompt_tokens, exchange.reply_tokens = watch.prompt_tokens, watch.reply_tokens
-        if watch.prompt_tokens:
-            self.visit.gauge.learn(self.visit.ollama, prepared, decision, watch.prompt_tokens)
+    async def _usage(self, prepared: Prepared, decision: Decision) -> Usage:
+        if self.visit.policy.steady_vscode and is_from_vscode(prepared.chat) and not decision.observed:
+            return await asyncio.to_thread(vscode_usage, prepared.chat, decision, prepared.meter.scale)
+        return Usage(decision)
+
+    async def _pass_on(self, chunks: list[Json], watch: Watch, prepared: Prepared, decision: Decision) -> None:
+        # Before the last write: clients hang up as soon as they have read it.
+        if watch.ending:
+            exchange = self.exchange
+            exchange.ending, exchange.status = watch.ending, 200
+            exchange.prompt_tokens, exchange.reply_tokens = watch.prompt_tokens, watch.reply_tokens
+            if watch.prompt_tokens:
+                self.visit.gauge.learn(self.visit.ollama, prepared, decision, watch.prompt_tokens)
+        for chunk in chunks:
+            await self.responder.send(chunk)
 
     async def _load_or_unload(self, chat: Chat) -> web.StreamResponse:
         await self.responder.send(await self.visit.ollama.call(f"/api/{chat.route}", chat.body))

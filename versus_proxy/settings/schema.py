@@ -50,6 +50,8 @@ class Policy(Section):
         *("*todowrite", "*todoread", "*todo_write", "*todo_list", "*write_todos", "*update_plan"),
     )
     keep_arguments: Names = ("*record_decision",)
+    stop_loops: bool = True
+    steady_vscode: bool = True
 
 
 class ModelSettings(Section):

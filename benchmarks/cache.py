@@ -1,0 +1,60 @@
+"""How much Ollama reads again over a long conversation: python -m benchmarks.cache"""
+
+import asyncio
+from os.path import commonprefix
+from statistics import mean
+
+from benchmarks.rig import client, lab, proxy, timed
+from tests.conversations import agent_chat
+from versus_proxy.tokens.counter import Counter
+from versus_proxy.tokens.vocabulary import from_vocabulary
+
+TURNS = 150
+
+
+async def prompts(url: str) -> list[str]:
+    async with client() as session:
+        bodies = (agent_chat("caller", turn, _debug_render_only=True) for turn in range(1, TURNS + 1))
+        return [(await timed(session, f"{url}/api/chat", b))[1]["_debug_info"]["rendered_template"] for b in bodies]
+
+
+def tokens_read(rendered: list[str], counter: Counter) -> int:
+    """With a perfect prefix cache: all that follows the first difference from the turn before."""
+    pairs = zip(rendered, ["", *rendered], strict=False)
+    return sum(counter.count(prompt[len(commonprefix([prompt, before])) :]) for prompt, before in pairs)
+
+
+async def reading(window: int) -> None:
+    with lab(window, "caller") as ollama, proxy(ollama.url) as guard:
+        vocabulary = ollama.call("/api/show", {"model": "caller", "verbose": True})["model_info"]
+        counter = from_vocabulary(vocabulary, ollama_version=ollama.version)
+        guarded, alone = await prompts(guard.url), await prompts(ollama.url)
+    ours, theirs = tokens_read(guarded, counter), tokens_read(alone, counter)
+    used = mean(counter.count(prompt) for prompt in guarded if "[versus-proxy" in prompt)
+    budget = window - min(4096, window // 4)
+    print(
+        f"window {window}: {theirs:,} tokens read alone, {ours:,} through the proxy ({theirs / ours:.1f} times less); "
+        f"{used / budget:.0%} of the budget in use"
+    )
+
+
+async def wall_time(window: int = 2048, turns: int = 30) -> None:
+    with lab(window, "smollm") as ollama, proxy(ollama.url) as guard:
+        async with client() as session:
+            for seed, (name, url) in enumerate([("alone", ollama.url), ("through the proxy", guard.url)]):
+                options = {"num_predict": 1}
+                bodies = [agent_chat("smollm", turn, 100, options=options) for turn in range(1, turns + 1)]
+                for body in bodies:
+                    body["messages"][0] = {"role": "system", "content": f"{seed} keeps the two runs' caches apart."}
+                seconds = sum([(await timed(session, f"{url}/api/chat", body))[0] for body in bodies])
+                print(f"smollm, {turns} turns in a window of {window}, {name}: {seconds:.0f} s")
+
+
+async def main() -> None:
+    await reading(8192)
+    await reading(65536)
+    await wall_time()
+
+
+if __name__ == "__main__":
+    asyncio.run(main())
