@@ -21,7 +21,7 @@ async def prompts(url: str) -> list[str]:
 def tokens_read(rendered: list[str], counter: Counter) -> int:
     """With a perfect prefix cache: all that follows the first difference from the turn before."""
     pairs = zip(rendered, ["", *rendered], strict=False)
-    return sum(counter.count(prompt[len(commonprefix([prompt, before])) :]) for prompt, before in pairs)
+    return sum(counter.count(prompt[len(commonprefix([prompt, before])) :]) for prompt, before in pairs)  # noqa: RUF071
 
 
 async def reading(window: int) -> None:
