@@ -7,7 +7,7 @@ TASK = {"role": "user", "content": "Rename the invoice module to billing and kee
 WORDS = "invoice total amount customer order line price tax ledger entry batch account report status".split()  # noqa: SIM905
 
 
-def tool(name, description="Read a file from the workspace.", **properties):
+def tool(name, description="Read a file from the workspace.", /, **properties):
     properties = properties or {"path": {"type": "string", "description": "Relative to the root"}}
     parameters = {"type": "object", "required": list(properties), "properties": properties}
     return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}

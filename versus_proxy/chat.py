@@ -17,12 +17,19 @@ class ProxyError(Exception):
         self.code = code
 
 
+class Continuation(dict[str, Any]):
+    """A message that, for the client, is a further part of the one before it."""
+
+
 @dataclass(frozen=True, slots=True)
 class Chat:
     """A checked native request. Fields that we don't know stay in `body` and reach Ollama."""
 
     body: Json
     route: Literal["chat", "generate"] = "chat"
+    # Named by `tool_choice`, which the native request has no field for.
+    chosen_tools: frozenset[str] = frozenset()
+    hidden_tools: tuple[str, ...] = ()
 
     @property
     def model(self) -> str:

@@ -33,7 +33,7 @@ class LabOllama:
     def __exit__(self, *_):
         self.kill()
 
-    def restart(self, context_length=4096):
+    def restart(self, context_length=4096, traced=False):
         self.kill()
         self._environ = {name: value for name, value in os.environ.items() if not name.startswith("OLLAMA_")} | {
             "HOME": str(self.home),
@@ -43,6 +43,8 @@ class LabOllama:
             "OLLAMA_MAX_LOADED_MODELS": "8",
             "OLLAMA_NO_CLOUD": "1",
             "OLLAMA_NOPRUNE": "1",
+            # Only the log shows the prompt of a request to the Responses and Anthropic routes.
+            "OLLAMA_DEBUG": "2" if traced else "0",
         }
         with (self.home / "ollama.log").open("a") as log:
             self._process = psutil.Popen([self.binary, "serve"], env=self._environ, stdout=log, stderr=log)
@@ -65,6 +67,11 @@ class LabOllama:
         request = urllib.request.Request(self.url + path, body and json.dumps(body).encode(), method=method)
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=600) as response:
             return json.loads(response.read() or "{}")
+
+    def traced_prompts(self):
+        """The prompts that a traced server has run. Versions with llama-server don't log them."""
+        log = (self.home / "ollama.log").read_text(errors="replace")
+        return re.findall(r'level=TRACE .* msg="completion request" prompt=(".*")', log)
 
     def stock(self):
         for name in MODELS:

@@ -40,6 +40,8 @@ def test_a_file_saved_by_notepad(load):
     [
         ("contxt_length = 1", "unknown key 'contxt_length'; did you mean 'context_length'?"),
         ('[models."a"]\ntokeniser = "x"', "models.a: unknown key 'tokeniser'; did you mean 'tokenizer'?"),
+        ("[profiles.web]\ndeny_tool = []", "profiles.web: unknown key 'deny_tool'; did you mean 'deny_tools'?"),
+        ('[models.a]\ndrop_options = ["numctx"]', "unknown option 'numctx'; did you mean 'num_ctx'?"),
         ('reserve = "lots"', "reserve: 'lots' is not a size"),
         ("reserve = -1", "reserve: Input should be greater than 0"),
         ("context_length = 64k", "is not valid TOML"),
@@ -51,6 +53,11 @@ def test_a_mistake_is_named_with_its_place(load, toml, message):
     with pytest.raises(SettingsError, match=r"versus\.toml") as error:
         load(toml)
     assert message in str(error.value)
+
+
+def test_a_tokenizer_file_is_found_beside_the_settings(load, tmp_path):
+    (tmp_path / "tokenizer.json").touch()
+    assert load('[models.a]\ntokenizer = "tokenizer.json"').for_model("a").tokenizer == str(tmp_path / "tokenizer.json")
 
 
 def test_a_bad_variable_is_named(load):

@@ -9,6 +9,13 @@ from versus_proxy.chat import Chat, Json, ProxyError
 class Dialect(ABC):
     name: ClassVar[str]
     stream_type: ClassVar[str]
+    translated: ClassVar[bool] = False
+
+    def __init__(self) -> None:
+        # What `decode` found that Ollama has no way to take. The user is told.
+        self.left_out: list[str] = []
+        # Our own count, for a dialect that reports usage before Ollama has.
+        self.prompt_tokens = 0
 
     @abstractmethod
     def decode(self, body: Json) -> Chat:
@@ -29,3 +36,7 @@ class Dialect(ABC):
     @abstractmethod
     def encode_stream_error(self, error: ProxyError) -> bytes:
         """An error after the stream has started."""
+
+    def keep_alive(self) -> bytes:
+        """What a silent stream may carry without meaning anything."""
+        return b""

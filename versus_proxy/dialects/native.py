@@ -2,7 +2,7 @@
 
 import math
 
-from versus_proxy.chat import Chat, Json, ProxyError, to_json
+from versus_proxy.chat import Chat, Continuation, Json, ProxyError, to_json
 from versus_proxy.dialects.base import Dialect
 from versus_proxy.dialects.reading import NUMBER, Kind, expect, fields
 
@@ -86,7 +86,7 @@ def _message(message: object, where: str) -> Json:
         checked["role"] = checked["role"].lower()
     if "tool_calls" in checked:
         checked["tool_calls"] = [_call(c, f"{where}.tool_calls[{i}]") for i, c in enumerate(checked["tool_calls"])]
-    return checked
+    return Continuation(checked) if isinstance(message, Continuation) else checked
 
 
 def _call(call: object, where: str) -> Json:
@@ -99,6 +99,6 @@ def _call(call: object, where: str) -> Json:
 def _tool(tool: object, where: str) -> Json:
     checked = fields(expect(tool or {}, dict, where), {"type": str, "function": dict}, where)
     function = fields(
-        checked.get("function"), {"name": str, "description": str, "parameters": object}, f"{where}.function"
+        checked.get("function"), {"name": str, "description": object, "parameters": object}, f"{where}.function"
     )
     return checked | {"function": function}

@@ -21,21 +21,21 @@ _NAMES = {
 }
 
 
-def parse_object(raw: bytes) -> Json:
+def parse_object(raw: bytes, what: str = "the request") -> Json:
     text = raw.decode("utf-8-sig", errors="replace").lstrip()
     if not text:
         raise ProxyError("missing request body")
-    too_deep = ProxyError(f"the request nests deeper than {MAX_DEPTH} levels")
+    too_deep = ProxyError(f"{what} nests deeper than {MAX_DEPTH} levels")
     try:
         # Like Go's decoder, stop after the first value.
-        body, _ = json.JSONDecoder(parse_constant=_reject_constant).raw_decode(text)
+        body, _ = _DECODER.raw_decode(text)
     except RecursionError:
         raise too_deep from None
     except ValueError as error:
-        raise ProxyError(f"the request is not valid JSON: {error}") from None
+        raise ProxyError(f"{what} is not valid JSON: {error}") from None
     if is_too_deep(body):
         raise too_deep
-    return expect(body, dict, "the request")
+    return expect(body, dict, what)
 
 
 def is_too_deep(value: object) -> bool:
@@ -83,3 +83,6 @@ def _mistyped(value: object, kind: Kind, where: str) -> NoReturn:
 
 def _reject_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not a JSON value")
+
+
+_DECODER = json.JSONDecoder(parse_constant=_reject_constant)

@@ -98,5 +98,9 @@ class Meter:
             return None
 
 
+async def no_render(_: Chat) -> None:
+    return None
+
+
 def _has_system(chat: Chat) -> bool:
     return bool(chat.messages) and chat.messages[0].get("role") == "system"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from versus_proxy.chat import Chat, call_arguments, tool_name
 from versus_proxy.guard.model import Model
 from versus_proxy.guard.scale import Scale, as_go_json
+from versus_proxy.guard.surface import by_server
 
 PART_NAMES = ("system", "tools", "history", "results", "images", "template")
 
@@ -16,6 +17,10 @@ class Parts:
 
     kinds: dict[str, int]
     tools: dict[str, int]
+
+    @property
+    def servers(self) -> dict[str, int]:
+        return by_server(self.tools)
 
 
 def break_down(chat: Chat, model: Model, scale: Scale, total: int) -> Parts:

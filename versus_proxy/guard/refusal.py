@@ -4,6 +4,7 @@ import re
 
 from versus_proxy.chat import Chat, ProxyError
 from versus_proxy.guard.parts import Parts
+from versus_proxy.guard.surface import UNGROUPED
 from versus_proxy.guard.window import Budget, Window
 
 _OLLAMA_OVERFLOW = re.compile(r"exceeds? (the )?(available |maximum |model's )*context|longer than the context", re.I)
@@ -16,7 +17,8 @@ def too_long(chat: Chat, tokens: int, limit: int, parts: Parts, window: Window, 
     return ProxyError(
         f"prompt is too long: {tokens} tokens > {limit} maximum (context_length_exceeded). "
         f"{chat.model} runs with a window of {budget.window:,}, less {budget.window - limit:,} for the reply. "
-        f"The largest parts are {_largest(parts.kinds)}. {way_out}, or raise {window_lever(window)}.",
+        f"The largest parts are {_largest(parts.kinds)}.{_tool_costs(parts)} "
+        f"{way_out}, or raise {window_lever(window)}.",
         code="context_length_exceeded",
     )
 
@@ -24,10 +26,11 @@ def too_long(chat: Chat, tokens: int, limit: int, parts: Parts, window: Window, 
 def fixed_too_large(chat: Chat, tokens: int, limit: int, parts: Parts, window: Window) -> ProxyError:
     """Compacting can't help here, so this avoids every phrase that clients take as a cue to compact."""
     subject = f"The system prompt and {len(chat.tools)} tools need" if chat.tools else "The system prompt needs"
-    largest = _largest({"the system prompt": parts.kinds["system"]} | parts.tools)
+    largest = _largest({"the system prompt": parts.kinds["system"], "the tools": parts.kinds["tools"]})
     return ProxyError(
         f"{subject} {tokens:,} tokens, but {chat.model} has room for {limit:,} (fixed_prompt_too_large). "
-        f"The largest parts are {largest}. Raise {window_lever(window)}, or send fewer tools.",
+        f"The largest parts are {largest}.{_tool_costs(parts)} "
+        f"Raise {window_lever(window)}, or hide tools with deny_tools.",
         code="fixed_prompt_too_large",
     )
 
@@ -40,6 +43,12 @@ def reported_size(error: ProxyError) -> int | None:
     """The prompt's size, where Ollama's overflow error gives it."""
     match = _REPORTED_SIZE.search(error.message)
     return int(match[1]) if match else None
+
+
+def _tool_costs(parts: Parts) -> str:
+    servers = _largest({glob: tokens for glob, tokens in parts.servers.items() if glob != UNGROUPED})
+    costs = {"MCP servers": servers, "tools": _largest(parts.tools)}
+    return "".join(f" The costliest {what} are {largest}." for what, largest in costs.items() if largest)
 
 
 def _largest(sizes: dict[str, int]) -> str:

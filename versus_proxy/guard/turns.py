@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from versus_proxy.chat import Json
+from versus_proxy.chat import Continuation, Json
 
 # Clients put tool output and reminders in user messages. Those are not the user speaking.
 _WRAPPERS = ("tool_response", "tool_result", "system-reminder")
@@ -29,9 +29,12 @@ class Turn:
 
     def answers(self) -> list[tuple[int, Json]]:
         """Each result's position with its call: by id where there is one, else in order."""
-        waiting, pairs = self.calls, []
+        waiting = self.calls
+        pairs: list[tuple[int, Json]] = []
         for position, message in enumerate(self.original):
-            if message.get("role") == "tool" and waiting:
+            if message.get("role") == "tool" and isinstance(message, Continuation):
+                pairs += [(position, call) for _, call in pairs[-1:]]
+            elif message.get("role") == "tool" and waiting:
                 call_id = message.get("tool_call_id")
                 match = next((i for i, call in enumerate(waiting) if call_id and call.get("id") == call_id), 0)
                 pairs.append((position, waiting.pop(match)))
@@ -48,7 +51,9 @@ def split_turns(messages: list[Json]) -> list[Turn]:
         turn = None
         if role == "tool":
             turn = callers.get(message.get("tool_call_id", ""), last_caller)
-        elif role == "user" and kind != "user" and turns and turns[-1].kind == "assistant":
+        elif (isinstance(message, Continuation) and turns[-1].kind in (kind, "user")) or (
+            role == "user" and kind != "user" and turns and turns[-1].kind == "assistant"
+        ):
             turn = turns[-1]
         if turn is None:
             turns.append(turn := Turn(len(turns), kind))

@@ -16,6 +16,9 @@ from versus_proxy.dialects.chunks import LineSplitter
 CONNECT_SECONDS = 10
 LARGE_JSON = 256 * 1024
 
+# Is shown the status and each piece of a reply.
+Tap = Callable[[int, bytes], None]
+
 
 class OllamaError(ProxyError):
     """An error that Ollama itself answered with."""
@@ -90,7 +93,7 @@ class Ollama:
             raw = await self._accepted(response)
         return await asyncio.to_thread(self._parse, raw) if len(raw) > LARGE_JSON else self._parse(raw)
 
-    async def stream(self, chat: Chat, tap: Callable[[bytes], None] | None = None) -> AsyncGenerator[Json]:
+    async def stream(self, chat: Chat, tap: Tap | None = None) -> AsyncGenerator[Json]:
         """The reply's chunks. An error raises, whether it came as a status or as a line."""
         headers = {"Content-Type": "application/json"}
         async with self.open("POST", f"/api/{chat.route}", to_json(chat.body), headers) as response:
@@ -99,20 +102,21 @@ class Ollama:
             lines = LineSplitter()
             async for data in self.read(response):
                 if tap:
-                    tap(data)
+                    tap(response.status, data)
                 for line in lines.feed(data):
                     yield self._parse(line)
             for line in lines.feed(b"\n"):
                 yield self._parse(line)
 
-    async def _accepted(self, response: aiohttp.ClientResponse, tap: Callable[[bytes], None] | None = None) -> bytes:
+    async def _accepted(self, response: aiohttp.ClientResponse, tap: Tap | None = None) -> bytes:
         raw = b"".join([data async for data in self.read(response)])
         if tap:
-            tap(raw)
+            tap(response.status, raw)
         if response.status == 200:
             return raw
         try:
-            message = str(json.loads(raw)["error"])
+            problem = json.loads(raw)["error"]
+            message = str(problem["message"] if isinstance(problem, dict) else problem)
         except (ValueError, LookupError, TypeError):
             message = f"{self.address} answered {response.status} {response.reason} to {response.url.path}"
         raise OllamaError(message, response.status if response.status >= 400 else 502)

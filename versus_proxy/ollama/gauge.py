@@ -10,9 +10,10 @@ from versus_proxy.chat import Chat, ProxyError
 from versus_proxy.guard.anchors import Anchors, prefix_keys
 from versus_proxy.guard.count import Corrections
 from versus_proxy.guard.fit import Decision
-from versus_proxy.guard.meter import Meter
+from versus_proxy.guard.meter import Meter, no_render
 from versus_proxy.guard.model import Model
-from versus_proxy.guard.window import Window
+from versus_proxy.guard.shape import shape
+from versus_proxy.guard.window import Window, divide
 from versus_proxy.ollama.catalog import Catalog
 from versus_proxy.ollama.client import Ollama
 from versus_proxy.ollama.counters import Counters, fetch_vocabulary
@@ -24,6 +25,7 @@ from versus_proxy.tokens.vocabulary import matching_rule
 
 # Ollama's Go tokenizer differs by less than this on long runs of one character, under any rule.
 RULE_TOLERANCE = 0.01
+FEW_TOOLS = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +48,18 @@ class Gauge:
         self._corrections = Learned(settings.state_dir / "corrections", Corrections, log)
         self._rule_searches: dict[str, asyncio.Task[None]] = {}
         self._warned_versions: set[str] = set()
+
+    async def shaped(self, chat: Chat, model: Model, policy: Policy, *, translated: bool = False) -> Chat:
+        shaping = partial(shape, chat, model, self._settings.for_model(model.name), policy, translated=translated)
+        return await asyncio.to_thread(shaping) if len(chat.tools) > FEW_TOOLS else shaping()
+
+    async def unguarded(self, ollama: Ollama, chat: Chat, model: Model, policy: Policy) -> Decision:
+        """The size of a chat that Ollama's own route will run. That ignores our window, so nothing is loaded."""
+        section, window = self._settings.for_model(model.name), self.windows.unaided(model)
+        counter = await self._counters.get(ollama, model, section.tokenizer, None)
+        meter = Meter(model, counter, no_render, section.image_tokens or policy.image_tokens, renders=False)
+        count = await meter.exact(chat)
+        return Decision("unguarded", chat, window, divide(window, model, chat.options, policy), count, count.tokens)
 
     def with_window(self, chat: Chat, model: Model) -> Chat:
         """Send a window that only we know of, so that it is true by construction."""

@@ -30,10 +30,13 @@ class Windows:
 
     def expected(self, model: Model, options: Json | None = None) -> Window:
         """What we know without loading anything."""
-        known = self._defaults.get(self._settings.upstream_address)
-        if known and known.at_least and known.tokens < min(ASSUMED_WINDOW, model.trained or ASSUMED_WINDOW):
-            known = None
-        return choose_window(model, options or {}, self._settings, known.tokens if known else None)
+        return choose_window(model, options or {}, self._settings, self._server_default(model))
+
+    def unaided(self, model: Model) -> Window:
+        """The window of a request that doesn't carry one of ours."""
+        default = self._server_default(model)
+        believed: Json = {"models": {}, "context_length": None if default else self._settings.context_length}
+        return choose_window(model, {}, self._settings.model_copy(update=believed), default)
 
     async def settle(self, ollama: Ollama, model: Model, chat: Chat, *, doubt: bool = False) -> Window:
         """The window that `chat` will really run with."""
@@ -66,6 +69,12 @@ class Windows:
             if await self._catalog.weights(ollama, entry) == model.weights:
                 return entry
         return None
+
+    def _server_default(self, model: Model) -> int | None:
+        known = self._defaults.get(self._settings.upstream_address)
+        if known and known.at_least and known.tokens < min(ASSUMED_WINDOW, model.trained or ASSUMED_WINDOW):
+            return None
+        return known.tokens if known else None
 
     async def _loaded(self, ollama: Ollama, model: Model) -> int | None:
         return (await self.running(ollama, model) or {}).get("context_length")

@@ -46,6 +46,22 @@ class Advertiser:
         listing = await self._ollama.call("/api/tags")
         return listing | {"models": await asyncio.gather(*map(honest, listing.get("models") or []))}
 
+    async def models(self, target: str) -> Json:
+        """OpenAI's list, or one entry of it. No field for a window is standard, so each usual one is given."""
+
+        async def honest(entry: Json) -> Json:
+            name = full_name(str(entry.get("id")))
+            if not (budget := await self._listed_budget(tags[name]) if name in tags else None):
+                return entry
+            windows = dict.fromkeys(("context_length", "context_window", "max_model_len"), budget.window)
+            return entry | windows | {"max_input_tokens": budget.prompt, "max_output_tokens": budget.reserve}
+
+        answer = await self._ollama.call(target)
+        tags = {full_name(tag["name"]): tag for tag in await self._gauge.catalog.tags(self._ollama)}
+        if "data" not in answer:
+            return await honest(answer)
+        return answer | {"data": await asyncio.gather(*map(honest, answer["data"] or []))}
+
     async def _listed_budget(self, tag: Json) -> Budget | None:
         try:
             model = await self._gauge.catalog.describe_listed(self._ollama, tag)

@@ -3,19 +3,22 @@
 import asyncio
 from dataclasses import replace
 
-from versus_proxy.chat import Chat, Json, ProxyError
+from versus_proxy.chat import Json, ProxyError
+from versus_proxy.dialects.base import Dialect
 from versus_proxy.guard.count import Corrections
 from versus_proxy.guard.parts import break_down
 from versus_proxy.guard.window import divide
-from versus_proxy.server.pipeline import Visit
+from versus_proxy.server.visit import Visit
 
 
-async def count(visit: Visit, chat: Chat) -> Json:
+async def count(visit: Visit, dialect: Dialect, body: Json) -> Json:
+    chat = await asyncio.to_thread(dialect.decode, body)
     model = await visit.gauge.catalog.describe(visit.ollama, chat.model)
     if not model.guardable:
         raise ProxyError(f"{chat.model} is not a local chat model, so its tokens can't be counted")
     if not chat.messages:
         raise ProxyError("there are no messages to count")
+    chat = await visit.gauge.shaped(chat, model, visit.policy, translated=dialect.translated)
     prepared = await visit.gauge.prepare(visit.ollama, chat, model, visit.policy)
     # Margins are for deciding. Whoever asks for a count wants the count.
     meter = replace(prepared.meter, corrections=Corrections(image_tokens=prepared.meter.scale.image))
@@ -34,4 +37,6 @@ async def count(visit: Visit, chat: Chat) -> Json:
         "tokenizer": meter.counter.name,
         "parts": parts.kinds,
         "tools": parts.tools,
+        "servers": parts.servers,
+        "hidden_tools": chat.hidden_tools,
     }

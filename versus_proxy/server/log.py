@@ -33,12 +33,15 @@ def log_exchange(log: FilteringBoundLogger, exchange: Exchange) -> None:
             line["untrimmed"] = decision.untrimmed
             line["cut"] = ",".join(f"{kind}:{count}" for kind, count in decision.cuts.items())
     line |= {"action": exchange.action, "dialect": exchange.dialect, "seconds": round(exchange.seconds, 2)}
+    line |= {"profile": exchange.profile, "hidden_tools": len(exchange.hidden_tools) or None}
+    line["left_out"] = exchange.left_out_kinds or None
     if exchange.ending != "done":
         line["ending"] = exchange.ending
     if error := exchange.error:
         # Other messages may quote the request or the reply.
         line |= {"status": error.status, "error": error.message if isinstance(error, UnreachableError) else error.code}
-    quiet = exchange.ending in ("done", "hang-up")
+    clipped = exchange.unguarded and decision and decision.count.tokens > decision.budget.prompt
+    quiet = exchange.ending in ("done", "hang-up") and not clipped
     (log.info if quiet else log.warning)("chat", **{key: value for key, value in line.items() if value is not None})
 
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from aiohttp import web
 
 from versus_proxy.chat import to_json
-from versus_proxy.ollama.client import Ollama, UnreachableError
+from versus_proxy.ollama.client import UnreachableError
+from versus_proxy.server.visit import Visit
 
 HOP_BY_HOP = frozenset(
     ["connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "trailer"]
@@ -26,22 +27,25 @@ def client_headers(request: web.Request) -> dict[str, str]:
     return dict(end_to_end(request.headers, ANSWERED_HERE | ABOUT_THE_BODY))
 
 
-async def pass_through(
-    request: web.Request, ollama: Ollama, path: str, body: bytes | None = None, extra: Mapping[str, str] | None = None
-) -> web.StreamResponse:
-    """Relay `request` to `path`. `body` stands in for a body that has been read and decompressed."""
+async def pass_through(visit: Visit, body: bytes | None = None) -> web.StreamResponse:
+    """`body` stands in for a body that has been read and decompressed."""
+    request, exchange = visit.request, visit.exchange
     headers = {name: request.headers[name] for name in ABOUT_THE_BODY if name in request.headers}
     if body is not None:
         headers = {"Content-Type": "application/json"}
     data = body if body is not None else request.content if request.body_exists else None
-    async with ollama.open(request.method, path, data, headers) as upstream:
+    async with visit.ollama.open(request.method, visit.target, data, headers) as upstream:
         response = web.StreamResponse(status=upstream.status, headers=end_to_end(upstream.headers))
-        response.headers.update(extra or {})
+        response.headers.update(exchange.headers())
+        exchange.answered(response.status, response.headers)
         await response.prepare(request)
         try:
-            async for piece in ollama.read(upstream):
+            async for piece in visit.ollama.read(upstream):
+                exchange.wrote(piece)
                 await response.write(piece)
+            exchange.ending = "done"
         except UnreachableError as error:
+            exchange.ending, exchange.error = "error", error
             if upstream.content_type == "application/x-ndjson" and upstream.content_length is None:
                 await response.write(b"\n" + to_json({"error": error.message}) + b"\n")
             # Returning would look like a clean end.

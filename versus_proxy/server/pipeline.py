@@ -1,9 +1,7 @@
 """The one way through: decode, size up, fit or refuse, send, watch, encode."""
 
 import asyncio
-from collections.abc import Callable, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
 
 from aiohttp import web
 
@@ -11,66 +9,54 @@ from versus_proxy.chat import Chat, Json, ProxyError
 from versus_proxy.dialects.base import Dialect
 from versus_proxy.dialects.native import model_name
 from versus_proxy.dialects.reading import parse_object
-from versus_proxy.exchange import Exchange
+from versus_proxy.dialects.translated import WEB_SEARCH
 from versus_proxy.guard.fit import Decision, fit, refit, still_too_long
 from versus_proxy.guard.refusal import is_overflow
 from versus_proxy.guard.usage import Usage, is_from_vscode, vscode_usage
 from versus_proxy.guard.watch import Watch
 from versus_proxy.ollama.catalog import is_cloud
-from versus_proxy.ollama.client import Ollama, OllamaError
-from versus_proxy.ollama.gauge import Gauge, Prepared
+from versus_proxy.ollama.client import OllamaError
+from versus_proxy.ollama.gauge import Prepared
 from versus_proxy.server.bodies import read_body
 from versus_proxy.server.passthrough import pass_through
 from versus_proxy.server.responder import Responder
-from versus_proxy.settings import Policy
-
-Observer = Callable[[Exchange], None]
-
-
-@dataclass(frozen=True, slots=True)
-class Visit:
-    """One admitted request, with what serves it."""
-
-    request: web.Request
-    # The path and query for Ollama, as the client spelt them.
-    target: str
-    policy: Policy
-    ollama: Ollama
-    gauge: Gauge
-    observers: Sequence[Observer]
+from versus_proxy.server.visit import Visit
 
 
 class Pipeline:
     def __init__(self, visit: Visit, dialect: Dialect) -> None:
         self.visit = visit
         self.dialect = dialect
-        self.exchange = Exchange(dialect.name)
+        self.exchange = visit.exchange
         self.responder = Responder(visit.request, dialect, self.exchange)
 
     async def run(self) -> web.StreamResponse:
         try:
-            return await self._serve()
+            await self._serve()
         except ProxyError as error:
-            return await self.responder.fail(error)
+            self.responder.fail(error)
         finally:
-            self.exchange.seconds = self.exchange.elapsed
-            for observe in self.visit.observers:
-                observe(self.exchange)
+            await self.visit.report(self.visit)
+        return await self.responder.close()
 
-    async def _serve(self) -> web.StreamResponse:
+    async def _serve(self) -> None:
         ollama, gauge, policy = self.visit.ollama, self.visit.gauge, self.visit.policy
         raw = await read_body(self.visit.request)
         chat = await asyncio.to_thread(self._decode, raw)
         model = await gauge.catalog.describe(ollama, chat.model) if chat else None
         if not (chat and model and model.guardable):
             return await self._unguarded(raw)
+        chat = await gauge.shaped(chat, model, policy, translated=self.dialect.translated)
+        if self.dialect.translated and any(tool.get("type") == WEB_SEARCH for tool in chat.tools):
+            self.exchange.decision = await gauge.unguarded(ollama, chat, model, policy)
+            return await self._unguarded(raw)
+        self.exchange.hidden_tools, self.exchange.left_out = chat.hidden_tools, self.dialect.left_out
         self.responder.streaming = chat.stream and bool(chat.messages) and not chat.body.get("_debug_render_only")
         if not chat.messages:
             return await self._load_or_unload(gauge.with_window(chat, model))
 
-        prepared = await gauge.prepare(ollama, chat, model, policy)
-        self.exchange.meter = prepared.meter
-        decision = await fit(prepared.chat, prepared.meter, prepared.window, policy)
+        prepared = self.exchange.prepared = await gauge.prepare(ollama, chat, model, policy)
+        decision = self.exchange.first_decision = await fit(prepared.chat, prepared.meter, prepared.window, policy)
         if overflow := await self._relay(prepared, decision):
             window = await gauge.windows.settle(ollama, model, prepared.chat, doubt=True)
             decision = await refit(decision, prepared.chat, prepared.meter, window, policy, overflow)
@@ -88,16 +74,19 @@ class Pipeline:
         self.exchange.decision = decision
         if decision.refusal:
             raise decision.refusal
-        watch, started = Watch(await self._usage(prepared, decision), stop_loops=self.visit.policy.stop_loops), False
+        usage = await self._usage(prepared, decision)
+        self.dialect.prompt_tokens = usage.prompt_tokens(decision.count.tokens)
+        watch, started = Watch(usage, stop_loops=self.visit.policy.stop_loops), False
         # Always streamed from Ollama, so that the reply can be watched.
         outgoing = decision.outgoing().with_fields(stream=True)
         try:
-            async with aclosing(self.visit.ollama.stream(outgoing)) as chunks:
-                async for chunk in chunks:
-                    started = True
-                    await self._pass_on(watch.feed(chunk), watch, prepared, decision)
-                    if watch.ending == "loop":
-                        break
+            with self.responder.kept_alive():
+                async with aclosing(self.visit.ollama.stream(outgoing, self.exchange.sending(outgoing))) as chunks:
+                    async for chunk in chunks:
+                        started = True
+                        await self._pass_on(watch.feed(chunk), watch, prepared, decision)
+                        if watch.ending == "loop":
+                            break
         except OllamaError as error:
             if is_overflow(error) and not started and not decision.observed:
                 return error
@@ -114,24 +103,20 @@ class Pipeline:
         return Usage(decision)
 
     async def _pass_on(self, chunks: list[Json], watch: Watch, prepared: Prepared, decision: Decision) -> None:
-        # Before the last write: clients hang up as soon as they have read it.
         if watch.ending:
             exchange = self.exchange
-            exchange.ending, exchange.status = watch.ending, 200
+            exchange.ending = watch.ending
             exchange.prompt_tokens, exchange.reply_tokens = watch.prompt_tokens, watch.reply_tokens
             if watch.prompt_tokens:
                 self.visit.gauge.learn(self.visit.ollama, prepared, decision, watch.prompt_tokens)
         for chunk in chunks:
             await self.responder.send(chunk)
 
-    async def _load_or_unload(self, chat: Chat) -> web.StreamResponse:
+    async def _load_or_unload(self, chat: Chat) -> None:
         await self.responder.send(await self.visit.ollama.call(f"/api/{chat.route}", chat.body))
         self.exchange.ending = "done"
-        return self.responder.finish()
+        self.responder.finish()
 
-    async def _unguarded(self, raw: bytes) -> web.StreamResponse:
-        visit, exchange = self.visit, self.exchange
-        exchange.unguarded = True
-        response = await pass_through(visit.request, visit.ollama, visit.target, raw, exchange.headers())
-        exchange.ending, exchange.status = "done", response.status
-        return response
+    async def _unguarded(self, raw: bytes) -> None:
+        self.exchange.unguarded = True
+        self.responder.relayed(await pass_through(self.visit, raw))

@@ -6,10 +6,18 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 from yarl import URL
 
 # An open stream holds shutdown for twice this.
 SHUTDOWN_SECONDS = 1.0
+
+
+def catch_all(handler: Handler) -> web.Application:
+    # Cancelling the handler is how a client's hang-up reaches Ollama.
+    app = web.Application(handler_args={"handler_cancellation": True, "auto_decompress": False})
+    app.router.add_route("*", r"/{path:[\s\S]*}", handler)
+    return app
 
 
 @asynccontextmanager

@@ -1,16 +1,16 @@
 """Every setting, with its default."""
 
-from collections.abc import Iterable
-from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Literal
 
 from platformdirs import user_state_path
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field
 from yarl import URL
 
-from versus_proxy.chat import Json
+from versus_proxy.chat import Json, ProxyError
+from versus_proxy.settings.options import OptionNames, Samplers
+from versus_proxy.settings.section import Section, unknown
 from versus_proxy.settings.values import Folder, Names, Size, Upstream
 
 
@@ -19,28 +19,8 @@ def matches(name: str, globs: tuple[str, ...]) -> bool:
     return any(fnmatchcase(name.lower(), glob.lower()) for glob in globs)
 
 
-def unknown(kind: str, name: str, known: Iterable[str]) -> str:
-    nearest = get_close_matches(name.lower(), list(known), n=1, cutoff=0)
-    return f"unknown {kind} {name!r}; " + (f"did you mean {nearest[0]!r}?" if nearest else "none is defined")
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _name_unknown_keys(cls, values: object) -> object:
-        if not isinstance(values, dict):
-            return values
-        # People copy keys from the flags, dashes and all.
-        values = {key.replace("-", "_"): value for key, value in values.items()}
-        for key in values.keys() - cls.model_fields.keys():
-            raise ValueError(unknown("key", key, cls.model_fields))
-        return values
-
-
 class Policy(Section):
-    """How chats are guarded."""
+    """How chats are guarded. A profile can set any of these."""
 
     on_overflow: Literal["trim", "refuse", "observe"] = "trim"
     reserve: Size | None = None
@@ -50,14 +30,22 @@ class Policy(Section):
         *("*todowrite", "*todoread", "*todo_write", "*todo_list", "*write_todos", "*update_plan"),
     )
     keep_arguments: Names = ("*record_decision",)
+    allow_tools: Names = ()
+    deny_tools: Names = ()
+    description_limit: Size | None = None
     stop_loops: bool = True
     steady_vscode: bool = True
 
 
-class ModelSettings(Section):
+class ModelSettings(Samplers):
     context_length: Size | None = None
     tokenizer: str | None = None
     image_tokens: Size | None = None
+    drop_options: OptionNames = ()
+
+    @property
+    def samplers(self) -> Json:
+        return {name: value for name in Samplers.model_fields if (value := getattr(self, name)) is not None}
 
 
 class Settings(Policy):
@@ -69,12 +57,21 @@ class Settings(Policy):
     allowed_origins: Names = ()
     log_format: Literal["text", "json"] = "text"
     state_dir: Folder = Field(default_factory=lambda: user_state_path("versus-proxy", appauthor=False))
-    models: dict[str, ModelSettings] = {}
+    models: dict[str, ModelSettings] = Field(default_factory=dict)
+    profiles: dict[str, Policy] = Field(default_factory=dict)
 
     @property
     def upstream_address(self) -> str:
         """The upstream without its credentials, fit to print."""
         return str(URL(self.upstream).with_user(None))
+
+    def for_profile(self, name: str | None) -> Policy:
+        if name is None:
+            return self
+        for known, profile in self.profiles.items():
+            if known.lower() == name.lower():
+                return self.model_copy(update=profile.model_dump(exclude_unset=True))
+        raise ProxyError(unknown("profile", name, self.profiles), 404, "unknown_profile")
 
     def for_model(self, name: str) -> ModelSettings:
         """Every section whose glob matches, later ones winning."""

@@ -48,9 +48,18 @@ def _default_file(environ: Mapping[str, str]) -> Path | None:
     return usual if usual.exists() else None
 
 
+def _with_files_beside(values: Json, folder: Path) -> Json:
+    """A tokenizer file is looked for next to the settings first."""
+    models = values.get("models")
+    for section in models.values() if isinstance(models, dict) else ():
+        if isinstance(section, dict) and (name := section.get("tokenizer")) and (folder / str(name)).exists():
+            section["tokenizer"] = str((folder / str(name)).resolve())
+    return values
+
+
 def _read(path: Path) -> Json:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return _with_files_beside(tomllib.loads(path.read_text(encoding="utf-8-sig")), path.parent)
     except OSError as error:
         raise SettingsError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:

@@ -1,0 +1,81 @@
+"""The content blocks and tools of an Anthropic request, as native messages and tools."""
+
+from dataclasses import dataclass, field
+
+from versus_proxy.chat import Json, ProxyError, marker
+from versus_proxy.dialects import translated
+from versus_proxy.dialects.reading import Kind, expect, fields
+from versus_proxy.dialects.translated import native_message
+
+_BLOCK: dict[str, Kind] = {"source": object, "input": dict, "content": object}
+_BLOCK |= dict.fromkeys(("type", "text", "thinking", "id", "name", "tool_use_id"), str)
+
+
+@dataclass(slots=True)
+class _Content:
+    texts: list[str] = field(default_factory=list)
+    images: list[str] = field(default_factory=list)
+    thinking: list[str] = field(default_factory=list)
+    calls: list[Json] = field(default_factory=list)
+    results: list[Json] = field(default_factory=list)
+
+    def message(self, role: str, **more: object) -> Json:
+        more |= {"images": self.images, "thinking": "".join(self.thinking), "tool_calls": self.calls}
+        return native_message(role, "".join(self.texts), **more)
+
+
+def read_messages(request: Json, left_out: list[str]) -> list[Json]:
+    system = _read(request.get("system"), left_out, "system").message("system")
+    messages = [system] if system["content"] else []
+    for i, given in enumerate(request.get("messages", ())):
+        message = fields(given, {"role": str, "content": (str, list)}, where := f"messages[{i}]")
+        role, content = translated.role_of(message, where), _read(message.get("content"), left_out, f"{where}.content")
+        said = [content.message(role)] if content.message(role) != native_message(role, "") else []
+        messages += content.results + said if role == "user" else said + content.results
+    return messages
+
+
+def read_tool(given: object, where: str) -> Json:
+    tool = fields(given, {"type": str, "name": str, "description": object, "input_schema": object}, where)
+    if tool.get("type", "").startswith(translated.WEB_SEARCH):
+        return translated.web_search_tool()
+    name = expect(tool.get("name"), str, f"{where}.name")
+    return translated.native_tool(name, tool.get("description"), tool.get("input_schema"))
+
+
+def _read(given: object, left_out: list[str], where: str) -> _Content:
+    if isinstance(given, str):
+        return _Content([given])
+    content = _Content()
+    for i, one in enumerate(expect(given or [], list, where)):
+        here = f"{where}[{i}]"
+        match block := fields(one, _BLOCK, here):
+            case {"type": "text"}:
+                content.texts.append(block.get("text", ""))
+            case {"type": "document", "source": {"type": "text", "data": str(text)}}:
+                content.texts.append(text)
+            case {"type": "thinking" | "redacted_thinking"}:
+                content.thinking.append(block.get("thinking", ""))
+            case {"type": "image", "source": {"type": "base64", "data": str(data)}}:
+                content.images.append(data)
+            case {"type": "image"}:
+                raise ProxyError(f"{here}.source must be base64 data; Ollama doesn't fetch images")
+            case {"type": "tool_use" | "server_tool_use"}:
+                name = expect(block.get("name"), str, f"{here}.name")
+                content.calls.append(translated.native_call(block.get("id"), name, block.get("input"), f"{here}.input"))
+            case {"type": "tool_result"}:
+                result = _read(block.get("content"), left_out, f"{here}.content")
+                content.results.append(result.message("tool", tool_call_id=block.get("tool_use_id")))
+            case {"type": "web_search_tool_result"}:
+                found = _search_results(block.get("content"))
+                content.results.append(native_message("tool", found, tool_call_id=block.get("tool_use_id")))
+            case _:
+                left_out.append(kind := expect(block.get("type"), str, f"{here}.type"))
+                content.texts.append(marker(f"a {kind} block was left out, because Ollama can't take it"))
+    return content
+
+
+def _search_results(found: object) -> str:
+    if isinstance(found, list):
+        return "".join(f"- {hit.get('title')}: {hit.get('url')}\n" for hit in found if isinstance(hit, dict))
+    return found if isinstance(found, str) else translated.json_text(found)

@@ -1,0 +1,184 @@
+"""OpenAI's `/v1/responses`."""
+
+import time
+from itertools import count
+
+from versus_proxy.chat import Chat, Json, ProxyError
+from versus_proxy.dialects import translated
+from versus_proxy.dialects.reading import Kind
+from versus_proxy.dialects.responses_request import Tools, read_messages
+from versus_proxy.dialects.translated import Translated, new_id, sse
+
+_REQUEST: dict[str, Kind] = {"input": (str, list), "instructions": str, "max_output_tokens": int, "include": list}
+_REQUEST |= {"reasoning": dict, "text": dict, "top_logprobs": int, "previous_response_id": str, "conversation": object}
+# The fields of the request that every response repeats, with their defaults.
+_ECHOED: Json = dict.fromkeys(("instructions", "max_output_tokens", "max_tool_calls", "previous_response_id"))
+_ECHOED |= dict.fromkeys(("prompt_cache_key", "reasoning", "safety_identifier"))
+_ECHOED |= {"background": False, "metadata": {}, "parallel_tool_calls": True, "text": {"format": {"type": "text"}}}
+_ECHOED |= {"tools": [], "tool_choice": "auto", "truncation": "disabled", "temperature": 1, "top_p": 1}
+_ECHOED |= dict.fromkeys(("frequency_penalty", "presence_penalty", "top_logprobs"), 0)
+
+
+class Responses(Translated):
+    name = "openai-responses"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._id = new_id("resp_")
+        self._created = int(time.time())
+        self._tools = Tools([], self.left_out)
+        self._expects_cut = False
+        self._numbers = count()
+        self._started = False
+        self._events: list[Json] = []
+        self._output: list[Json] = []
+        # The message or reasoning item that is still growing.
+        self._item: Json = {}
+        self._texts: list[str] = []
+        self._logprobs: list[Json] = []
+
+    def decode(self, body: Json) -> Chat:
+        request = self.read(body, _REQUEST)
+        for stored in ("previous_response_id", "conversation"):
+            if request.get(stored):
+                raise ProxyError(f"{stored} needs stored responses, and Ollama keeps none; send the whole history")
+        self._tools = Tools(request.get("tools", []), self.left_out)
+        wants_logprobs = request.get("top_logprobs") or "message.output_text.logprobs" in request.get("include", ())
+        chat = self.chat(
+            read_messages(request),
+            {"num_predict": request.get("max_output_tokens")},
+            tools=self._tools.native,
+            format=translated.output_format(request.get("text", {}).get("format"), "text.format"),
+            think=translated.think_level(request.get("reasoning", {}).get("effort"), "reasoning.effort"),
+            logprobs=bool(wants_logprobs) or None,
+            top_logprobs=request.get("top_logprobs"),
+        )
+        # Codex sets no limit, and takes an incomplete response for a broken stream. It gets our notice instead.
+        self._expects_cut = "max_output_tokens" in request or chat.structured
+        return chat
+
+    def encode_chunk(self, chunk: Json) -> bytes:
+        self._take(chunk)
+        if chunk.get("done"):
+            response = self._finished(chunk)
+            self._emit(response["status"], response=response)
+        return self._flush()
+
+    def encode_reply(self, reply: Json) -> Json:
+        self._take(reply)
+        return self._finished(reply) | translated.debug_info(reply)
+
+    def encode_error(self, error: ProxyError) -> Json:
+        return translated.openai_error(error)
+
+    def encode_stream_error(self, error: ProxyError) -> bytes:
+        problem = {"code": error.code or "server_error", "message": error.message}
+        self._emit("failed", response=self._response("failed") | {"error": problem})
+        return self._flush()
+
+    def keep_alive(self) -> bytes:
+        # Codex's idle timer doesn't count comments.
+        if not self._start():
+            self._emit("in_progress", response=self._response("in_progress") | {"instructions": None, "tools": []})
+        return self._flush()
+
+    def _start(self) -> bool:
+        if self._started:
+            return False
+        self._started = True
+        for event in ("created", "in_progress"):
+            self._emit(event, response=self._response("in_progress"))
+        return True
+
+    def _take(self, chunk: Json) -> None:
+        self._start()
+        message = chunk.get("message", {})
+        if thinking := message.get("thinking"):
+            self._open("reasoning")
+            self._texts.append(thinking)
+            self._emit_for_item("reasoning_summary_text.delta", summary_index=0, delta=thinking)
+        if text := message.get("content"):
+            self._open("message")
+            logprobs = [{"bytes": [], "top_logprobs": []} | token for token in chunk.get("logprobs") or ()]
+            self._texts.append(text)
+            self._logprobs += logprobs
+            self._emit_for_item("output_text.delta", content_index=0, delta=text, logprobs=logprobs)
+        for call in translated.calls_of(chunk):
+            self._close()
+            self._call(*call)
+
+    def _open(self, kind: str) -> None:
+        if self._item.get("type") == kind:
+            return
+        self._close()
+        if kind == "reasoning":
+            self._add({"id": new_id("rs_"), "type": kind, "summary": []})
+        else:
+            self._add({"id": new_id("msg_"), "type": kind, "status": "in_progress", "role": "assistant", "content": []})
+            self._emit_for_item("content_part.added", content_index=0, part=_text_part("", []))
+
+    def _close(self) -> None:
+        text, logprobs, self._texts, self._logprobs = "".join(self._texts), self._logprobs, [], []
+        if self._item.get("type") == "reasoning":
+            self._emit_for_item("reasoning_summary_text.done", summary_index=0, text=text)
+            self._done(summary=[{"type": "summary_text", "text": text}], encrypted_content=text)
+        elif self._item:
+            self._emit_for_item("output_text.done", content_index=0, text=text, logprobs=logprobs)
+            self._emit_for_item("content_part.done", content_index=0, part=_text_part(text, logprobs))
+            self._done(status="completed", content=[_text_part(text, logprobs)])
+
+    def _call(self, call_id: str, name: str, arguments: Json) -> None:
+        tool = self._tools.declared(name)
+        kind, key = ("custom_tool_call", "input") if tool.custom else ("function_call", "arguments")
+        text = str(arguments.get("input", "")) if tool.custom else translated.json_text(arguments)
+        item = {"id": new_id("fc_"), "type": kind, "status": "in_progress", "call_id": call_id, "name": tool.name}
+        self._add(item | {key: ""} | ({"namespace": tool.namespace} if tool.namespace else {}))
+        self._emit_for_item(f"{kind}_{key}.delta", delta=text)
+        self._emit_for_item(f"{kind}_{key}.done", name=tool.name, **{key: text})
+        self._done(status="completed", **{key: text})
+
+    def _add(self, item: Json) -> None:
+        self._item = item
+        self._emit("output_item.added", output_index=len(self._output), item=item)
+
+    def _done(self, **filled: object) -> None:
+        self._emit("output_item.done", output_index=len(self._output), item=self._item | filled)
+        self._output.append(self._item | filled)
+        self._item = {}
+
+    def _finished(self, done: Json) -> Json:
+        self._close()
+        cut = done.get("done_reason") == "length" and self._expects_cut
+        prompt, reply = translated.token_counts(done)
+        usage: Json = {"input_tokens": prompt, "output_tokens": reply, "total_tokens": prompt + reply}
+        usage |= {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
+        ending = {"incomplete_details": {"reason": "max_output_tokens"}} if cut else {"completed_at": int(time.time())}
+        return self._response("incomplete" if cut else "completed") | {"usage": usage} | ending
+
+    def _response(self, status: str) -> Json:
+        return {
+            "id": self._id,
+            "object": "response",
+            "created_at": self._created,
+            "status": status,
+            "model": self.request["model"],
+            "output": list(self._output),
+            "store": False,
+            "service_tier": "default",
+            **dict.fromkeys(("completed_at", "incomplete_details", "error", "usage")),
+            **{name: self.request.get(name, default) for name, default in _ECHOED.items()},
+        }
+
+    def _emit_for_item(self, event: str, **data: object) -> None:
+        self._emit(event, item_id=self._item["id"], output_index=len(self._output), **data)
+
+    def _emit(self, event: str, **data: object) -> None:
+        self._events.append({"type": f"response.{event}", "sequence_number": next(self._numbers), **data})
+
+    def _flush(self) -> bytes:
+        events, self._events = self._events, []
+        return b"".join(map(sse, events))
+
+
+def _text_part(text: str, logprobs: list[Json]) -> Json:
+    return {"type": "output_text", "text": text, "annotations": [], "logprobs": logprobs}
