@@ -25,6 +25,11 @@ class Reply:
 class Transcript:
     """The bytes of an exchange, which are kept only while recording."""
 
+    method: str
+    # Without the query, which may hold a credential.
+    path: str
+    headers: Mapping[str, str]
+    body: bytes = b""
     reply: Reply = field(default_factory=Reply)
     upstream: list[tuple[Json, Reply]] = field(default_factory=list)
 

@@ -8,6 +8,7 @@ import json
 import os
 import subprocess
 from contextlib import asynccontextmanager, suppress
+from itertools import pairwise
 from pathlib import Path
 
 import psutil
@@ -81,7 +82,7 @@ def tool_outputs(request):
 async def test_with_our_set_up_it_calls_tools_and_compacts_by_itself(agent, live_proxy, tmp_path):
     def compacted():
         sizes = [len(tool_outputs(request)) for request in proxy.upstream.generations]
-        return any(after < before for before, after in zip(sizes, sizes[1:], strict=False))
+        return any(after < before for before, after in pairwise(sizes))
 
     proxy = await live_proxy(context_length=WINDOW)
     async with running(agent, proxy, tmp_path, WINDOW):
@@ -105,7 +106,8 @@ async def test_under_refuse_it_compacts_or_stops_but_does_not_loop(agent, live_p
     proxy = await live_proxy(context_length=WINDOW, on_overflow="refuse")
     async with running(agent, proxy, tmp_path, 262144) as process:
         await until(lambda: process.returncode is not None or len(since_refusal()) >= 4, 180)
-    assert since_refusal() in (["refuse"], ["refuse"] * 2) or since_refusal()[:4] == ["refuse", "pass", "pass", "pass"]
+    # OpenCode asks for a summary, which fits. It then stops, because the scripted model answers with a call.
+    assert since_refusal() == {"opencode": ["refuse", "pass"], "codex": ["refuse"]}[agent]
 
 
 async def test_it_stops_when_its_tools_alone_do_not_fit(agent, live_proxy, tmp_path):

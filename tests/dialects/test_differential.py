@@ -1,5 +1,7 @@
 """Ollama's own routes are the oracle: a request that fits gets the same prompt and the same events."""
 
+import re
+
 import pytest
 
 from tests.conversations import TOOLS, tool
@@ -73,8 +75,11 @@ async def test_the_events_are_the_same(ollama, live_proxy, dialect, model, strea
     usage = {"stream_options": {"include_usage": True}} if dialect == "chat" else {}
     path, body = request(dialect, model, 1, 40, stream=stream, **usage)
     ours, theirs = await (await live_proxy()).post(path, body), await post(ollama.url + path, body)
+    if ollama.version < (0, 30):
+        # These give parallel calls the same index.
+        theirs.text = re.sub(r'"output_index":\d+,', "", theirs.text)
     ours_said, theirs_said = comparable(dialect, ours, stream), comparable(dialect, theirs, stream)
-    assert within(theirs_said, ours_said) or theirs_said == ours_said, f"{theirs_said}\n{ours_said}"
+    assert within(theirs_said, ours_said), f"{theirs_said}\n{ours_said}"
     assert ours.headers["Content-Type"].split(";")[0] == theirs.headers["Content-Type"].split(";")[0]
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from huggingface_hub import hf_hub_download
 from platformdirs import user_cache_path
 
-from tests.lab import weights
+from tests.lab import vocabulary, weights
 
 CACHE = user_cache_path("versus-proxy-lab", appauthor=False)
 # llama.cpp's vocabulary-only test files travel in this source package.
@@ -47,7 +47,8 @@ class Recipe:
     kind: str = "plain"
 
     def weights(self):
-        identity = repr((self.vocabulary, self.script, self.loop, self.kind)) + Path(weights.__file__).read_text()
+        sources = [Path(module.__file__).read_text() for module in (weights, vocabulary)]
+        identity = repr((self.vocabulary, self.script, self.loop, self.kind, sources))
         path = CACHE / "weights" / hashlib.sha256(identity.encode()).hexdigest()[:16]
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -86,6 +87,8 @@ OPTIONAL_MODELS = {
 
 
 def vocabulary_file(name):
+    if name == "own":
+        return vocabulary.write(CACHE / "own-vocabulary.gguf")
     folder = CACHE / "vocabularies"
     if not folder.exists():
         CACHE.mkdir(parents=True, exist_ok=True)

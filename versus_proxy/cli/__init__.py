@@ -2,10 +2,26 @@
 
 import click
 
+from versus_proxy.chat import ProxyError
+from versus_proxy.cli.demo import demo
+from versus_proxy.cli.recording import recording
+from versus_proxy.cli.replay import replay
 from versus_proxy.cli.serve import serve
 
 
-@click.group(commands=[serve], context_settings={"help_option_names": ["-h", "--help"]})
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except ProxyError as error:
+            raise click.ClickException(error.message) from None
+
+
+@click.group(
+    cls=_Commands,
+    commands=[serve, demo, replay, recording],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(package_name="versus-proxy")
 def main() -> None:
     """Stop Ollama from silently losing long conversations."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -14,9 +14,10 @@ if TYPE_CHECKING:
     from versus_proxy.settings import Settings
 
 F = TypeVar("F", bound=Callable[..., Any])
-T = TypeVar("T")
 
 upstream_option = click.option("--upstream", metavar="URL", help="Ollama's address.  [default: http://127.0.0.1:11434]")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+recording_argument = click.argument("path", type=click.Path(exists=True, path_type=Path))
 
 
 def guard_options(command: F) -> F:
@@ -38,27 +39,27 @@ def guard_options(command: F) -> F:
 
 
 def settings_from(flags: dict[str, Any]) -> "Settings":
+    return _load(flags, os.environ)
+
+
+def overrides_from(flags: dict[str, Any]) -> "Settings":
+    """Only what the command line says, so that a recording gives the same result on every machine."""
+    return _load(flags, None)
+
+
+def _load(flags: dict[str, Any], environ: Mapping[str, str] | None) -> "Settings":
     from versus_proxy.settings import SettingsError, load_settings
 
     try:
-        return load_settings({k: v for k, v in flags.items() if k != "config"}, os.environ, flags.get("config"))
+        return load_settings({k: v for k, v in flags.items() if k != "config"}, environ, flags.get("config"))
     except SettingsError as error:
         raise click.ClickException(str(error)) from None
-
-
-def run(work: Coroutine[Any, Any, T]) -> T:
-    from versus_proxy.chat import ProxyError
-
-    try:
-        return asyncio.run(work)
-    except ProxyError as error:
-        raise click.ClickException(error.message) from None
 
 
 def run_server(app: "web.Application", host: str, port: int, ready: Callable[[str], None]) -> None:
     from versus_proxy.server.run import serve_until_stopped
 
     try:
-        run(serve_until_stopped(app, host, port, ready))
+        asyncio.run(serve_until_stopped(app, host, port, ready))
     except OSError as error:
         raise click.ClickException(f"can't listen on {host}:{port}: {error.strerror}. Try --port or --host.") from None

@@ -12,6 +12,7 @@ from versus_proxy.cli.options import guard_options, run_server, settings_from, u
 @click.option("--host", metavar="ADDRESS", help="Where to listen.  [default: 127.0.0.1]")
 @click.option("--port", type=int, help="The port to listen on.  [default: 11435]")
 @guard_options
+@click.option("--record", metavar="DIR", help="Store every exchange in this folder.")
 @click.option("--log-format", type=click.Choice(["text", "json"]), help="[default: text]")
 def serve(**flags: Any) -> None:
     """Run the proxy in front of Ollama."""

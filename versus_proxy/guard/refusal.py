@@ -8,6 +8,8 @@ from versus_proxy.guard.surface import UNGROUPED
 from versus_proxy.guard.window import Budget, Window
 
 _OLLAMA_OVERFLOW = re.compile(r"exceeds? (the )?(available |maximum |model's )*context|longer than the context", re.I)
+# OpenCode repeats a request for a minute if these digits are anywhere in the error.
+_LIKE_A_STATUS = re.compile("429|50[0234]|524")
 _REPORTED_SIZE = re.compile(r"(?:request \(|n_prompt_tokens\W+|input length \()(\d+)")
 
 
@@ -28,7 +30,7 @@ def fixed_too_large(chat: Chat, tokens: int, limit: int, parts: Parts, window: W
     subject = f"The system prompt and {len(chat.tools)} tools need" if chat.tools else "The system prompt needs"
     largest = _largest({"the system prompt": parts.kinds["system"], "the tools": parts.kinds["tools"]})
     return ProxyError(
-        f"{subject} {tokens:,} tokens, but {chat.model} has room for {limit:,} (fixed_prompt_too_large). "
+        f"{subject} {_figure(tokens)} tokens, but {chat.model} has room for {_figure(limit)} (fixed_prompt_too_large). "
         f"The largest parts are {largest}.{_tool_costs(parts)} "
         f"Raise {window_lever(window)}, or hide tools with deny_tools.",
         code="fixed_prompt_too_large",
@@ -53,7 +55,12 @@ def _tool_costs(parts: Parts) -> str:
 
 def _largest(sizes: dict[str, int]) -> str:
     top = sorted(sizes.items(), key=lambda item: -item[1])[:3]
-    return ", ".join(f"{name} ({tokens:,})" for name, tokens in top if tokens)
+    return ", ".join(f"{name} ({_figure(tokens)})" for name, tokens in top if tokens)
+
+
+def _figure(tokens: int) -> str:
+    below = next(number for number in range(tokens, -1, -1) if not _LIKE_A_STATUS.search(f"{number:,}"))
+    return f"{tokens:,}" if below == tokens else f"over {below:,}"
 
 
 def window_lever(window: Window) -> str:

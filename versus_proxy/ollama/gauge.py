@@ -34,6 +34,8 @@ class Prepared:
     window: Window
     meter: Meter
     prefix: int
+    # What Ollama has rendered for this chat so far.
+    renderings: list[tuple[Chat, str | None]]
 
 
 class Gauge:
@@ -70,25 +72,31 @@ class Gauge:
 
     async def prepare(self, ollama: Ollama, chat: Chat, model: Model, policy: Policy) -> Prepared:
         self._warn_if_old(model)
-        chat = self.with_window(chat, model)
+        window, chat = self.windows.expected(model, chat.options), self.with_window(chat, model)
         section = self._settings.for_model(model.name)
         key = self._key(model)
         corrections = self._corrections.get(key) or Corrections()
         building = self._counters.get(ollama, model, section.tokenizer, corrections.rule)
-        window = await self.windows.settle(ollama, model, chat)
+        window = await self.windows.settle(ollama, model, chat, window)
         if not building.done() and not window.servers:
             await load(ollama, chat)
         prefixes = await asyncio.to_thread(prefix_keys, chat, key)
+        renderings: list[tuple[Chat, str | None]] = []
+
+        async def render(variant: Chat) -> str | None:
+            renderings.append((variant, text := await self._renderer.render(ollama, model, variant)))
+            return text
+
         meter = Meter(
             model=model,
             counter=await building,
-            render=partial(self._renderer.render, ollama, model),
+            render=render,
             image_tokens=section.image_tokens or policy.image_tokens,
             corrections=corrections,
             anchor=self._anchors.find(prefixes),
             renders=self._renderer.able(model),
         )
-        return Prepared(chat, window, meter, prefixes[-1])
+        return Prepared(chat, window, meter, prefixes[-1], renderings)
 
     def learn(self, ollama: Ollama, prepared: Prepared, decision: Decision, actual: int) -> None:
         """Compare our figure with the `prompt_eval_count` of the reply."""

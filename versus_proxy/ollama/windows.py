@@ -38,9 +38,10 @@ class Windows:
         believed: Json = {"models": {}, "context_length": None if default else self._settings.context_length}
         return choose_window(model, {}, self._settings.model_copy(update=believed), default)
 
-    async def settle(self, ollama: Ollama, model: Model, chat: Chat, *, doubt: bool = False) -> Window:
+    async def settle(
+        self, ollama: Ollama, model: Model, chat: Chat, expected: Window, *, doubt: bool = False
+    ) -> Window:
         """The window that `chat` will really run with."""
-        expected = self.expected(model, chat.options)
         if not expected.servers:
             return expected
         if expected.source != "assumed" and not doubt and await self._loaded(ollama, model) == expected.tokens:

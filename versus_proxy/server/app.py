@@ -11,12 +11,13 @@ from versus_proxy.dialects.base import Dialect
 from versus_proxy.dialects.native import NativeChat, NativeGenerate
 from versus_proxy.dialects.reading import fields, parse_object
 from versus_proxy.dialects.routes import DIALECTS, Address
-from versus_proxy.exchange import Exchange
+from versus_proxy.exchange import Exchange, Transcript
 from versus_proxy.ollama.client import Ollama
 from versus_proxy.ollama.gauge import Gauge
+from versus_proxy.recording.recorder import Recorder
 from versus_proxy.server.admission import Admission
 from versus_proxy.server.advertise import Advertiser
-from versus_proxy.server.bodies import json_response, read_body
+from versus_proxy.server.bodies import BODY, json_response, read_body
 from versus_proxy.server.count import count
 from versus_proxy.server.log import log_exchange, make_logger
 from versus_proxy.server.passthrough import client_headers, pass_through
@@ -42,10 +43,13 @@ class Proxy:
         self.log = log
         self.admission = Admission(settings)
         self.gauge = Gauge(settings, log)
+        self.recorder = Recorder(settings.record, settings, log) if settings.record else None
 
     async def running(self, _: web.Application) -> AsyncIterator[None]:
         async with Ollama.connect(self.settings.upstream, self.admission.via) as self.ollama:
             yield
+            if self.recorder:
+                await self.recorder.close()
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         address = Address.of(request.rel_url.raw_path_qs)
@@ -56,6 +60,8 @@ class Proxy:
                 return preflight
             is_chat = request.method == "POST" and address.route in DIALECTS
             exchange = Exchange(dialect.name if is_chat else None, address.profile)
+            if self.recorder and (is_chat or _is_worth_recording(request.method, address.route)):
+                exchange.transcript = Transcript(request.method, address.target.partition("?")[0], request.headers)
             policy, ollama = self.settings.for_profile(address.profile), self.ollama.on_behalf(client_headers(request))
             visit = Visit(request, address.target, policy, ollama, self.gauge, exchange, self._report)
             return await (Pipeline(visit, dialect).run() if is_chat else self._other(visit, address.route, dialect))
@@ -66,8 +72,22 @@ class Proxy:
             raise asyncio.CancelledError from None
 
     async def _other(self, visit: Visit, route: str, dialect: Dialect) -> web.StreamResponse:
-        answer = await self._answer(visit, route, dialect)
-        return await pass_through(visit) if answer is None else json_response(answer)
+        exchange = visit.exchange
+
+        def whole(body: Json, status: int) -> web.Response:
+            response, exchange.ending = json_response(body, status), "done" if status == 200 else "error"
+            exchange.answered(status, response.headers, response.body)
+            return response
+
+        try:
+            if exchange.transcript:
+                await read_body(visit.request)
+            answer = await self._answer(visit, route, dialect)
+            return await pass_through(visit) if answer is None else whole(answer, 200)
+        except ProxyError as error:
+            return whole(dialect.encode_error(error), error.status)
+        finally:
+            await self._report(visit)
 
     async def _answer(self, visit: Visit, route: str, dialect: Dialect) -> Json | None:
         """None for a route that is Ollama's to answer."""
@@ -91,5 +111,17 @@ class Proxy:
         return None
 
     async def _report(self, visit: Visit) -> None:
-        visit.exchange.seconds = visit.exchange.elapsed
-        log_exchange(self.log, visit.exchange)
+        exchange = visit.exchange
+        exchange.seconds = exchange.elapsed
+        if exchange.dialect:
+            log_exchange(self.log, exchange)
+        if self.recorder and exchange.transcript:
+            exchange.transcript.body = visit.request.get(BODY, b"")
+            await self.recorder.record(exchange, exchange.transcript, visit.ollama)
+
+
+def _is_worth_recording(method: str, route: str) -> bool:
+    """What an agent asks beside its chats. Pulls and blobs are too large, and change nothing that a replay has."""
+    looks_up = ("/api/show", "/api/embed", "/api/embeddings", "/v1/embeddings", "/v1/messages/count_tokens")
+    listing = route.startswith(("/api/tags", "/api/ps", "/api/version", "/v1/models"))
+    return listing if method == "GET" else route in (*looks_up, "/versus/count")

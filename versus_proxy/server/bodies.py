@@ -12,10 +12,17 @@ from versus_proxy.chat import Json, ProxyError, to_json
 from versus_proxy.compression import zstd
 
 MAX_BODY = 64 * 1024 * 1024
+BODY = web.RequestKey("body", bytes)
 
 
 async def read_body(request: web.Request) -> bytes:
-    """The body, decompressed."""
+    """The body, decompressed. It can be asked for again."""
+    if BODY not in request:
+        request[BODY] = await _read(request)
+    return request[BODY]
+
+
+async def _read(request: web.Request) -> bytes:
     too_large = ProxyError(f"the request body is over the limit of {MAX_BODY >> 20} MiB", 413)
     if (request.content_length or 0) > MAX_BODY:
         raise too_large

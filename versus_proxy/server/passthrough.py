@@ -6,6 +6,7 @@ from aiohttp import web
 
 from versus_proxy.chat import to_json
 from versus_proxy.ollama.client import UnreachableError
+from versus_proxy.server.bodies import BODY
 from versus_proxy.server.visit import Visit
 
 HOP_BY_HOP = frozenset(
@@ -27,13 +28,13 @@ def client_headers(request: web.Request) -> dict[str, str]:
     return dict(end_to_end(request.headers, ANSWERED_HERE | ABOUT_THE_BODY))
 
 
-async def pass_through(visit: Visit, body: bytes | None = None) -> web.StreamResponse:
-    """`body` stands in for a body that has been read and decompressed."""
+async def pass_through(visit: Visit) -> web.StreamResponse:
     request, exchange = visit.request, visit.exchange
     headers = {name: request.headers[name] for name in ABOUT_THE_BODY if name in request.headers}
-    if body is not None:
-        headers = {"Content-Type": "application/json"}
-    data = body if body is not None else request.content if request.body_exists else None
+    data: object = request.content if request.body_exists else None
+    if BODY in request:
+        # It has been read and decompressed.
+        data, headers = request[BODY] or None, {"Content-Type": request.headers.get("Content-Type", "application/json")}
     async with visit.ollama.open(request.method, visit.target, data, headers) as upstream:
         response = web.StreamResponse(status=upstream.status, headers=end_to_end(upstream.headers))
         response.headers.update(exchange.headers())

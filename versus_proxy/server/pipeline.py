@@ -41,15 +41,14 @@ class Pipeline:
 
     async def _serve(self) -> None:
         ollama, gauge, policy = self.visit.ollama, self.visit.gauge, self.visit.policy
-        raw = await read_body(self.visit.request)
-        chat = await asyncio.to_thread(self._decode, raw)
+        chat = await asyncio.to_thread(self._decode, await read_body(self.visit.request))
         model = await gauge.catalog.describe(ollama, chat.model) if chat else None
         if not (chat and model and model.guardable):
-            return await self._unguarded(raw)
+            return await self._unguarded()
         chat = await gauge.shaped(chat, model, policy, translated=self.dialect.translated)
         if self.dialect.translated and any(tool.get("type") == WEB_SEARCH for tool in chat.tools):
             self.exchange.decision = await gauge.unguarded(ollama, chat, model, policy)
-            return await self._unguarded(raw)
+            return await self._unguarded()
         self.exchange.hidden_tools, self.exchange.left_out = chat.hidden_tools, self.dialect.left_out
         self.responder.streaming = chat.stream and bool(chat.messages) and not chat.body.get("_debug_render_only")
         if not chat.messages:
@@ -58,7 +57,7 @@ class Pipeline:
         prepared = self.exchange.prepared = await gauge.prepare(ollama, chat, model, policy)
         decision = self.exchange.first_decision = await fit(prepared.chat, prepared.meter, prepared.window, policy)
         if overflow := await self._relay(prepared, decision):
-            window = await gauge.windows.settle(ollama, model, prepared.chat, doubt=True)
+            window = await gauge.windows.settle(ollama, model, prepared.chat, prepared.window, doubt=True)
             decision = await refit(decision, prepared.chat, prepared.meter, window, policy, overflow)
             if overflow := await self._relay(prepared, decision):
                 await self._relay(prepared, still_too_long(decision, prepared.meter, overflow))
@@ -117,6 +116,6 @@ class Pipeline:
         self.exchange.ending = "done"
         self.responder.finish()
 
-    async def _unguarded(self, raw: bytes) -> None:
+    async def _unguarded(self) -> None:
         self.exchange.unguarded = True
-        self.responder.relayed(await pass_through(self.visit, raw))
+        self.responder.relayed(await pass_through(self.visit))

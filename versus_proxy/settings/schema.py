@@ -5,13 +5,13 @@ from functools import lru_cache
 from typing import Literal
 
 from platformdirs import user_state_path
-from pydantic import Field
+from pydantic import Field, SecretStr
 from yarl import URL
 
 from versus_proxy.chat import Json, ProxyError
 from versus_proxy.settings.options import OptionNames, Samplers
 from versus_proxy.settings.section import Section, unknown
-from versus_proxy.settings.values import Folder, Names, Size, Upstream
+from versus_proxy.settings.values import Folder, Names, Patterns, Size, Upstream
 
 
 @lru_cache(maxsize=4096)
@@ -57,6 +57,9 @@ class Settings(Policy):
     allowed_origins: Names = ()
     log_format: Literal["text", "json"] = "text"
     state_dir: Folder = Field(default_factory=lambda: user_state_path("versus-proxy", appauthor=False))
+    record: Folder | None = None
+    record_masks: Patterns = ()
+    api_key: SecretStr | None = None
     models: dict[str, ModelSettings] = Field(default_factory=dict)
     profiles: dict[str, Policy] = Field(default_factory=dict)
 

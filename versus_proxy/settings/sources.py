@@ -17,13 +17,18 @@ class SettingsError(Exception):
     """A setting that can't be used. The message says where it was written."""
 
 
-def load_settings(flags: Mapping[str, object], environ: Mapping[str, str], config: Path | None = None) -> Settings:
+def load_settings(
+    flags: Mapping[str, object], environ: Mapping[str, str] | None, config: Path | None = None
+) -> Settings:
+    """With no `environ`, nothing of this machine counts: no variable, and no file but `config`."""
+    path = config or (None if environ is None else _default_file(environ))
+    environ = environ or {}
     given: dict[str, tuple[object, str]] = {}
     for key, variable in OLLAMA_VARIABLES.items():
         # Ollama strips quotes, and reads a length of 0 as "not set".
         if (text := environ.get(variable, "").strip("\"' ")) not in ("", "0"):
             given[key] = text, variable
-    if path := config or _default_file(environ):
+    if path:
         given |= {key.replace("-", "_"): (value, f"{path}: {key}") for key, value in _read(path).items()}
     for key in Settings.model_fields:
         if text := environ.get(f"VERSUS_{key.upper()}", "").strip():

@@ -46,7 +46,20 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
+def check_patterns(patterns: tuple[str, ...]) -> tuple[str, ...]:
+    for number, pattern in enumerate(patterns, 1):
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise ValueError(f"pattern {number} is not a regular expression: {error}") from None
+    return patterns
+
+
 Size = Annotated[int, BeforeValidator(parse_size), Field(gt=0)]
 Names = Annotated[tuple[str, ...], BeforeValidator(parse_list)]
+# A comma may be part of a pattern, so a string is one pattern.
+Patterns = Annotated[
+    tuple[str, ...], BeforeValidator(lambda one: [one] if isinstance(one, str) else one), AfterValidator(check_patterns)
+]
 Upstream = Annotated[str, AfterValidator(parse_upstream)]
 Folder = Annotated[Path, AfterValidator(Path.expanduser)]

@@ -1,0 +1,31 @@
+import re
+
+import pytest
+
+from tests.conversations import agent_chat, say
+from versus_proxy.chat import Chat
+from versus_proxy.guard.parts import Parts
+from versus_proxy.guard.refusal import fixed_too_large
+from versus_proxy.guard.window import Window
+
+
+@pytest.mark.parametrize(
+    ("tokens", "shown"), [(1429, "over 1,428"), (2500, "over 2,499"), (504, "over 501"), (5001, "5,001")]
+)
+def test_no_figure_looks_like_a_status_that_clients_retry(tokens, shown):
+    parts = Parts({"system": tokens, "tools": tokens}, {"bash": tokens})
+    message = fixed_too_large(Chat(say("m")), tokens, tokens, parts, Window(4096, "assumed")).message
+    assert f"needs {shown} tokens" in message and not re.search("429|500|502|503|504|524", message)
+
+
+@pytest.mark.parametrize(
+    ("settings", "options", "lever"),
+    [
+        ({"context_length": 2048}, {}, "--context-length"),
+        ({"models": {"fake": {"context_length": 2048}}}, {}, "this model's window"),
+        ({"context_length": 2048}, {"num_ctx": 1024}, "num_ctx in the client"),
+    ],
+)
+async def test_the_way_out_names_what_set_the_window(fake_proxy, settings, options, lever):
+    proxy = await fake_proxy(on_overflow="refuse", **settings)
+    assert f"raise {lever}" in (await proxy.chat(agent_chat("fake", 9, options=options))).json["error"]

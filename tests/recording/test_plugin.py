@@ -1,0 +1,71 @@
+import asyncio
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.fixtures import post
+from tests.recording.helpers import SHIPPED, records
+from tests.upstreams import StandIn, last, piece, replying
+
+ASKING = """
+import os, ollama
+
+def test_it(versus_url):
+    for text in os.environ["TEXTS"]:
+        print("said", ollama.Client(versus_url).chat("fake", [{"role": "user", "content": text}]).message.content)
+"""
+
+
+@pytest.fixture
+def run_tests(tmp_path, monkeypatch):
+    monkeypatch.delenv("CI", raising=False)
+
+    async def run(source, *flags, **variables):
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        (tmp_path / "test_agent.py").write_text(source)
+        command = [sys.executable, "-m", "pytest", "-qs", *flags]
+        return (await asyncio.to_thread(subprocess.run, command, cwd=tmp_path, capture_output=True, text=True)).stdout
+
+    return run
+
+
+async def test_the_documented_example(run_tests, tmp_path):
+    example = re.search(r"```python\n(.*?)```", Path(SHIPPED.parent, "docs/recordings.md").read_text(), re.S)[1]
+    (tmp_path / "recordings").mkdir()
+    (tmp_path / "recordings/fitting.versus").write_bytes((SHIPPED / "fitting.versus").read_bytes())
+    assert "1 passed" in await run_tests(example, CI="true")
+
+
+@pytest.mark.versus_recording("../../recordings")
+async def test_an_async_test(versus_url):
+    record = records(SHIPPED / "wall.versus")[0]
+    assert (await post(f"{versus_url}/api/chat", record.request.body)).text == record.response.text
+
+
+async def test_the_three_modes(run_tests, aiohttp_server, tmp_path):
+    async def said(reply, texts, *flags, **variables):
+        upstream.reply = replying(piece(reply), last())
+        return re.findall(r"^said (\w+)$", await run_tests(ASKING, *flags, TEXTS=texts, **variables), re.M)
+
+    upstream = StandIn()
+    url = str((await aiohttp_server(upstream.app)).make_url(""))
+    assert await said("one", "a", VERSUS_UPSTREAM=url) == ["one"]
+    assert await said("two", "ab") == ["one", "two"]
+    assert await said("three", "abc", "--versus-record=none") == ["one", "two"]
+    assert await said("four", "b", "--versus-record=all") == ["four"]
+    assert await said("five", "ba", CI="1") == ["four"]
+    assert len(records(tmp_path / "recordings/test_agent.test_it.versus")) == 1
+
+
+async def test_ci_without_a_recording_says_how_to_make_one(run_tests):
+    assert "record it with --versus-record=missing" in await run_tests(ASKING, CI="true")
+
+
+def test_importing_it_loads_nothing_heavy():
+    script = "import sys, pytest; old = {*sys.modules}; import versus_proxy.pytest_plugin; print(*{*sys.modules} - old)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert sorted(loaded) == ["versus_proxy", "versus_proxy.pytest_plugin"]

@@ -1,0 +1,29 @@
+"""`versus-proxy replay`."""
+
+from pathlib import Path
+
+import click
+
+from versus_proxy.cli.options import recording_argument, run_server
+from versus_proxy.cli.recording import warn_of_damage
+
+
+@click.command()
+@recording_argument
+@click.option("--host", metavar="ADDRESS", default="127.0.0.1", show_default=True, help="Where to listen.")
+@click.option("--port", type=click.IntRange(0, 65535), default=11435, show_default=True, help="The port to listen on.")
+@click.option(
+    "--speed", type=click.FloatRange(0, min_open=True), help="1 is the recorded speed.  [default: no waiting]"
+)
+def replay(path: Path, host: str, port: int, speed: float | None) -> None:
+    """Serve a recording as if it were Ollama."""
+    from versus_proxy.recording.format import Recording
+    from versus_proxy.recording.library import Library
+    from versus_proxy.server.log import make_logger
+    from versus_proxy.server.replay import create_replay_app
+    from versus_proxy.settings import Settings
+
+    library = Library(opened := Recording(path))
+    warn_of_damage(opened)
+    app = create_replay_app(library, Settings(host=host), speed)
+    run_server(app, host, port, lambda url: make_logger("text").info("replaying", url=url, turns=library.chats))

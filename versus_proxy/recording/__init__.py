@@ -1,0 +1,1 @@
+"""Recordings: their format, and writing, matching and verifying them."""

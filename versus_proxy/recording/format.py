@@ -1,0 +1,132 @@
+"""The file: a line of JSON that names the version, then one checked frame per record.
+
+The frames are pieces of a single Zstandard stream, so a turn costs only what earlier turns didn't hold.
+"""
+
+import dataclasses
+import hashlib
+import json
+import os
+import struct
+import tempfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from pydantic import TypeAdapter
+
+from versus_proxy.chat import Json, ProxyError, to_json
+from versus_proxy.compression import zstd
+from versus_proxy.recording.record import Record
+
+FORMAT, VERSION = "versus-proxy-recording", 1
+SUFFIX = ".versus"
+# Each frame's length and CRC-32.
+FRAME = struct.Struct(">II")
+LARGEST_RECORD = 1 << 30
+# 32 MiB back reaches the last turn of any conversation, also with others in between.
+_COMPRESSION: dict[int, int] = {
+    zstd.CompressionParameter.window_log: 25,
+    zstd.CompressionParameter.enable_long_distance_matching: 1,
+}
+_RECORD = TypeAdapter(Record)
+
+
+class RecordingError(ProxyError):
+    """A path that can't be read as a recording."""
+
+
+def record_json(record: Record) -> bytes:
+    return to_json(dataclasses.asdict(record))
+
+
+class FileWriter:
+    """After an OSError the stream is broken, and the next record needs a new file."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
+        self._compressor = zstd.ZstdCompressor(options=_COMPRESSION)
+        self._file.write(to_json({"format": FORMAT, "version": VERSION}) + b"\n")
+
+    def write(self, record: Record) -> None:
+        frame = self._compressor.compress(record_json(record), zstd.ZstdCompressor.FLUSH_BLOCK)
+        self._file.write(FRAME.pack(len(frame), zlib.crc32(frame)) + frame)
+        self._file.flush()
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class Recording:
+    """A file, or every file under a folder. Iterating reads it, and notes in `damage` what had to be given up."""
+
+    def __init__(self, path: Path) -> None:
+        self.files = sorted(path.rglob(f"*{SUFFIX}")) if path.is_dir() else [path]
+        if not self.files:
+            raise RecordingError(f"{path} holds no recordings (*{SUFFIX})")
+        self.damage: dict[Path, str] = {}
+
+    def __iter__(self) -> Iterator[Record]:
+        for path in self.files:
+            try:
+                with path.open("rb") as file:
+                    yield from self._records(path, file)
+            except OSError as error:
+                raise RecordingError(f"{path}: {error.strerror}") from None
+
+    def chats(self) -> Iterator[tuple[int, Record]]:
+        """With the turn numbers that every command uses."""
+        return enumerate((record for record in self if record.dialect), 1)
+
+    def vocabulary(self, name: str) -> Json:
+        beside = [file.with_name(Path(name).name) for file in self.files]
+        path = next((path for path in beside if path.exists()), beside[0])
+        try:
+            return dict(json.loads(zstd.decompress(path.read_bytes())))
+        except (OSError, zstd.ZstdError, ValueError):
+            raise RecordingError(f"{path} is missing or damaged; it has to be copied with the recording") from None
+
+    def _records(self, path: Path, file: BinaryIO) -> Iterator[Record]:
+        _check_header(path, file.readline(200))
+        decompressor, whole, size = zstd.ZstdDecompressor(), 0, path.stat().st_size
+        while head := file.read(FRAME.size):
+            try:
+                length, checksum = FRAME.unpack(head)
+                if zlib.crc32(frame := file.read(min(length, size))) != checksum:
+                    raise ValueError
+                # Half an emoji is an error in pydantic's own parser.
+                record = _RECORD.validate_python(json.loads(decompressor.decompress(frame, LARGEST_RECORD)))
+            except (struct.error, zstd.ZstdError, EOFError, ValueError, RecursionError):
+                self.damage[path] = f"{path} is damaged or unfinished after {whole} exchanges; its end was skipped"
+                return
+            whole += 1
+            yield record
+
+
+def save_vocabulary(folder: Path, vocabulary: Json) -> str:
+    """One copy serves every recording in the folder. Returns its name."""
+    data = to_json(vocabulary)
+    path = folder / f"vocabulary-{hashlib.sha256(data).hexdigest()[:16]}.json.zst"
+    if not path.exists():
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            (part := Path(scratch) / "part").touch(0o600)
+            part.write_bytes(zstd.compress(data, level=9))
+            part.replace(path)
+    return path.name
+
+
+def _check_header(path: Path, line: bytes) -> None:
+    if not line:
+        # The disk filled up, or the proxy was killed, before the first byte.
+        return
+    try:
+        header = json.loads(line)
+    except ValueError:
+        header = None
+    match header:
+        case {"format": name, "version": int(version)} if name == FORMAT and version > VERSION:
+            raise RecordingError(f"{path} has format version {version}, and {VERSION} is known; upgrade versus-proxy")
+        case {"format": name, "version": version} if (name, version) == (FORMAT, VERSION):
+            return
+    raise RecordingError(f"{path} is not a versus-proxy recording")

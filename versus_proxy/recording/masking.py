@@ -1,0 +1,102 @@
+"""Takes the user's secret patterns out of a record, also where a stream spells one over many chunks."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from versus_proxy.chat import to_json
+from versus_proxy.recording.record import Chunk, Record, Response
+
+MASK = "[versus-proxy: masked]"
+
+# Every JSON string, with its key where the dialects stream text under that key.
+_STRING = re.compile(r'(?:"(content|thinking|reasoning|response|delta|text)":\s*)?("(?:[^"\\\n]|\\.)*+")')
+# They spell the reply a second time, token by token and byte by byte.
+_LOGPROBS = re.compile(r'"(?:token|bytes|tokens)":\s*(?:"(?:[^"\\]|\\.)*+"|\[(?:[\d,\s]|"(?:[^"\\]|\\.)*+")*+\])')
+
+
+class Masker:
+    def __init__(self, patterns: Sequence[str]) -> None:
+        self._patterns = [re.compile(pattern) for pattern in patterns]
+
+    def record(self, record: Record) -> Record:
+        if not self._patterns:
+            return record
+        masked = replace(
+            record,
+            request=replace(record.request, body=self.value(record.request.body)),
+            response=self._response(record.response),
+            upstream=[
+                replace(s, body=self.value(s.body), response=self._response(s.response)) for s in record.upstream
+            ],
+        )
+        if facts := record.facts:
+            model = replace(
+                facts.model, system=self.value(facts.model.system), messages=self.value(facts.model.messages)
+            )
+            masked = replace(masked, facts=replace(facts, model=model, renderings=self.value(facts.renderings)))
+        return replace(masked, masked=(masked.request, masked.facts) != (record.request, record.facts))
+
+    def value(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self.value(key): self.value(inner) for key, inner in value.items()}
+        if isinstance(value, list):
+            return [self.value(inner) for inner in value]
+        return self._pieces([value])[0] if isinstance(value, str) else value
+
+    def _pieces(self, pieces: list[str]) -> list[str]:
+        """Mask the text that `pieces` add up to. The mask goes in the piece where a secret starts."""
+        whole = "".join(pieces)
+        spans = [match.span() for pattern in self._patterns for match in pattern.finditer(whole) if match[0]]
+        if not spans:
+            return pieces
+        characters = list(whole)
+        for start, end in sorted(spans):
+            characters[start:end] = [MASK if characters[start] else "", *[""] * (end - start - 1)]
+        masked, start = [], 0
+        for piece in pieces:
+            masked.append("".join(characters[start : (start := start + len(piece))]))
+        return masked
+
+    def _response(self, response: Response) -> Response:
+        chunks = _whole_lines(response.chunks)
+        groups: dict[object, list[tuple[object, str]]] = defaultdict(list)
+        for number, (_, text) in enumerate(chunks):
+            for match in _STRING.finditer(text):
+                place = (number, match.start())
+                groups[match[1] or place].append((place, _decoded(match[2])))
+        changes = {
+            place: new
+            for group in groups.values()
+            for (place, old), new in zip(group, self._pieces([text for _, text in group]), strict=True)
+            if new != old
+        }
+        if not changes:
+            return response
+
+        def rewritten(number: int, text: str) -> str:
+            def swap(match: re.Match[str]) -> str:
+                new = changes.get((number, match.start()))
+                return match[0] if new is None else match[0].removesuffix(match[2]) + to_json(new).decode()
+
+            return _LOGPROBS.sub('"masked":true', _STRING.sub(swap, text))
+
+        return replace(response, chunks=[(at, rewritten(number, text)) for number, (at, text) in enumerate(chunks)])
+
+
+def _whole_lines(chunks: list[Chunk]) -> list[Chunk]:
+    joined: list[Chunk] = []
+    for at, text in chunks:
+        before = joined.pop()[1] if joined and not joined[-1][1].endswith("\n") else ""
+        joined.append((at, before + text))
+    return joined
+
+
+def _decoded(literal: str) -> str:
+    try:
+        return str(json.loads(literal))
+    except ValueError:
+        return literal

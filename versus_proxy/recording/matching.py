@@ -1,0 +1,132 @@
+"""Finds the recorded reply for a request, by what the request means."""
+
+import json
+import sys
+from dataclasses import dataclass, field
+from itertools import takewhile
+
+from versus_proxy.chat import Json, ProxyError
+from versus_proxy.recording.masking import MASK
+from versus_proxy.recording.record import Response
+
+PER_REQUEST = {"_capturingTokenCorrelationId", "_otelTraceContext", "request_id", "user", "safety_identifier"}
+PER_REQUEST |= {"metadata", "client_metadata", "prompt_cache_key"}
+CALL_IDS = ("id", "call_id", "tool_call_id", "tool_use_id")
+SHOWN_DIFFERENCES = 5
+
+# Canonical JSON by its place in the request.
+Meaning = dict[str, str]
+
+
+def meaning_of(method: str, route: str, body: Json | str) -> Meaning:
+    numbers: dict[str, int] = {}
+
+    def history(value: object) -> object:
+        """Ids differ from run to run, but which result answers which call does not."""
+        if isinstance(value, list):
+            return list(map(history, value))
+        if not isinstance(value, dict):
+            return value
+        plain: Json = {}
+        for key, inner in sorted(value.items()):
+            if key in CALL_IDS and isinstance(inner, str):
+                plain[key] = numbers.setdefault(inner, len(numbers))
+            elif inner is not None:
+                plain[key] = _parsed(inner) if key in ("arguments", "input") else history(inner)
+        return plain
+
+    places: Json = {"route": f"{method} {route}"}
+    for key, value in sorted(body.items()) if isinstance(body, dict) else [("body", body or None)]:
+        if isinstance(value, list):
+            items = map(history, value) if key in ("messages", "input") else value
+            places |= {f"{key}[{i}]": item for i, item in enumerate(items)}
+        elif key == "options" and isinstance(value, dict):
+            places |= {f"{key}.{name}": option for name, option in value.items() if name not in PER_REQUEST}
+        elif key not in PER_REQUEST:
+            places[key] = value
+    # Every turn repeats the ones before it, so their text is shared.
+    canonical = ((at, json.dumps(v, sort_keys=True, ensure_ascii=False)) for at, v in places.items() if v is not None)
+    return {sys.intern(at): sys.intern(text) for at, text in canonical}
+
+
+@dataclass(frozen=True, slots=True)
+class Take:
+    response: Response
+    finished: bool = True
+
+
+@dataclass(slots=True)
+class _Entry:
+    label: str
+    meaning: Meaning
+    takes: list[Take] = field(default_factory=list)
+
+
+class Index:
+    def __init__(self) -> None:
+        self._entries: dict[frozenset[tuple[str, str]], _Entry] = {}
+        self._masked: list[_Entry] = []
+
+    def add(self, label: str, meaning: Meaning, take: Take) -> None:
+        entry = self._entries.setdefault(frozenset(meaning.items()), _Entry(label, meaning))
+        if not entry.takes and any(MASK in text for text in meaning.values()):
+            self._masked.append(entry)
+        entry.takes.append(take)
+
+    def take(self, meaning: Meaning) -> Take | None:
+        """Repeats come in order, and the last one stays."""
+        entry = self._entries.get(frozenset(meaning.items()))
+        entry = entry or next((e for e in self._masked if not _differing(e.meaning, meaning)), None)
+        if entry is None:
+            return None
+        return entry.takes.pop(0) if len(entry.takes) > 1 else entry.takes[0]
+
+    def miss(self, meaning: Meaning) -> ProxyError:
+        def distance(entry: _Entry) -> tuple[bool, int, int]:
+            places = _differing(entry.meaning, meaning)
+            alike = sum(_shared_start(entry.meaning.get(at, ""), meaning.get(at, "")) for at in places[:2])
+            return "route" in places, len(places), -alike
+
+        lines = [f"no recording matches this {meaning['route'].strip(chr(34))}."]
+        if nearest := min(self._entries.values(), key=distance, default=None):
+            places = _differing(nearest.meaning, meaning)
+            lines.append(f"The nearest is {nearest.label}, which differs in {len(places)} of its parts:")
+            lines += [_difference(at, nearest.meaning.get(at), meaning.get(at)) for at in places[:SHOWN_DIFFERENCES]]
+        return ProxyError("\n".join(lines), code="no_recording")
+
+
+def _parsed(arguments: object) -> object:
+    try:
+        return json.loads(arguments) if isinstance(arguments, str) else arguments
+    except (ValueError, RecursionError):
+        return arguments
+
+
+def _differing(recorded: Meaning, asked: Meaning) -> list[str]:
+    return [at for at in recorded | asked if not _agrees(recorded.get(at, ""), asked.get(at, ""))]
+
+
+def _agrees(recorded: str, asked: str) -> bool:
+    """A mask stands for any text."""
+    if MASK not in recorded:
+        return recorded == asked
+    first, *middle, last = recorded.split(MASK)
+    rest = asked.removeprefix(first)
+    for part in middle:
+        rest = rest[rest.index(part) + len(part) :] if part in rest else ""
+    return asked.startswith(first) and rest.endswith(last)
+
+
+def _shared_start(one: str, other: str) -> int:
+    return sum(1 for _ in takewhile(bool, map(str.__eq__, one, other)))
+
+
+def _difference(place: str, recorded: str | None, asked: str | None) -> str:
+    start = max(0, _shared_start(recorded or "", asked or "") - 30)
+
+    def excerpt(text: str | None) -> str:
+        if text is None:
+            return "(absent)"
+        return "..." * bool(start) + text[start : start + 120] + "..." * (len(text) > start + 120)
+
+    return f"{place}\n  recorded: {excerpt(recorded)}\n  received: {excerpt(asked)}"
