@@ -25,3 +25,11 @@ def test_a_port_in_use_is_named():
         command = [sys.executable, "-m", "versus_proxy", "serve", "--port", str(port)]
         result = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert result.returncode == 1 and result.stderr.startswith(f"Error: can't listen on 127.0.0.1:{port}")
+
+
+async def test_listening_beyond_loopback_is_warned_of(monkeypatch):
+    monkeypatch.setattr(
+        sys.modules["versus_proxy.cli.serve"], "run_server", lambda app, host, port, ready: ready("http://x")
+    )
+    assert "beyond loopback" in (await run_command("serve", "--host", "0.0.0.0")).output
+    assert "beyond loopback" not in (await run_command("serve")).output

@@ -4,9 +4,14 @@ import click
 
 from versus_proxy.chat import ProxyError
 from versus_proxy.cli.demo import demo
+from versus_proxy.cli.doctor import doctor
+from versus_proxy.cli.explain import explain
+from versus_proxy.cli.pin import pin
+from versus_proxy.cli.probe import probe
 from versus_proxy.cli.recording import recording
 from versus_proxy.cli.replay import replay
 from versus_proxy.cli.serve import serve
+from versus_proxy.cli.setup import setup
 
 
 class _Commands(click.Group):
@@ -19,7 +24,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[serve, demo, replay, recording],
+    commands=[serve, demo, doctor, setup, explain, probe, pin, replay, recording],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="versus-proxy")

@@ -20,22 +20,24 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 recording_argument = click.argument("path", type=click.Path(exists=True, path_type=Path))
 
 
+_window = click.option(
+    "--context-length", metavar="N", help="The window, such as 65536 or 64k.  [default: Ollama's own]"
+)
+_reserve = click.option("--reserve", metavar="N", help="Tokens kept for the reply.  [default: min(4096, window / 4)]")
+_on_overflow = click.option(
+    "--on-overflow",
+    type=click.Choice(["trim", "refuse", "observe"]),
+    help="What to do with a chat that doesn't fit.  [default: trim]",
+)
+_config = click.option("--config", metavar="FILE", type=click.Path(path_type=Path), help="A TOML settings file.")
+
+
+def window_options(command: F) -> F:
+    return _window(_config(command))
+
+
 def guard_options(command: F) -> F:
-    options = [
-        click.option(
-            "--context-length", metavar="N", help="The window, such as 65536 or 64k.  [default: Ollama's own]"
-        ),
-        click.option("--reserve", metavar="N", help="Tokens kept for the reply.  [default: min(4096, window / 4)]"),
-        click.option(
-            "--on-overflow",
-            type=click.Choice(["trim", "refuse", "observe"]),
-            help="What to do with a chat that doesn't fit.  [default: trim]",
-        ),
-        click.option("--config", metavar="FILE", type=click.Path(path_type=Path), help="A TOML settings file."),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+    return _window(_reserve(_on_overflow(_config(command))))
 
 
 def settings_from(flags: dict[str, Any]) -> "Settings":

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 from collections.abc import Iterable, Sequence
 
 import click
@@ -35,6 +36,11 @@ def show_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: 
     console = Console()
     # In a pipe or a log, a folded cell can't be searched for.
     (console if console.is_terminal else Console(width=200)).print(table)
+
+
+def bar(share: float, width: int) -> Text:
+    # A redirected Windows console has no block characters.
+    return Text(("#" if Console().options.ascii_only else "█") * math.ceil(share * width), "blue")
 
 
 def show_json(value: object) -> None:

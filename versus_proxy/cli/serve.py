@@ -34,8 +34,17 @@ def serve(**flags: Any) -> None:
     log = make_logger(settings.log_format)
 
     def ready(url: str) -> None:
-        log.info("listening", url=url, upstream=settings.upstream_address, on_overflow=settings.on_overflow)
+        log.info(
+            "listening",
+            url=url,
+            upstream=settings.upstream_address,
+            on_overflow=settings.on_overflow,
+            status=f"{url}/versus/",
+        )
         if not is_loopback(settings.host):
-            log.warning("listening beyond loopback: whoever reaches this port can use Ollama", host=settings.host)
+            risk = (
+                "the API key travels unencrypted" if settings.api_key else "anyone who reaches this port can use Ollama"
+            )
+            log.warning(f"listening beyond loopback: {risk}", host=settings.host, api_key=bool(settings.api_key))
 
     run_server(create_app(settings, log), settings.host, settings.port, ready)

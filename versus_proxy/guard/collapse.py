@@ -18,7 +18,8 @@ _FILLER = re.compile(r"null|none|nil|nan?|true|false|undefined|inf|unknown|[a-f]
 
 
 class CollapseDetector:
-    def __init__(self) -> None:
+    def __init__(self, *, prose_only: bool = True) -> None:
+        self._prose_only = prose_only
         self._tail = ""
         self._unchecked = 0
 
@@ -28,7 +29,7 @@ class CollapseDetector:
         if self._unchecked < CHECK_EVERY or len(self._tail) < WINDOW:
             return False
         self._unchecked = 0
-        return _is_cycle(self._tail) and _is_prose(self._tail)
+        return _is_cycle(self._tail) and (not self._prose_only or _is_prose(self._tail))
 
 
 def _is_cycle(text: str) -> bool:

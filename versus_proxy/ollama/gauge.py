@@ -51,6 +51,12 @@ class Gauge:
         self._rule_searches: dict[str, asyncio.Task[None]] = {}
         self._warned_versions: set[str] = set()
 
+    async def local_model(self, ollama: Ollama, name: str) -> Model:
+        model = await self.catalog.describe(ollama, name)
+        if not model.guardable:
+            raise ProxyError(f"{name} is not a local chat model, so it has no window to count or guard")
+        return model
+
     async def shaped(self, chat: Chat, model: Model, policy: Policy, *, translated: bool = False) -> Chat:
         shaping = partial(shape, chat, model, self._settings.for_model(model.name), policy, translated=translated)
         return await asyncio.to_thread(shaping) if len(chat.tools) > FEW_TOOLS else shaping()

@@ -93,7 +93,7 @@ class Recording:
         while head := file.read(FRAME.size):
             try:
                 length, checksum = FRAME.unpack(head)
-                if zlib.crc32(frame := file.read(min(length, size))) != checksum:
+                if zlib.crc32(frame := file.read(min(length, size))) != checksum or len(frame) != length:
                     raise ValueError
                 # Half an emoji is an error in pydantic's own parser.
                 record = _RECORD.validate_python(json.loads(decompressor.decompress(frame, LARGEST_RECORD)))

@@ -26,6 +26,8 @@ class Redecided:
     decision: Decision
     # The guard asked for a rendering that wasn't recorded, so its figure is a bound.
     bounded: bool
+    # Other tools are shown than were recorded, so Ollama's counts are of other prompts.
+    reshaped: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +56,7 @@ class Guard:
         dialect = BY_NAME[record.dialect]()
         asked = dialect.decode(body)
         chat = shape(asked, facts.model, section, policy, translated=dialect.translated)
-        unrecorded = []
+        reshaped, unrecorded = _tool_rules(policy) != _tool_rules(Policy(**facts.policy)), []
 
         async def render(chat: Chat) -> str | None:
             if (key := render_key(chat)) not in facts.renderings and facts.can_render:
@@ -67,14 +69,13 @@ class Guard:
             render=render,
             image_tokens=section.image_tokens or policy.image_tokens,
             corrections=facts.corrections,
-            # Ollama counted the earlier turn with the tools that were shown then.
-            anchor=facts.anchor if _tool_rules(policy) == _tool_rules(Policy(**facts.policy)) else None,
+            anchor=None if reshaped else facts.anchor,
             renders=facts.can_render,
         )
         decision = await fit(chat, meter, self._window(facts), policy)
         if unrecorded and meter.counter.exact and not chat.images:
             decision = replace(decision, count=replace(decision.count, label="bound"))
-        return Redecided(chat, meter, decision, bool(unrecorded))
+        return Redecided(chat, meter, decision, bool(unrecorded), reshaped)
 
     async def checks(self) -> AsyncIterator[Check]:
         for turn, record in self._recording.chats():

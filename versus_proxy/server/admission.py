@@ -6,6 +6,9 @@ Ollama checks Host and Origin against DNS rebinding and foreign pages. It only e
 import ipaddress
 import secrets
 import socket
+from base64 import b64decode
+from collections.abc import Iterator
+from contextlib import suppress
 
 from aiohttp import web
 from yarl import URL
@@ -31,6 +34,7 @@ class Admission:
     def __init__(self, settings: Settings) -> None:
         self._names = (*LOCAL_NAMES, socket.gethostname(), *settings.allowed_hosts)
         self._origins = (*LOCAL_ORIGINS, *(origin.rstrip("/") for origin in settings.allowed_origins))
+        self._key = settings.api_key.get_secret_value().encode() if settings.api_key else b""
         self._exposed = not is_loopback(settings.host)
         # Names this process in `Via`, so that it knows a request of its own when one comes back.
         self.via = f"1.1 versus-proxy-{secrets.token_hex(6)}"
@@ -44,6 +48,15 @@ class Admission:
         if not self._origin_allowed(request):
             raise ProxyError(f"the origin {request.headers['Origin']!r} is not allowed; add it to allowed_origins", 403)
 
+    def check_key(self, request: web.Request) -> None:
+        if self._key and not any(secrets.compare_digest(given, self._key) for given in _keys_in(request)):
+            raise ProxyError("this proxy needs its API key, as a bearer token or in x-api-key", 401, "invalid_api_key")
+
+    @property
+    def own_headers(self) -> frozenset[str]:
+        """Our key is none of Ollama's business."""
+        return frozenset(["authorization", "x-api-key"] if self._key else [])
+
     def preflight(self, request: web.Request) -> web.Response | None:
         if request.method != "OPTIONS" or "Origin" not in request.headers:
             return None
@@ -54,7 +67,10 @@ class Admission:
         }
         return web.Response(status=204, headers=headers)
 
-    async def add_cors(self, request: web.Request, response: web.StreamResponse) -> None:
+    async def add_headers(self, request: web.Request, response: web.StreamResponse) -> None:
+        if self._key and response.status == 401:
+            # A browser then asks for the key, as the password.
+            response.headers["WWW-Authenticate"] = 'Basic realm="versus-proxy"'
         if "Origin" in request.headers and self._origin_allowed(request):
             response.headers["Access-Control-Allow-Origin"] = request.headers["Origin"]
             response.headers["Access-Control-Expose-Headers"] = "*"
@@ -77,3 +93,10 @@ class Admission:
         origin = request.headers.get("Origin", "")
         same = origin.partition("://")[2] == request.headers.get("Host")
         return not origin or same or matches(origin, self._origins)
+
+
+def _keys_in(request: web.Request) -> Iterator[bytes]:
+    yield request.headers.get("X-Api-Key", "").encode(errors="surrogateescape")
+    scheme, _, value = request.headers.get("Authorization", "").partition(" ")
+    with suppress(ValueError):
+        yield b64decode(value).partition(b":")[2] if scheme.lower() == "basic" else value.strip().encode()

@@ -23,6 +23,7 @@ from versus_proxy.server.log import log_exchange, make_logger
 from versus_proxy.server.passthrough import client_headers, pass_through
 from versus_proxy.server.pipeline import Pipeline
 from versus_proxy.server.run import catch_all
+from versus_proxy.server.status import Status
 from versus_proxy.server.visit import Visit
 from versus_proxy.settings import Settings
 
@@ -31,7 +32,7 @@ def create_app(settings: Settings, log: FilteringBoundLogger | None = None) -> w
     proxy = Proxy(settings, log or make_logger(settings.log_format))
     app = catch_all(proxy.handle)
     app.cleanup_ctx.append(proxy.running)
-    app.on_response_prepare.append(proxy.admission.add_cors)
+    app.on_response_prepare.append(proxy.admission.add_headers)
     return app
 
 
@@ -43,6 +44,7 @@ class Proxy:
         self.log = log
         self.admission = Admission(settings)
         self.gauge = Gauge(settings, log)
+        self.status = Status(settings, self.gauge, log)
         self.recorder = Recorder(settings.record, settings, log) if settings.record else None
 
     async def running(self, _: web.Application) -> AsyncIterator[None]:
@@ -58,11 +60,16 @@ class Proxy:
             self.admission.check(request)
             if (preflight := self.admission.preflight(request)) is not None:
                 return preflight
+            if address.route != "/versus/health":
+                self.admission.check_key(request)
+            ollama = self.ollama.on_behalf(client_headers(request, self.admission.own_headers))
+            if request.method in ("GET", "HEAD") and f"{address.route}/".startswith("/versus/"):
+                return await self.status.answer(address.route, ollama)
             is_chat = request.method == "POST" and address.route in DIALECTS
             exchange = Exchange(dialect.name if is_chat else None, address.profile)
             if self.recorder and (is_chat or _is_worth_recording(request.method, address.route)):
                 exchange.transcript = Transcript(request.method, address.target.partition("?")[0], request.headers)
-            policy, ollama = self.settings.for_profile(address.profile), self.ollama.on_behalf(client_headers(request))
+            policy = self.settings.for_profile(address.profile)
             visit = Visit(request, address.target, policy, ollama, self.gauge, exchange, self._report)
             return await (Pipeline(visit, dialect).run() if is_chat else self._other(visit, address.route, dialect))
         except ProxyError as error:
@@ -115,6 +122,7 @@ class Proxy:
         exchange.seconds = exchange.elapsed
         if exchange.dialect:
             log_exchange(self.log, exchange)
+            self.status.observe(exchange)
         if self.recorder and exchange.transcript:
             exchange.transcript.body = visit.request.get(BODY, b"")
             await self.recorder.record(exchange, exchange.transcript, visit.ollama)

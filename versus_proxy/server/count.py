@@ -13,9 +13,7 @@ from versus_proxy.server.visit import Visit
 
 async def count(visit: Visit, dialect: Dialect, body: Json) -> Json:
     chat = await asyncio.to_thread(dialect.decode, body)
-    model = await visit.gauge.catalog.describe(visit.ollama, chat.model)
-    if not model.guardable:
-        raise ProxyError(f"{chat.model} is not a local chat model, so its tokens can't be counted")
+    model = await visit.gauge.local_model(visit.ollama, chat.model)
     if not chat.messages:
         raise ProxyError("there are no messages to count")
     chat = await visit.gauge.shaped(chat, model, visit.policy, translated=dialect.translated)

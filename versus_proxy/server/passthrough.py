@@ -23,9 +23,9 @@ def end_to_end(headers: Mapping[str, str], also_without: frozenset[str] = frozen
     return [(name, value) for name, value in headers.items() if name.lower() not in dropped]
 
 
-def client_headers(request: web.Request) -> dict[str, str]:
+def client_headers(request: web.Request, without: frozenset[str] = frozenset()) -> dict[str, str]:
     """The headers that go with every call that we make for this request."""
-    return dict(end_to_end(request.headers, ANSWERED_HERE | ABOUT_THE_BODY))
+    return dict(end_to_end(request.headers, ANSWERED_HERE | ABOUT_THE_BODY | without))
 
 
 async def pass_through(visit: Visit) -> web.StreamResponse:

@@ -36,7 +36,7 @@ def create_replay_app(library: Library, settings: Settings, speed: float | None 
             raise asyncio.CancelledError from None
 
     app = catch_all(handle)
-    app.on_response_prepare.append(admission.add_cors)
+    app.on_response_prepare.append(admission.add_headers)
     return app
 
 

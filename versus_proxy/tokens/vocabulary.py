@@ -42,6 +42,10 @@ class Vocabulary:
     def likely_rule(self) -> str | None:
         return likely_rule(self.get("pre", ""), self.architecture, self.ollama_version) if self.kind == "gpt2" else None
 
+    def name(self, rule: str | None = None) -> str:
+        names = {"gpt2": f"BPE ({rule or self.likely_rule()})", "llama": "SentencePiece", "gemma4": "Gemma 4"}
+        return names.get(self.kind, "estimate")
+
     def rule(self, name: str | None) -> Rule:
         return rule_named(name or "default", self.architecture, self.ollama_version)
 
@@ -66,7 +70,7 @@ class Vocabulary:
         forced = self.kind == "gemma4" and not in_go
         strips = self.ollama_version >= FIRST_WITH_LLAMA_SERVER and (forced or self.get("add_bos_token"))
         return Counter(
-            name={"gpt2": f"BPE ({rule})", "llama": "SentencePiece", "gemma4": "Gemma 4"}[self.kind],
+            name=self.name(rule),
             tokenize=lambda text: len(tokenizer.encode(text)),
             rule=rule,
             added=bool(declared or forced) + bool(self.get("add_eos_token")),

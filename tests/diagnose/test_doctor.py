@@ -1,0 +1,74 @@
+import json
+
+import pytest
+
+from tests.cli.helpers import run_command
+from tests.upstreams import StandIn, Tap
+from versus_proxy.diagnose.architecture import Architecture
+
+
+async def doctor(upstream, *arguments):
+    result = await run_command("doctor", "--upstream", upstream, "--json", *arguments)
+    return result.exit_code, json.loads(result.stdout)
+
+
+def messages(model):
+    return " ".join(finding["message"] for finding in model["findings"])
+
+
+async def test_it_loads_nothing_unless_asked_and_then_learns_the_window(own_ollama):
+    code, report = await doctor(own_ollama.url)
+    caller = next(model for model in report["models"] if model["model"] == "caller:latest")
+    assert (code, own_ollama.call("/api/ps")["models"]) == (0, [])
+    assert (caller["trained_length"], caller["vscode_assumes"], caller["window_source"]) == (131072, 131072, "assumed")
+    assert (caller["tools"], caller["hybrid"], caller["kv_bytes_per_1k"]) == (True, False, 64 * 2 * 1024)
+
+    (loaded,) = (await doctor(own_ollama.url, "--load", "caller"))[1]["models"]
+    assert (loaded["window"], loaded["window_source"], loaded["budget"]) == (4096, "server default", 3072)
+    assert loaded["count_check"]["ours"] == loaded["count_check"]["ollama"] > 100
+    text = (await run_command("doctor", "--upstream", own_ollama.url)).output
+    assert "VS Code plans for 131,072 tokens and Ollama drops all beyond 4,096" in text and "Fix: " in text
+
+
+async def test_a_wrong_count_and_a_spill_are_found(ollama, aiohttp_server):
+    tap = Tap(ollama.url)
+    tap.edit["/api/chat"] = lambda reply: reply | {"prompt_eval_count": 9000}
+    tap.edit["/api/ps"] = lambda ps: {"models": [model | {"size": 100, "size_vram": 75} for model in ps["models"]]}
+    code, report = await doctor((await aiohttp_server(tap.app)).make_url(""), "--load", "talker")
+    assert code == 1 and "Ollama counts 9,000" in messages(report["models"][0])
+    assert "25% of it has spilled" in messages(report["models"][0])
+
+
+async def test_an_unknown_model_is_a_problem(ollama):
+    code, report = await doctor(ollama.url, "absent")
+    assert code == 1 and "not found" in messages(report)
+
+
+async def test_names_stay_text(aiohttp_server):
+    upstream = StandIn()
+    upstream.answers["/api/tags"]["models"][0]["name"] = "[red]x[/]\x1b[2J"
+    output = (await run_command("doctor", "--upstream", (await aiohttp_server(upstream.app)).make_url(""))).output
+    assert "[red]x[/]\\x1b[2J" in output and "counts are estimates" in output
+
+
+@pytest.mark.parametrize("command", [["doctor"], ["probe", "m"], ["pin", "m"], ["setup", "codex"]])
+async def test_with_ollama_down_every_command_says_why(unused_tcp_port, command):
+    result = await run_command(*command, "--upstream", f"127.0.0.1:{unused_tcp_port}")
+    assert result.exit_code == 1 and "connection refused" in result.output
+    assert command != ["doctor"] or all(case in result.output for case in ("Windows:", "WSL:", "Docker:"))
+
+
+@pytest.mark.parametrize(
+    ("name", "keys", "layers"),
+    [
+        ("llama", {}, 12),
+        ("qwen35", {"full_attention_interval": 4}, 3),
+        ("gemma3", {}, 2),
+        ("gemma4", {"attention.sliding_window_pattern": [True, False] * 6, "attention.shared_kv_layers": 4}, 4),
+        ("lfm2", {"attention.head_count_kv": [0, 0, 2] * 4}, 4),
+    ],
+)
+def test_only_full_attention_layers_cost_cache(name, keys, layers):
+    keys = {"block_count": 12, "embedding_length": 512, "attention.head_count": 8, "attention.head_count_kv": 2} | keys
+    info = {"general.architecture": name} | {f"{name}.{key}": value for key, value in keys.items()}
+    assert Architecture(info).kv_bytes(1) == layers * 2 * (64 + 64) * 2

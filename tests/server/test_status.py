@@ -1,0 +1,89 @@
+import asyncio
+import shutil
+import subprocess
+from base64 import b64encode
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.conversations import TASK, TOOLS, agent_chat, code, say, tool
+from tests.upstreams import last, piece, replying
+
+HOSTILE = "<img src=x onerror=alert(1)>"
+
+
+@pytest.fixture
+async def busy_proxy(fake_proxy):
+    """One of each result."""
+    proxy = await fake_proxy()
+    await proxy.chat(say(HOSTILE) | {"messages": 1})
+    await proxy.chat(agent_chat("fake", 20))
+    await proxy.chat(say("fake", code(9000)))
+    for chunks in ([piece("Cut"), last(reason="length")], [piece("so it goes ")] * 500, [last(prompt_tokens=700)]):
+        proxy.upstream.reply = replying(*chunks)
+        await proxy.chat(agent_chat("fake", 1, 100) | {"tools": [*TOOLS, tool(f"mcp__{HOSTILE}__x")]})
+    return proxy
+
+
+async def test_status_has_the_figures_and_no_prompt_text(busy_proxy):
+    reply = await busy_proxy.get("/versus/status")
+    results = [(request["action"], request["ending"]) for request in reply.json["requests"]]
+    assert results[1:5] == [("trim", "done"), ("refuse", "error"), ("pass", "wall"), ("pass", "loop")]
+    (model,) = reply.json["models"]
+    assert (model["window"], model["tokens"], sum(model["parts"].values())) == (4096, 700, 700)
+    assert "small for an agent" in reply.json["findings"][0]["message"]
+    assert "invoice" in TASK["content"] and "invoice" not in reply.text
+
+
+async def test_metrics(busy_proxy):
+    families = text_string_to_metric_families((await busy_proxy.get("/versus/metrics")).text)
+    samples = [sample for family in families for sample in family.samples]
+    assert all(sample.name.startswith("versus_") for sample in samples)
+    assert sum(s.value for s in samples if s.name == "versus_requests_total" and s.labels["action"] == "pass") == 3
+    assert {sample.labels["model"] for sample in samples} == {"", "fake:latest"}
+
+
+async def test_health_tells_the_proxy_from_ollama(fake_proxy, start_proxy, unused_tcp_port):
+    assert (await (await fake_proxy()).get("/versus/health")).json["ollama"] == "reachable"
+    alone = await start_proxy(f"127.0.0.1:{unused_tcp_port}")
+    reply = await alone.get("/versus/health")
+    assert (reply.status, reply.json) == (200, {"proxy": "up", "ollama": "unreachable"})
+    assert (await alone.get("/versus/status")).json["ollama"] == "unreachable"
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium on PATH")
+async def test_the_page_draws_every_mark_and_names_stay_text(busy_proxy, tmp_path):
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    command = ["chromium", "--headless", "--no-sandbox", "--disable-gpu", "--no-first-run", *quiet]
+    command += [f"--user-data-dir={tmp_path}/browser", "--virtual-time-budget=3000", "--dump-dom"]
+    run = asyncio.to_thread(subprocess.run, [*command, f"{busy_proxy.url}/versus/"], capture_output=True, timeout=120)
+    page = (await run).stdout.decode()
+    assert all(f'class="mark {mark}"' in page for mark in ("trim", "refuse", "wall", "loop"))
+    assert "700 of 4,096 tokens (17%)" in page and "is over the budget of 3,072; cut " in page
+    assert page.count("&lt;img src=x") == 2 and "<img" not in page
+
+
+async def test_an_api_key_guards_every_route_but_health(fake_proxy):
+    async def echo(request):
+        seen.append(request.headers)
+        return await proxy.upstream.answer(request, b"", {})
+
+    proxy, seen = await fake_proxy(api_key="sesame"), []
+    proxy.upstream.routes["/api/version"] = echo
+    assert (await proxy.get("/versus/health")).status == 200
+    for path in (
+        "/",
+        "/api/tags",
+        "/v1/models",
+        "/versus/",
+        "/versus/status",
+        "/versus/metrics",
+        "/versus/health/../status",
+    ):
+        assert (await proxy.get(path, headers={"Authorization": "Bearer wrong"})).status == 401
+    assert (await proxy.chat(say("fake"))).status == 401 and not proxy.upstream.generations
+
+    basic = f"Basic {b64encode(b'any:sesame').decode()}"
+    for headers in ({"Authorization": "Bearer sesame"}, {"x-api-key": "sesame"}, {"Authorization": basic}):
+        assert (await proxy.get("/api/version", headers=headers)).status == 200
+        assert not {"Authorization", "X-Api-Key"} & {name.title() for name in seen[-1]}

@@ -1,0 +1,95 @@
+"""`versus-proxy explain`."""
+
+import asyncio
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from versus_proxy.cli.options import guard_options, json_option, overrides_from, settings_from, upstream_option
+
+if TYPE_CHECKING:
+    from versus_proxy.diagnose.explain import Explanation
+
+DIALECTS = ("ollama", "ollama-generate", "openai-chat", "openai-completion", "openai-responses", "anthropic")
+BAR_WIDTH = 30
+CUTS = {
+    "thinking": "thinking removed from",
+    "images": "images removed from",
+    "output": "tool output removed from",
+    "arguments": "bulky arguments removed from",
+    "middle": "the middle cut out of",
+    "messages": "dropped whole:",
+}
+
+
+@click.command()
+@click.argument("path", type=click.Path(exists=True, allow_dash=True, path_type=Path))
+@click.option("--turn", type=int, help="For a recording.  [default: the last]")
+@click.option("--dialect", type=click.Choice(DIALECTS), help="For a request file.  [default: by its shape]")
+@click.option("--profile", metavar="NAME", help="For a request file: a profile of the settings file.")
+@upstream_option
+@guard_options
+@json_option
+def explain(
+    path: Path, turn: int | None, dialect: str | None, profile: str | None, as_json: bool, **flags: Any
+) -> None:
+    """Show where a request's tokens go and what would be cut. PATH is a JSON request, -, or a recording."""
+    from versus_proxy.cli.connection import connected
+    from versus_proxy.cli.report import show_json
+    from versus_proxy.diagnose.explain import explain_request, explain_turn
+    from versus_proxy.dialects.routes import BY_NAME, guess_dialect
+    from versus_proxy.recording.format import SUFFIX, Recording
+
+    async def of_request() -> "Explanation":
+        body, settings = _read_request(path), settings_from(flags)
+        async with connected(settings) as link:
+            link.progress("Counting, which loads the model")
+            speaks = BY_NAME[dialect]() if dialect else guess_dialect(body)
+            return await explain_request(link.ollama, link.gauge, settings.for_profile(profile), speaks, body)
+
+    recorded = path.is_dir() or path.suffix == SUFFIX or turn is not None
+    explained = asyncio.run(explain_turn(Recording(path), turn, overrides_from(flags)) if recorded else of_request())
+    (show_json if as_json else _show)(explained)
+
+
+def _read_request(path: Path) -> dict[str, Any]:
+    import json
+
+    from versus_proxy.chat import to_json
+    from versus_proxy.dialects.reading import parse_object
+
+    with click.open_file(path, "rb") as file:
+        try:
+            # Unlike the proxy's own reader, this knows PowerShell's UTF-16 and notices a second value.
+            return parse_object(to_json(json.load(file)), str(path))
+        except (ValueError, RecursionError) as error:
+            raise click.ClickException(f"{path} is not one JSON request: {error}") from None
+
+
+def _show(explained: "Explanation") -> None:
+    from versus_proxy.cli.report import bar, say, show_table
+
+    whole = max(explained.window, explained.prompt_tokens + explained.reserve)
+    rows: list[tuple[str, int, int | None]] = []
+    for name, tokens in explained.parts.items():
+        rows += [(name, tokens, explained.parts_after[name])] * bool(tokens)
+        if name == "tools" and explained.servers.keys() != {"other"}:
+            rows += [(f"  {server}", cost, None) for server, cost in explained.servers.items()]
+    rows.append(("reserve", explained.reserve, explained.reserve))
+    show_table(
+        ["part", "tokens", "", *["after the trim"] * bool(explained.cuts)],
+        ([name, n, bar(n / whole, BAR_WIDTH), *[after] * bool(explained.cuts)] for name, n, after in rows),
+        f"{explained.model}: {explained.prompt_tokens:,} tokens ({explained.count}), "
+        f"with a budget of {explained.budget:,} in a window of {explained.window:,}\n",
+    )
+    if explained.hidden_tools:
+        say(f"\nHidden tools: {', '.join(explained.hidden_tools)}")
+    if explained.refusal:
+        say(f"\nIt would be refused: {explained.refusal}", "red")
+    elif explained.cuts:
+        say(f"\nA trim would leave {sum(explained.parts_after.values()):,} tokens:", "yellow")
+        for kind, count in explained.cuts.items():
+            say(f"  {CUTS[kind]} {count} message{'s' * (count > 1)}")
+    else:
+        say("\nNothing would be cut.", "green")

@@ -1,0 +1,126 @@
+"""Looks at Ollama and each of its models. Loads none unless asked."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from versus_proxy.chat import Chat, Json, ProxyError
+from versus_proxy.diagnose.architecture import Architecture
+from versus_proxy.diagnose.findings import UNREACHABLE_FIX, CountCheck, Finding, ModelReport, findings_of
+from versus_proxy.diagnose.verdicts import Verdict
+from versus_proxy.guard.model import Model
+from versus_proxy.guard.window import divide
+from versus_proxy.ollama.client import Ollama
+from versus_proxy.ollama.gauge import Gauge
+from versus_proxy.ollama.learned import Learned
+from versus_proxy.settings import Settings
+from versus_proxy.tokens.counter import TokenizerError
+from versus_proxy.tokens.named import from_name
+from versus_proxy.tokens.vocabulary import Vocabulary
+
+SAMPLE = "def total(rows):\n    return sum(row['price'] for row in rows)  # 1,234.50 € 合計 🙂\n" * 8
+
+
+@dataclass(slots=True)
+class Report:
+    upstream: str
+    reachable: bool = True
+    version: str | None = None
+    findings: list[Finding] = field(default_factory=list)
+    models: list[ModelReport] = field(default_factory=list)
+
+    @property
+    def has_problem(self) -> bool:
+        return any(finding.level == "problem" for finding in self.grouped())
+
+    def grouped(self) -> dict[Finding, list[str]]:
+        """Each finding once, with its models, the gravest first."""
+        found: dict[Finding, list[str]] = {finding: [] for finding in self.findings}
+        for model in self.models:
+            for finding in model.findings:
+                found.setdefault(finding, []).append(model.model)
+        return dict(sorted(found.items(), key=lambda item: ("problem", "warning", "note").index(item[0].level)))
+
+
+@dataclass(frozen=True, slots=True)
+class Doctor:
+    settings: Settings
+    ollama: Ollama
+    gauge: Gauge
+    verdicts: Learned[Verdict]
+
+    async def examine(
+        self, names: Sequence[str] = (), *, load: bool = False, progress: Callable[[str], object] = str
+    ) -> Report:
+        report = Report(self.ollama.address)
+        try:
+            tags = await self.gauge.catalog.tags(self.ollama)
+            report.version = await self.gauge.catalog.version(self.ollama)
+        except ProxyError as error:
+            return Report(report.upstream, False, findings=[Finding("problem", error.message, UNREACHABLE_FIX)])
+        if not tags:
+            report.findings.append(Finding("problem", "Ollama has no models.", "Get one with `ollama pull`."))
+        if not Model("", "", report.version).refuses_overflow:
+            message = f"Ollama {report.version} clips long prompts whatever it is told, so counts get a margin."
+            report.findings.append(Finding("warning", message, "Upgrade to 0.12.6 or later."))
+        for name in names or [tag["name"] for tag in tags]:
+            progress(f"{'Loading' if load else 'Reading'} {name}")
+            try:
+                model = await self.gauge.catalog.describe(self.ollama, name)
+                if model.guardable:
+                    report.models.append(await self._examine(model, load))
+                elif names:
+                    report.findings.append(Finding("note", f"{name} is not a local chat model.", "It passes through."))
+            except ProxyError as error:
+                fix = "Check the name with `ollama list`, or pull the model again."
+                report.findings.append(Finding("problem", f"{name}: {error.message}", fix))
+        return report
+
+    async def _examine(self, model: Model, load: bool) -> ModelReport:
+        check = await self._check_count(model) if load else None
+        architecture = await self._architecture(model)
+        window = self.gauge.windows.expected(model)
+        running, verdict = await self.gauge.windows.running(self.ollama, model), self.verdicts.read(model.digest)
+        named = self.settings.for_model(model.name).tokenizer
+        report = ModelReport(
+            model=model.name,
+            trained_length=model.trained,
+            vscode_assumes=model.num_ctx or model.trained,
+            window=window.tokens,
+            window_source=window.source,
+            budget=divide(window, model, {}, self.settings).prompt,
+            tokenizer=named or Vocabulary(architecture.info, model.version).name(),
+            tools="tools" in model.capabilities,
+            hybrid=architecture.is_hybrid,
+            cpu_share=1 - running.get("size_vram", 0) / running["size"] if running and running.get("size") else None,
+            kv_bytes_per_1k=architecture.kv_bytes(1024),
+            verdict=verdict.verdict if verdict else None,
+            count_check=check,
+        )
+        report.findings = list(findings_of(report))
+        if named and load:
+            try:
+                await asyncio.to_thread(from_name, named)
+            except TokenizerError as error:
+                report.findings.append(Finding("problem", f"Its tokenizer can't be used: {error}", "Fix the setting."))
+        return report
+
+    async def _architecture(self, model: Model) -> Architecture:
+        async def shown(**more: bool) -> Json:
+            return (await self.ollama.call("/api/show", {"model": model.name, **more})).get("model_info") or {}
+
+        plain = Architecture(await shown())
+        return Architecture(await shown(verbose=True)) if plain.needs_verbose else plain
+
+    async def _check_count(self, model: Model) -> CountCheck | None:
+        """Preparing the chat is also what learns the server's default window."""
+        chat = Chat({"model": model.name, "messages": [{"role": "user", "content": SAMPLE}], "stream": False})
+        prepared = await self.gauge.prepare(self.ollama, chat, model, self.settings)
+        ours = await prepared.meter.exact(prepared.chat)
+        reply = await self.ollama.call("/api/chat", prepared.chat.with_options(num_predict=1).body)
+        counted = reply.get("prompt_eval_count")
+        return (
+            CountCheck(ours.uncorrected, counted, "estimate" if ours.label == "estimate" else "exact")
+            if counted
+            else None
+        )

@@ -1,0 +1,90 @@
+"""The facts about one model, and what a user should do about them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+# An agent's own system prompt and tools take 7k to 20k tokens.
+SMALLEST_AGENT_WINDOW = 32768
+COUNT_TOLERANCE = 0.01
+
+UNREACHABLE_FIX = """\
+Start Ollama (`ollama serve`), or give its address with --upstream.
+Windows: the Ollama app must be running. If Ollama is in WSL, localhost reaches it only while that distribution is up.
+WSL: with NAT networking, 127.0.0.1 is not Windows. Set networkingMode=mirrored in .wslconfig, or set \
+OLLAMA_HOST=0.0.0.0 on Windows and use the gateway that `ip route show default` prints.
+Docker: 127.0.0.1 is the container itself. Use the service's name (http://ollama:11434), or \
+http://host.docker.internal:11434 with OLLAMA_HOST=0.0.0.0 on the host."""
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    level: Literal["problem", "warning", "note"]
+    message: str
+    fix: str
+
+
+@dataclass(frozen=True, slots=True)
+class CountCheck:
+    ours: int
+    ollama: int
+    label: str
+
+
+@dataclass(slots=True)
+class ModelReport:
+    model: str
+    trained_length: int | None = None
+    vscode_assumes: int | None = None
+    window: int | None = None
+    window_source: str | None = None
+    budget: int | None = None
+    tokenizer: str | None = None
+    tools: bool = False
+    hybrid: bool = False
+    # The share of the loaded model that is not on the GPU. None when it isn't loaded.
+    cpu_share: float | None = None
+    kv_bytes_per_1k: int | None = None
+    verdict: str | None = None
+    count_check: CountCheck | None = None
+    findings: list[Finding] = field(default_factory=list)
+
+
+def findings_of(report: ModelReport) -> Iterator[Finding]:
+    yield from _window_findings(report)
+    if not report.tools:
+        yield Finding("note", "It can't call tools.", "Give agents a model with the tools capability.")
+    if report.hybrid:
+        message = "It is a hybrid that can't shift its cache, so each change to the history is read again in full."
+        yield Finding("note", message, "Keep on_overflow at trim, which changes the history rarely.")
+    if report.cpu_share and report.cpu_share < 1:
+        fix = "Lower --context-length, set OLLAMA_KV_CACHE_TYPE=q8_0 for Ollama, or use a smaller quantization."
+        yield Finding("warning", f"{report.cpu_share:.0%} of it has spilled from the GPU to the CPU.", fix)
+    if report.tokenizer == "estimate":
+        yield Finding("warning", "Its counts are estimates.", "Name a `tokenizer` in this model's settings.")
+    if (
+        (check := report.count_check)
+        and check.label == "exact"
+        and abs(check.ours / check.ollama - 1) > COUNT_TOLERANCE
+    ):
+        message = f"We count {check.ours:,} tokens where Ollama counts {check.ollama:,}."
+        yield Finding("problem", message, "Name the right `tokenizer` in this model's settings, or remove a wrong one.")
+    if report.verdict == "collapsed":
+        yield Finding("problem", "It fell into repetition when probed.", "Give agents another model.")
+    if report.verdict == "unreliable":
+        fix = "See `versus-proxy probe` for the evidence; try fewer tools or another model."
+        yield Finding("warning", "It got tool calls wrong when probed.", fix)
+
+
+def _window_findings(report: ModelReport) -> Iterator[Finding]:
+    window, assumes = report.window or 0, report.vscode_assumes or 0
+    if report.window_source == "assumed":
+        fix = "Run `versus-proxy doctor --load MODEL`, or chat once through the proxy."
+        yield Finding("note", "Ollama's default window isn't known yet.", fix)
+    elif report.tools and window < min(SMALLEST_AGENT_WINDOW, report.trained_length or window):
+        fix = "Start the proxy with --context-length 32k, or more if memory allows."
+        fix = "Set context_length in this model's settings." if report.window_source == "Modelfile" else fix
+        yield Finding("warning", f"A window of {window:,} tokens is small for an agent.", fix)
+    if assumes > window and report.window_source != "assumed":
+        message = f"Without the proxy, VS Code plans for {assumes:,} tokens and Ollama drops all beyond {window:,}."
+        yield Finding("note", message, "Point it at the proxy: `versus-proxy setup vscode`.")
