@@ -1,4 +1,5 @@
 import asyncio
+import os
 import shutil
 import subprocess
 from base64 import b64encode
@@ -54,7 +55,8 @@ async def test_health_tells_the_proxy_from_ollama(fake_proxy, start_proxy, unuse
 @pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium on PATH")
 async def test_the_page_draws_every_mark_and_names_stay_text(busy_proxy, tmp_path):
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-    command = ["chromium", "--headless", "--no-sandbox", "--disable-gpu", "--no-first-run", *quiet]
+    command = ["chromium", "--headless", "--disable-gpu", "--no-first-run", *quiet]
+    command += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
     command += [f"--user-data-dir={tmp_path}/browser", "--virtual-time-budget=3000", "--dump-dom"]
     run = asyncio.to_thread(subprocess.run, [*command, f"{busy_proxy.url}/versus/"], capture_output=True, timeout=120)
     page = (await run).stdout.decode()
