@@ -1,6 +1,9 @@
 """What the benchmarks share: a real Ollama, and the proxy as a process of its own."""
 
-import re
+import json
+import os
+import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -18,7 +21,7 @@ from versus_proxy.chat import Json, to_json
 
 
 @dataclass(frozen=True)
-class ProxyProcess:
+class Server:
     url: str
     process: psutil.Process
     start_seconds: float
@@ -39,21 +42,56 @@ def lab(window: int, *models: str) -> Iterator[LabOllama]:
 
 
 @contextmanager
-def proxy(upstream: str, *flags: str) -> Iterator[ProxyProcess]:
+def proxy(upstream: str, *flags: str) -> Iterator[Server]:
     with tempfile.TemporaryDirectory() as folder:
-        log, config = Path(folder) / "log", Path(folder) / "config.toml"
-        config.write_text(f"state_dir = '{folder}'")
-        command = [sys.executable, "-m", "versus_proxy", "serve", "--port=0", f"--upstream={upstream}", *flags]
-        started = time.perf_counter()
-        with log.open("w") as output, subprocess.Popen([*command, f"--config={config}"], stderr=output) as process:
+        (config := Path(folder) / "config.toml").write_text(f"state_dir = '{folder}'")
+        command = [
+            sys.executable,
+            "-m",
+            "versus_proxy",
+            "serve",
+            f"--upstream={upstream}",
+            f"--config={config}",
+            *flags,
+        ]
+        with _server(command, {}) as server:
+            yield server
+
+
+@contextmanager
+def litellm(upstream: str, model: str) -> Iterator[Server | None]:
+    if not shutil.which("litellm"):
+        yield None
+        return
+    command = ["litellm", f"--model=ollama_chat/{model}", f"--alias={model}", f"--api_base={upstream}"]
+    offline = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_TELEMETRY": "False", "OLLAMA_API_BASE": upstream}
+    with _server([*command, "--host=127.0.0.1"], offline) as server:
+        yield server
+
+
+@contextmanager
+def _server(command: list[str], variables: dict[str, str]) -> Iterator[Server]:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = free.getsockname()
+    with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile("w+") as log:
+        env, started = {"PATH": os.environ["PATH"], "HOME": home} | variables, time.perf_counter()
+        with subprocess.Popen([*command, f"--port={address[1]}"], env=env, stdout=log, stderr=log) as process:
             try:
-                while not (listening := re.search(r"url=(\S+) ", log.read_text())):
+                while not _is_listening(address):
                     if process.poll() is not None:
-                        sys.exit(log.read_text())
+                        log.seek(0)
+                        sys.exit(log.read())
                     time.sleep(0.005)
-                yield ProxyProcess(listening[1], psutil.Process(process.pid), time.perf_counter() - started)
+                yield Server(
+                    f"http://127.0.0.1:{address[1]}", psutil.Process(process.pid), time.perf_counter() - started
+                )
             finally:
                 process.terminate()
+
+
+def _is_listening(address: tuple[str, int]) -> bool:
+    with socket.socket() as knock:
+        return knock.connect_ex(address) == 0
 
 
 def client() -> aiohttp.ClientSession:
@@ -64,5 +102,5 @@ async def timed(session: aiohttp.ClientSession, url: str, body: Json) -> tuple[f
     data = aiohttp.BytesPayload(to_json(body), content_type="application/json")
     started = time.perf_counter()
     async with session.post(url, data=data) as response:
-        await response.read()
-        return time.perf_counter() - started, await response.json()
+        reply = await response.read()
+        return time.perf_counter() - started, json.loads(reply.splitlines()[-1])

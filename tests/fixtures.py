@@ -51,6 +51,7 @@ class RunningProxy:
     client: TestClient
     upstream: object
     output: io.StringIO
+    upstream_url: str
 
     @property
     def url(self):
@@ -89,7 +90,9 @@ def start_proxy(aiohttp_client, aiohttp_server, tmp_path):
         url = upstream if isinstance(upstream, str) else str((await aiohttp_server(upstream.app)).make_url(""))
         output = io.StringIO()
         settings = Settings(**{"upstream": url, "state_dir": tmp_path / "state"} | settings)
-        return RunningProxy(await aiohttp_client(create_app(settings, make_logger("json", output))), upstream, output)
+        return RunningProxy(
+            await aiohttp_client(create_app(settings, make_logger("json", output))), upstream, output, url
+        )
 
     return start
 
@@ -102,4 +105,4 @@ def live_proxy(start_proxy, ollama):
 
 @pytest.fixture
 def fake_proxy(start_proxy):
-    return lambda **settings: start_proxy(StandIn(), **settings)
+    return lambda upstream_url=None, **settings: start_proxy(upstream_url or StandIn(), **settings)

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 
 import pytest
 
+LONGEST_NAME = 80
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.getgroup("versus-proxy").addoption(
@@ -24,12 +26,15 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.fixture
 def versus_url(request: pytest.FixtureRequest) -> Iterator[str]:
     """The base URL of an Ollama that is backed by this test's recording."""
+    import zlib
+
     from versus_proxy.chat import ProxyError
     from versus_proxy.settings import SettingsError, load_settings
     from versus_proxy.testing import Mode, recorded_ollama
 
     marker = request.node.get_closest_marker("versus_recording")
     name = re.sub(r"[^\w.-]+", lambda odd: f"%{odd[0].encode().hex()}", request.node.nodeid.partition("::")[2])
+    name = name if len(name) < LONGEST_NAME else f"{name[:LONGEST_NAME]}-{zlib.crc32(name.encode()):08x}"
     path = request.path.parent / (marker.args[0] if marker else f"recordings/{request.path.stem}.{name}.versus")
     in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
     mode: Mode = request.config.getoption("versus_record") or ("none" if in_ci else "missing")

@@ -58,9 +58,10 @@ def _recording_app(settings: Settings, earlier: list[Path]) -> web.Application:
 
 
 def _keep(scratch: Path, earlier: list[Path], path: Path) -> None:
-    """An Ollama that was down, or lacked the model, must not replace a recording or fail later runs."""
+    """An Ollama that failed must not replace a recording or fail later runs. A refusal is worth keeping."""
     made = [record for file in sorted(scratch.glob("*.versus")) for record in Recording(file)]
-    if not (new := [record for record in made if record.response.status not in (404, 502)]):
+    new = [record for record in made if record.ending != "error" or record.response.status == 400]
+    if not new or (len(new) < len(made) and path.exists() and not earlier):
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     for vocabulary in scratch.glob("vocabulary-*"):

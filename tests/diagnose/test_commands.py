@@ -11,6 +11,7 @@ from tests.dialects.requests import PATHS, request
 from tests.fixtures import post
 from tests.recording.helpers import SHIPPED, records
 from versus_proxy.cli.setup import NAMES
+from versus_proxy.recording import demo
 
 SERVED = [*TOOLS, tool("mcp__docs__find", code(200)), tool("mcp__docs__open")]
 
@@ -37,6 +38,7 @@ async def test_explain_a_recorded_turn():
         f"{records(SHIPPED / 'trimmed.versus')[0].prompt_tokens:,} tokens (exact)" in first and "Nothing would" in first
     )
     assert "would be refused" in (await run_command("explain", SHIPPED / "refused.versus")).output
+    assert json.loads((await run_command("explain", demo.FOLDER, "--json")).stdout)["action"] == "trim"
     assert "the recording has 1" in (await run_command("explain", SHIPPED / "wall.versus", "--turn", "5")).output
 
 
@@ -73,6 +75,13 @@ async def test_setup_prints_the_real_numbers(ollama, client):
     assert "http://127.0.0.1:11435" in result.stdout and ("3072" if client == "vscode" else "4096") in result.stdout
     if parse := {"codex": tomllib.loads, "cline": None, "continue": None, "aider": None}.get(client, json.loads):
         assert parse(result.stdout)
+
+
+@pytest.mark.parametrize("client", NAMES)
+async def test_setup_makes_room_for_a_key_without_printing_it(ollama, monkeypatch, client):
+    monkeypatch.setenv("VERSUS_API_KEY", "sesame")
+    output = (await run_command("setup", client, "--upstream", ollama.url, "--context-length", "8k")).output
+    assert "api_key" in output.lower() and "sesame" not in output
 
 
 async def test_setup_asks_the_running_proxy(live_proxy):

@@ -39,6 +39,13 @@ async def test_a_wrong_count_and_a_spill_are_found(ollama, aiohttp_server):
     assert "25% of it has spilled" in messages(report["models"][0])
 
 
+async def test_it_reports_the_running_proxys_window(ollama, live_proxy, monkeypatch):
+    monkeypatch.setenv("VERSUS_PORT", str((await live_proxy(context_length="64k")).client.port))
+    monkeypatch.setenv("VERSUS_UPSTREAM", ollama.url)
+    (model,) = json.loads((await run_command("doctor", "talker", "--json")).stdout)["models"]
+    assert (model["window"], model["window_source"]) == (65536, "running proxy")
+
+
 async def test_an_unknown_model_is_a_problem(ollama):
     code, report = await doctor(ollama.url, "absent")
     assert code == 1 and "not found" in messages(report)

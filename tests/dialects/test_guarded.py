@@ -170,10 +170,16 @@ async def test_web_search_goes_to_ollamas_own_route_unless_it_is_hidden(fake_pro
     proxy = await fake_proxy(profiles={"offline": {"deny_tools": ["web_search"]}})
     path, body = request(dialect, "fake", 1, tools=[*TOOLS, search])
     proxy.upstream.routes[path] = own_route
+    proxy.upstream.answers["/api/version"] = {"version": "0.33.0"}
     reply = await proxy.post(path, body)
     assert (reply.action, reply.headers["X-Versus-Count"], reply.json) == ("unguarded", "estimate", {"got": body})
     assert int(reply.headers["X-Versus-Prompt-Tokens"]) > 600
     assert (await proxy.post(f"/p/offline{path}", body)).action == "pass"
+
+
+async def test_an_ollama_whose_responses_route_cannot_search_stays_guarded(fake_proxy):
+    reply = await (await fake_proxy()).post(*request("responses", "fake", 20, tools=[{"type": "web_search"}]))
+    assert (reply.action, reply.headers["X-Versus-Left-Out"]) == ("trim", "web_search")
 
 
 async def test_what_ollama_cannot_take_is_reported(fake_proxy):
@@ -181,6 +187,10 @@ async def test_what_ollama_cannot_take_is_reported(fake_proxy):
     hosted = [{"type": "file_search"}, {"type": "web_search", "external_web_access": False}]
     reply = await proxy.post(*request("responses", "fake", tools=hosted))
     assert reply.headers["X-Versus-Left-Out"] == proxy.log[-1]["left_out"] == "file_search,web_search"
+
+    thought = {"role": "assistant", "content": "Hm.", "reasoning_content": "Why?"}
+    reply = await proxy.post(*request("chat", "fake", messages=[TASK, thought], tool_choice="required"))
+    assert reply.headers["X-Versus-Left-Out"] == "reasoning_content,tool_choice"
 
     pdf = {"type": "document", "source": {"type": "base64", "data": "AAAA"}}
     reply = await proxy.post(*request("anthropic", "fake", messages=[{"role": "user", "content": [pdf]}]))

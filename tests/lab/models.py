@@ -29,6 +29,10 @@ Tools:{{ range .Tools }}
 """
 PARAMETER stop <|im_end|>
 '''
+JINJA = """{{ bos_token }}{% if tools %}Tools: {{ tools | tojson }}{% endif %}{% for m in messages %}<{{ m.role }}>
+{{ m.content }}{% for c in m.tool_calls or [] %}<tool_call>{{ c.function | tojson }}</tool_call>{% endfor %}<|eot_id|>
+{% endfor %}{% if add_generation_prompt %}<assistant>
+{% endif %}"""
 THOUGHT = "The file comes first.\n</think>\n\n"
 
 
@@ -45,10 +49,11 @@ class Recipe:
     script: tuple[str, ...] = ()
     loop: bool = False
     kind: str = "plain"
+    jinja: str = ""
 
     def weights(self):
         sources = [Path(module.__file__).read_text() for module in (weights, vocabulary)]
-        identity = repr((self.vocabulary, self.script, self.loop, self.kind, sources))
+        identity = repr((self.vocabulary, self.script, self.loop, self.kind, self.jinja, sources))
         path = CACHE / "weights" / hashlib.sha256(identity.encode()).hexdigest()[:16]
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -65,7 +70,7 @@ class Recipe:
         elif self.kind == "hybrid":
             weights.hybrid(path, vocabulary_file(self.vocabulary))
         else:
-            weights.plain(path, vocabulary_file(self.vocabulary), self.script, loop=self.loop)
+            weights.plain(path, vocabulary_file(self.vocabulary), self.script, loop=self.loop, jinja=self.jinja)
 
 
 MODELS = {
@@ -83,7 +88,10 @@ MODELS = {
 OPTIONAL_MODELS = {
     "hybrid": Recipe("qwen35", QWEN35, kind="hybrid"),
     "smollm": Recipe(kind="smollm"),
+    # From 0.30 on, llama-server renders a model that has no template of Ollama's.
+    "jinja": Recipe("llama-bpe", "", jinja=JINJA),
 }
+OLDEST_OLLAMA = {"hybrid": (0, 17), "jinja": (0, 30)}
 
 
 def vocabulary_file(name):

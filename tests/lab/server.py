@@ -11,8 +11,9 @@ import urllib.request
 from contextlib import suppress
 
 import psutil
+import pytest
 
-from tests.lab.models import CACHE, MODELS, OPTIONAL_MODELS
+from tests.lab.models import CACHE, MODELS, OLDEST_OLLAMA, OPTIONAL_MODELS
 
 
 def find_binary():
@@ -79,12 +80,15 @@ class LabOllama:
         return self
 
     def require(self, name):
+        if self.version < OLDEST_OLLAMA.get(name, ()):
+            pytest.skip(f"Ollama {self.version_name} can't run {name}")
         if name not in self._made:
             self.add(name, (MODELS | OPTIONAL_MODELS)[name])
 
     def add(self, name, recipe):
+        modelfile = recipe.modelfile if self.version >= (0, 17) else recipe.modelfile.replace("qwen3.5", "qwen3-coder")
         # More threads than free cores makes a model this small a hundred times slower.
-        self.add_file(name, recipe.weights(), f"{recipe.modelfile}PARAMETER num_thread 1\n")
+        self.add_file(name, recipe.weights(), f"{modelfile}PARAMETER num_thread 1\n")
 
     def add_file(self, name, path, modelfile=""):
         (self.home / "Modelfile").write_text(f"FROM {path}\n{modelfile}")

@@ -6,9 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from tests.conversations import say
 from tests.fixtures import post
 from tests.recording.helpers import SHIPPED, records
 from tests.upstreams import StandIn, last, piece, replying
+from versus_proxy.settings import Settings
+from versus_proxy.testing import recorded_ollama
 
 ASKING = """
 import os, ollama
@@ -59,6 +62,17 @@ async def test_the_three_modes(run_tests, aiohttp_server, tmp_path):
     assert await said("four", "b", "--versus-record=all") == ["four"]
     assert await said("five", "ba", CI="1") == ["four"]
     assert len(records(tmp_path / "recordings/test_agent.test_it.versus")) == 1
+
+
+async def test_a_failed_run_does_not_replace_a_recording(aiohttp_server, tmp_path):
+    upstream, kept = StandIn(), (SHIPPED / "wall.versus").read_bytes()
+    upstream.reply = replying({"error": "out of memory"})
+    (path := tmp_path / "kept.versus").write_bytes(kept)
+    settings = Settings(upstream=str((await aiohttp_server(upstream.app)).make_url("")))
+    with recorded_ollama(path, "all", settings) as url:
+        assert (await post(f"{url}/api/version", None, "GET")).status == 200
+        assert (await post(f"{url}/api/chat", say("fake"))).status == 500
+    assert path.read_bytes() == kept
 
 
 async def test_ci_without_a_recording_says_how_to_make_one(run_tests):

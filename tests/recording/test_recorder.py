@@ -82,6 +82,17 @@ async def test_a_mask_covers_a_secret_split_over_chunks_and_replay_still_matches
     assert MASK in (await post(await replayed(aiohttp_server, folder) + path, body)).text
 
 
+@pytest.mark.parametrize("dialect", PATHS)
+async def test_a_mask_reaches_into_arguments_repeated_text_and_what_a_trim_halves(fake_proxy, folder, dialect):
+    proxy = await fake_proxy(record=folder, record_masks=[r'PASS="[^"]+"', r"\bsk-\w{7}\b", r"BEGIN[\s\S]+?END"])
+    call = {"function": {"name": "run", "arguments": {"command": 'PASS="hunter1"\nsk-hunter2'}}}
+    proxy.upstream.reply = replying(piece("It is sk-hunter3"), piece(tool_calls=[call]), last())
+    path, body = request(dialect, "fake", 1, 1, stream=True)
+    long_secret = json.dumps("BEGIN " + "hunter4 " * 9000 + "END")[1:-1]
+    reply = await proxy.post(path, json.loads(json.dumps(body).replace(".get(", long_secret)))
+    assert reply.headers["X-Versus-Cuts"] == "middle=1" and "hunter" not in await exported(folder)
+
+
 async def test_a_full_disk_fails_no_chat_and_recording_resumes(fake_proxy, folder, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")

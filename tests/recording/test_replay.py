@@ -110,6 +110,13 @@ async def test_verify_answers_what_if_and_says_when_a_figure_is_a_bound():
     assert result.exit_code == 1 and "action: pass -> trim" in result.output and "is a bound" in result.output
 
 
+async def test_the_servers_own_settings_file_changes_nothing(fake_proxy, tmp_path):
+    (config := tmp_path / "versus.toml").write_text('context_length = "32k"')
+    proxy = await fake_proxy(record=tmp_path / "r", context_length="32k")
+    await proxy.chat(say("fake", options={"num_ctx": 4096}))
+    assert (await run_command("recording", "verify", tmp_path / "r", "--config", config)).exit_code == 0
+
+
 async def test_verify_ignores_this_machines_settings(monkeypatch):
     monkeypatch.setenv("OLLAMA_CONTEXT_LENGTH", "2048")
     assert (await run_command("recording", "verify", SHIPPED / "fitting.versus")).exit_code == 0

@@ -12,7 +12,7 @@ MIXED = "def f(x):\n\treturn x <= 1  # 日本語のテキスト สวัสด�
 ONE_TOKEN = {"options": {"num_predict": 1}}
 
 
-@pytest.mark.parametrize("model", ["caller", "llama3", "spm", "smollm", "hybrid"])
+@pytest.mark.parametrize("model", ["caller", "llama3", "spm", "smollm", "hybrid", "jinja"])
 async def test_the_count_is_ollamas_own(ollama, live_proxy, model):
     ollama.require(model)
     proxy = await live_proxy()

@@ -20,17 +20,23 @@ STYLES = {"problem": "bold red", "warning": "yellow", "note": "cyan"}
 @guard_options
 @json_option
 def doctor(models: tuple[str, ...], load: bool, as_json: bool, **flags: Any) -> None:
-    """Show each model's real window and what is wrong. Exits 1 on a problem."""
+    """Show each model's real window and what is wrong. Exits 1 on a problem.
+
+    The windows come from the running proxy, or from the settings if none runs or any is given here.
+    """
     from versus_proxy.cli.connection import connected
     from versus_proxy.cli.report import show_json
     from versus_proxy.diagnose.doctor import Doctor
+    from versus_proxy.diagnose.target import served_budgets
     from versus_proxy.diagnose.verdicts import verdict_store
 
     settings = settings_from(flags)
 
     async def examine() -> "Report":
         async with connected(settings, slow=load) as link:
-            examiner = Doctor(settings, link.ollama, link.gauge, verdict_store(settings, link.log))
+            own_settings = load or any(flags.values())
+            served = {} if own_settings else await served_budgets(f"http://127.0.0.1:{settings.port}", settings)
+            examiner = Doctor(settings, link.ollama, link.gauge, verdict_store(settings, link.log), served)
             return await examiner.examine(models, load=load, progress=link.progress)
 
     report = asyncio.run(examine())

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from versus_proxy.cli.options import guard_options, json_option, overrides_from, settings_from, upstream_option
+from versus_proxy.cli.options import guard_for, guard_options, json_option, settings_from, upstream_option
 
 if TYPE_CHECKING:
     from versus_proxy.diagnose.explain import Explanation
@@ -48,8 +48,11 @@ def explain(
             speaks = BY_NAME[dialect]() if dialect else guess_dialect(body)
             return await explain_request(link.ollama, link.gauge, settings.for_profile(profile), speaks, body)
 
+    async def of_turn() -> "Explanation":
+        return await explain_turn(recording := Recording(path), turn, guard_for(recording, flags))
+
     recorded = path.is_dir() or path.suffix == SUFFIX or turn is not None
-    explained = asyncio.run(explain_turn(Recording(path), turn, overrides_from(flags)) if recorded else of_request())
+    explained = asyncio.run(of_turn() if recorded else of_request())
     (show_json if as_json else _show)(explained)
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from versus_proxy.cli.options import guard_options, json_option, overrides_from, recording_argument
+from versus_proxy.cli.options import guard_for, guard_options, json_option, recording_argument
 
 if TYPE_CHECKING:
     from versus_proxy.recording.format import Recording
@@ -66,11 +66,10 @@ def verify(path: Path, as_json: bool, **flags: Any) -> None:
     """
     from versus_proxy.cli.report import say, show_json
     from versus_proxy.recording.format import Recording
-    from versus_proxy.recording.verify import Guard
 
     async def check_all() -> "list[Check]":
         checks = []
-        async for check in Guard(opened, overrides_from(flags)).checks():
+        async for check in guard_for(opened, flags).checks():
             checks.append(check)
             if not as_json:
                 _show(check)

@@ -22,8 +22,15 @@ def replay(path: Path, host: str, port: int, speed: float | None) -> None:
     from versus_proxy.server.log import make_logger
     from versus_proxy.server.replay import create_replay_app
     from versus_proxy.settings import Settings
+    from versus_proxy.settings.values import is_loopback
 
     library = Library(opened := Recording(path))
     warn_of_damage(opened)
     app = create_replay_app(library, Settings(host=host), speed)
-    run_server(app, host, port, lambda url: make_logger("text").info("replaying", url=url, turns=library.chats))
+
+    def ready(url: str) -> None:
+        (log := make_logger("text")).info("replaying", url=url, turns=library.chats)
+        if not is_loopback(host):
+            log.warning("listening beyond loopback: anyone who reaches this port can read the recording", host=host)
+
+    run_server(app, host, port, ready)

@@ -1,6 +1,7 @@
 """`versus-proxy setup`."""
 
 import asyncio
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
@@ -46,7 +47,7 @@ def setup(client: str, model: str | None, url: str | None, profile: str | None, 
                 return running
             return await target_from_settings(link.ollama, link.gauge, settings.for_profile(profile), base, model)
 
-    target = asyncio.run(find())
+    target = replace(asyncio.run(find()), needs_key=bool(settings.api_key))
     made = CLIENTS[client](target)
     if as_json:
         numbers = {"window": target.window, "budget": target.budget.prompt, "reserve": target.budget.reserve}
@@ -57,7 +58,6 @@ def setup(client: str, model: str | None, url: str | None, profile: str | None, 
     for place, text in made.files.items():
         say(f"Put this in {place}:", "bold", err=True)
         click.echo(text)
-    key = ["Use your api_key where this has a key."] * bool(settings.api_key)
-    for note in [f"{target.model} runs with a window of {target.window:,} tokens.", *made.notes, *key]:
+    for note in [f"{target.model} runs with a window of {target.window:,} tokens.", *made.notes]:
         say(note, err=True)
     return None

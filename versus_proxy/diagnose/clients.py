@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from versus_proxy.guard.usage import NEARLY_FULL
 from versus_proxy.guard.window import Budget
 
-# Clients insist on a key. The proxy only reads it when `api_key` is set.
-ANY_KEY = "ollama"
 LONGEST_REPLY = 32000
+_KEY_HEADER = "The proxy has an api_key, so each extension must be given an Authorization: Bearer header."
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +16,15 @@ class Target:
     url: str
     model: str
     budget: Budget
+    needs_key: bool = False
+
+    @property
+    def key(self) -> str:
+        """Clients insist on one, even when the proxy doesn't. The real one is never printed."""
+        return "YOUR_VERSUS_API_KEY" if self.needs_key else "ollama"
+
+    def if_keyed(self, text: str) -> str:
+        return text if self.needs_key else ""
 
     @property
     def window(self) -> int:
@@ -47,7 +55,7 @@ def vscode(target: Target) -> Setup:
         f"Compaction will land at about {round(threshold * NEARLY_FULL):,} tokens.",
         "Reload the window afterwards, so that VS Code reads the models again.",
     ]
-    return Setup({"VS Code's settings.json": _json(settings)}, notes)
+    return Setup({"VS Code's settings.json": _json(settings)}, notes + [_KEY_HEADER] * target.needs_key)
 
 
 def opencode(target: Target) -> Setup:
@@ -55,7 +63,7 @@ def opencode(target: Target) -> Setup:
     provider = {
         "npm": "@ai-sdk/openai-compatible",
         "name": "Ollama through versus-proxy",
-        "options": {"baseURL": f"{target.url}/v1", "apiKey": ANY_KEY},
+        "options": {"baseURL": f"{target.url}/v1", "apiKey": target.key},
         "models": {target.model: model},
     }
     config = {"model": f"versus/{target.model}", "provider": {"versus": provider}}
@@ -76,6 +84,7 @@ name = "Ollama through versus-proxy"
 base_url = {_json(f"{target.url}/v1")}
 wire_api = "responses"\
 """
+    config += target.if_keyed('\nenv_key = "VERSUS_API_KEY"')
     notes = [_compacts_at(limit), "Live web search is off, because requests that offer it can't be guarded."]
     return Setup({"~/.codex/config.toml": config}, notes)
 
@@ -84,7 +93,7 @@ def claude_code(target: Target) -> Setup:
     models = ["ANTHROPIC_MODEL", *(f"ANTHROPIC_DEFAULT_{size}_MODEL" for size in ("HAIKU", "SONNET", "OPUS"))]
     env = {
         "ANTHROPIC_BASE_URL": target.url,
-        "ANTHROPIC_AUTH_TOKEN": ANY_KEY,
+        "ANTHROPIC_AUTH_TOKEN": target.key,
         **dict.fromkeys(models, target.model),
         "CLAUDE_CODE_MAX_CONTEXT_TOKENS": str(target.window),
         "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(target.reply_limit),
@@ -97,7 +106,7 @@ def claude_code(target: Target) -> Setup:
 def qwen_code(target: Target) -> Setup:
     model = {"id": target.model, "baseUrl": f"{target.url}/v1", "envKey": "OLLAMA_PROXY_KEY"}
     config = {
-        "env": {"OLLAMA_PROXY_KEY": ANY_KEY},
+        "env": {"OLLAMA_PROXY_KEY": target.key},
         "modelProviders": {"openai": [model | {"generationConfig": {"contextWindowSize": target.window}}]},
         "security": {"auth": {"selectedType": "openai"}},
         "model": {"name": target.model},
@@ -107,6 +116,7 @@ def qwen_code(target: Target) -> Setup:
 
 def cline(target: Target) -> Setup:
     form = f"API Provider: Ollama\nBase URL: {target.url}\nModel: {target.model}\nModel Context Window: {target.window}"
+    form += target.if_keyed(f"\nAPI Key: {target.key}")
     return Setup(
         {"Cline's API configuration": form}, ["Cline sends this window as num_ctx, so it is the one that runs."]
     )
@@ -126,6 +136,7 @@ models:
       contextLength: {target.window}
       maxTokens: {target.reply_limit}\
 """
+    config += target.if_keyed(f"\n    apiKey: {target.key}")
     return Setup({"~/.continue/config.yaml": config})
 
 
@@ -135,6 +146,7 @@ def aider(target: Target) -> Setup:
         ".aider.conf.yml": f"model: {name}\nset-env:\n  - {_json(f'OLLAMA_API_BASE={target.url}')}",
         ".aider.model.settings.yml": f"- name: {name}\n  extra_params:\n    num_ctx: {target.window}",
     }
+    files[".aider.conf.yml"] += target.if_keyed(f"\n  - OLLAMA_API_KEY={target.key}")
     return Setup(files, ["A fixed num_ctx stops Aider from reloading the model on every turn."])
 
 

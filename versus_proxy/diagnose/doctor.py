@@ -1,7 +1,7 @@
 """Looks at Ollama and each of its models. Loads none unless asked."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from versus_proxy.chat import Chat, Json, ProxyError
@@ -9,7 +9,7 @@ from versus_proxy.diagnose.architecture import Architecture
 from versus_proxy.diagnose.findings import UNREACHABLE_FIX, CountCheck, Finding, ModelReport, findings_of
 from versus_proxy.diagnose.verdicts import Verdict
 from versus_proxy.guard.model import Model
-from versus_proxy.guard.window import divide
+from versus_proxy.guard.window import Budget, divide
 from versus_proxy.ollama.client import Ollama
 from versus_proxy.ollama.gauge import Gauge
 from versus_proxy.ollama.learned import Learned
@@ -48,6 +48,10 @@ class Doctor:
     ollama: Ollama
     gauge: Gauge
     verdicts: Learned[Verdict]
+    # By model: what a running proxy advertises, which knows the flags that it was started with.
+    served: Mapping[str, Budget] = field(default_factory=dict)
+    # The cache's cost may take the whole vocabulary to find out.
+    sizes_cache: bool = True
 
     async def examine(
         self, names: Sequence[str] = (), *, load: bool = False, progress: Callable[[str], object] = str
@@ -81,14 +85,15 @@ class Doctor:
         architecture = await self._architecture(model)
         window = self.gauge.windows.expected(model)
         running, verdict = await self.gauge.windows.running(self.ollama, model), self.verdicts.read(model.digest)
+        budget = self.served.get(model.name) or divide(window, model, {}, self.settings)
         named = self.settings.for_model(model.name).tokenizer
         report = ModelReport(
             model=model.name,
             trained_length=model.trained,
             vscode_assumes=model.num_ctx or model.trained,
-            window=window.tokens,
-            window_source=window.source,
-            budget=divide(window, model, {}, self.settings).prompt,
+            window=budget.window,
+            window_source=window.source if budget.window == window.tokens else "running proxy",
+            budget=budget.prompt,
             tokenizer=named or Vocabulary(architecture.info, model.version).name(),
             tools="tools" in model.capabilities,
             hybrid=architecture.is_hybrid,
@@ -110,7 +115,7 @@ class Doctor:
             return (await self.ollama.call("/api/show", {"model": model.name, **more})).get("model_info") or {}
 
         plain = Architecture(await shown())
-        return Architecture(await shown(verbose=True)) if plain.needs_verbose else plain
+        return Architecture(await shown(verbose=True)) if self.sizes_cache and plain.needs_verbose else plain
 
     async def _check_count(self, model: Model) -> CountCheck | None:
         """Preparing the chat is also what learns the server's default window."""

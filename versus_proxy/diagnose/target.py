@@ -1,4 +1,7 @@
-"""The model and the numbers that a client should be set up for."""
+"""The numbers that clients get: from a running proxy, which knows its own flags, or from the settings."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from versus_proxy.chat import Chat, ProxyError
 from versus_proxy.diagnose.clients import Target
@@ -10,14 +13,28 @@ from versus_proxy.ollama.gauge import Gauge
 from versus_proxy.settings import Policy, Settings
 
 
-async def target_from_proxy(url: str, settings: Settings, name: str | None) -> Target | None:
-    """None if no proxy runs there. One that does knows the flags that it was started with."""
+@asynccontextmanager
+async def _running_proxy(url: str, settings: Settings) -> AsyncIterator[Ollama | None]:
     key = {"Authorization": f"Bearer {settings.api_key.get_secret_value()}"} if settings.api_key else {}
     async with Ollama.connect(url) as proxy:
-        proxy = proxy.on_behalf(key)
         try:
-            await proxy.call("/versus/health")
+            guards = (await proxy.call("/versus/health")).get("ollama") == "reachable"
         except ProxyError:
+            guards = False
+        yield proxy.on_behalf(key) if guards else None
+
+
+async def served_budgets(url: str, settings: Settings) -> dict[str, Budget]:
+    """By model, loading none. Empty if no proxy runs there."""
+    async with _running_proxy(url, settings) as proxy:
+        listed = (await proxy.call("/v1/models"))["data"] if proxy else []
+    return {m["id"]: Budget(m["context_length"], m["max_output_tokens"]) for m in listed if "context_length" in m}
+
+
+async def target_from_proxy(url: str, settings: Settings, name: str | None) -> Target | None:
+    """None if no proxy runs there."""
+    async with _running_proxy(url, settings) as proxy:
+        if not proxy:
             return None
         name = name or (await _newest_for_agents(proxy, Catalog())).name
         counted = await proxy.call("/versus/count", {"model": name, "messages": [{"role": "user", "content": "."}]})

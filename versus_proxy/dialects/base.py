@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 from versus_proxy.chat import Chat, Json, ProxyError
+from versus_proxy.guard.model import Model
 
 
 class Dialect(ABC):
@@ -36,6 +37,10 @@ class Dialect(ABC):
     @abstractmethod
     def encode_stream_error(self, error: ProxyError) -> bytes:
         """An error after the stream has started."""
+
+    def for_model(self, chat: Chat, model: Model) -> Chat:
+        """The decoded chat, once its model is known."""
+        return chat
 
     def keep_alive(self) -> bytes:
         """What a silent stream may carry without meaning anything."""

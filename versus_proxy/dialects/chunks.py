@@ -3,6 +3,11 @@
 from collections.abc import Iterable
 
 from versus_proxy.chat import Json
+from versus_proxy.dialects.native import checked_message
+from versus_proxy.dialects.reading import NUMBER, Kind, fields
+
+_CHUNK: dict[str, Kind] = {"message": dict, "response": str, "thinking": str, "done": bool, "done_reason": str}
+_CHUNK |= {"prompt_eval_count": int, "eval_count": int, "logprobs": list}
 
 
 class LineSplitter:
@@ -18,6 +23,22 @@ class LineSplitter:
             self._pending.clear()
         self._pending.append(rest)
         return [line for line in lines if line.strip()]
+
+
+def checked_chunk(given: Json) -> Json:
+    """So that the watch and the dialects can rely on its shape."""
+    chunk = fields(given, _CHUNK, "")
+    if "message" in chunk:
+        chunk["message"] = checked_message(chunk["message"], "message")
+    if "logprobs" in chunk:
+        chunk["logprobs"] = list(map(_logprob, chunk["logprobs"]))
+    return chunk
+
+
+def _logprob(given: object) -> Json:
+    token: Json = {"token": "", "logprob": 0}
+    token |= fields(given, {"token": str, "logprob": NUMBER, "top_logprobs": list}, "logprobs")
+    return token | {key: list(map(_logprob, token[key])) for key in token.keys() & {"top_logprobs"}}
 
 
 def merge_chunks(chunks: Iterable[Json]) -> Json:

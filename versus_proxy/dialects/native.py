@@ -55,7 +55,7 @@ def checked_chat(body: Json) -> Chat:
     """Every dialect's request passes through here, so the guard can rely on its shape."""
     body = _request(body, _CHAT)
     if "messages" in body:
-        body["messages"] = [_message(message, f"messages[{i}]") for i, message in enumerate(body["messages"])]
+        body["messages"] = [checked_message(message, f"messages[{i}]") for i, message in enumerate(body["messages"])]
     if "tools" in body:
         body["tools"] = [_tool(tool, f"tools[{i}]") for i, tool in enumerate(body["tools"])]
     return Chat(body)
@@ -80,7 +80,7 @@ def _request(body: Json, kinds: dict[str, Kind]) -> Json:
     return body
 
 
-def _message(message: object, where: str) -> Json:
+def checked_message(message: object, where: str) -> Json:
     checked = fields(message, _MESSAGE, where)
     if "role" in checked:
         checked["role"] = checked["role"].lower()

@@ -28,6 +28,9 @@ class OpenAIChat(Translated):
     def decode(self, body: Json) -> Chat:
         request = self.read(body, _CHAT)
         self._note_extra_choices()
+        # Ollama's own route reads `reasoning` alone, and the prompt is to be the same.
+        if any(isinstance(one, dict) and one.get("reasoning_content") for one in request.get("messages", ())):
+            self.left_out.append("reasoning_content")
         called: dict[str, str] = {}
         given = enumerate(request.get("messages", ()))
         effort = request.get("reasoning", {}).get("effort") or request.get("reasoning_effort")

@@ -21,6 +21,7 @@ _ECHOED |= dict.fromkeys(("frequency_penalty", "presence_penalty", "top_logprobs
 
 class Responses(Translated):
     name = "openai-responses"
+    first_with_search = (0, 32, 10)
 
     def __init__(self) -> None:
         super().__init__()
@@ -130,7 +131,7 @@ class Responses(Translated):
     def _call(self, call_id: str, name: str, arguments: Json) -> None:
         tool = self._tools.declared(name)
         kind, key = ("custom_tool_call", "input") if tool.custom else ("function_call", "arguments")
-        text = str(arguments.get("input", "")) if tool.custom else translated.json_text(arguments)
+        text = _free_text(arguments) if tool.custom else translated.json_text(arguments)
         item = {"id": new_id("fc_"), "type": kind, "status": "in_progress", "call_id": call_id, "name": tool.name}
         self._add(item | {key: ""} | ({"namespace": tool.namespace} if tool.namespace else {}))
         self._emit_for_item(f"{kind}_{key}.delta", delta=text)
@@ -178,6 +179,12 @@ class Responses(Translated):
     def _flush(self) -> bytes:
         events, self._events = self._events, []
         return b"".join(map(sse, events))
+
+
+def _free_text(arguments: Json) -> str:
+    """Models rename the one argument."""
+    values = [arguments["input"]] if "input" in arguments else list(arguments.values())
+    return values[0] if len(values) == 1 and isinstance(values[0], str) else translated.json_text(arguments)
 
 
 def _text_part(text: str, logprobs: list[Json]) -> Json:

@@ -48,7 +48,10 @@ class Tools:
             self._declared[_qualified(namespace, name)] = Declared(name, namespace, kind == "custom")
             # Ollama's own route sorts a schema's keys, and the order shows in the prompt.
             schema = _FREE_TEXT if kind == "custom" else json.loads(json.dumps(tool.get("parameters"), sort_keys=True))
-            yield native_tool(_qualified(namespace, name), tool.get("description"), schema)
+            description = tool.get("description")
+            if grammar := fields(tool.get("format"), {"definition": str}, f"{where}.format").get("definition"):
+                description = f"{description or ''}\nThe input follows this grammar:\n{grammar}".lstrip()
+            yield native_tool(_qualified(namespace, name), description, schema)
         # Ollama's search always goes out to the web, which a client may have ruled out.
         elif kind == translated.WEB_SEARCH and tool.get("external_web_access") is not False:
             yield translated.web_search_tool()

@@ -4,11 +4,13 @@ import re
 import secrets
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import ClassVar
 
 from versus_proxy.chat import Chat, Json, ProxyError, call_arguments, to_json, tool_name
 from versus_proxy.dialects.base import Dialect
 from versus_proxy.dialects.native import checked_chat, model_name
 from versus_proxy.dialects.reading import NUMBER, Kind, expect, fields, parse_object
+from versus_proxy.guard.model import Model
 from versus_proxy.settings.options import OPTION_NAMES
 
 # A tool of this type is one that only Ollama's own translation of the dialect can run.
@@ -24,6 +26,8 @@ _EFFORTS |= {level: level for level in ("low", "medium", "high", "max")}
 class Translated(Dialect):
     stream_type = "text/event-stream"
     translated = True
+    # The first Ollama whose own route for this dialect can search the web.
+    first_with_search: ClassVar[tuple[int, ...]] = ()
 
     def __init__(self) -> None:
         super().__init__()
@@ -45,8 +49,25 @@ class Translated(Dialect):
     def chat(self, messages: list[Json], options: Json, **given: object) -> Chat:
         if not messages:
             raise ProxyError("there are no messages in the request")
+        choice = self.request.get("tool_choice", "auto")
+        if (choice.get("type") if isinstance(choice, dict) else choice) != "auto":
+            self.left_out.append("tool_choice")
         chat = checked_chat(self.native(options, messages=messages, **given))
-        return replace(chat, chosen_tools=frozenset(_names_in(self.request.get("tool_choice"))))
+        return replace(chat, chosen_tools=frozenset(_names_in(choice)))
+
+    def for_model(self, chat: Chat, model: Model) -> Chat:
+        """Without what this Ollama or this model can't do."""
+        if model.version < self.first_with_search and offers_search(chat):
+            self.left_out.append(WEB_SEARCH)
+            chat = chat.with_fields(tools=[tool for tool in chat.tools if tool.get("type") != WEB_SEARCH])
+        # Agents ask every model to think, and the native route would answer 400.
+        if chat.body.get("think") and model.capabilities and "thinking" not in model.capabilities:
+            chat = replace(chat, body={key: value for key, value in chat.body.items() if key != "think"})
+        return chat
+
+
+def offers_search(chat: Chat) -> bool:
+    return any(tool.get("type") == WEB_SEARCH for tool in chat.tools)
 
 
 def role_of(message: Json, where: str) -> str:
@@ -70,7 +91,8 @@ def web_search_tool() -> Json:
 
 def native_call(call_id: object, name: object, arguments: object, where: str) -> Json:
     if isinstance(arguments, str):
-        arguments = parse_object(arguments.encode(errors="replace").strip() or b"{}", where)
+        text = arguments.encode(errors="backslashreplace").strip()
+        arguments = {} if text in (b"", b"null") else parse_object(text, where)
     return {"id": call_id, "function": {"name": name, "arguments": expect(arguments or {}, dict, where)}}
 
 

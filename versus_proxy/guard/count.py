@@ -25,6 +25,10 @@ class Margin:
     ratio: float = 0.0
     extra: int = 0
 
+    def __post_init__(self) -> None:
+        if not (0 <= self.ratio < math.inf and self.extra >= 0):
+            raise ValueError("a margin can only add tokens")
+
     def add(self, tokens: int) -> int:
         return tokens + math.ceil(tokens * self.ratio) + self.extra
 

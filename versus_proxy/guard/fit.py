@@ -58,6 +58,11 @@ async def fit(chat: Chat, meter: Meter, window: Window, policy: Policy) -> Decis
     return await _Fitting(chat, meter, window, policy).decide()
 
 
+def acting(policy: Policy) -> Policy:
+    """The policy whose decision `observe` reports."""
+    return policy.model_copy(update={"on_overflow": "trim"}) if policy.on_overflow == "observe" else policy
+
+
 async def refit(
     sent: Decision, chat: Chat, meter: Meter, window: Window, policy: Policy, error: ProxyError
 ) -> Decision:

@@ -16,6 +16,8 @@ _REPORTED_SIZE = re.compile(r"(?:request \(|n_prompt_tokens\W+|input length \()(
 def too_long(chat: Chat, tokens: int, limit: int, parts: Parts, window: Window, budget: Budget) -> ProxyError:
     """The wording that makes a client compact its history and try again."""
     way_out = "Shorten the prompt" if chat.route == "generate" else "Compact the conversation or start a new one"
+    if chat.images:
+        way_out = f"Each image is assumed to cost what image_tokens says, so lower that if it is too high. {way_out}"
     return ProxyError(
         f"prompt is too long: {tokens} tokens > {limit} maximum (context_length_exceeded). "
         f"{chat.model} runs with a window of {budget.window:,}, less {budget.window - limit:,} for the reply. "

@@ -3,19 +3,15 @@
 from dataclasses import replace
 
 from versus_proxy.chat import Chat
-from versus_proxy.guard.model import Model
 from versus_proxy.guard.surface import shown_tools
 from versus_proxy.settings import ModelSettings, Policy
 
 
-def shape(chat: Chat, model: Model, section: ModelSettings, policy: Policy, *, translated: bool = False) -> Chat:
+def shape(chat: Chat, section: ModelSettings, policy: Policy) -> Chat:
     options = section.samplers | {name: v for name, v in chat.options.items() if name not in section.drop_options}
     if options != chat.options:
         chat = chat.with_fields(options=options)
     if chat.tools:
         tools, hidden = shown_tools(chat, policy)
         chat = replace(chat.with_fields(tools=tools), hidden_tools=tuple(hidden))
-    # Agents ask every model to think, and the native route would answer 400.
-    if translated and chat.body.get("think") and model.capabilities and "thinking" not in model.capabilities:
-        chat = replace(chat, body={key: value for key, value in chat.body.items() if key != "think"})
     return chat

@@ -11,7 +11,7 @@ import aiohttp
 from yarl import URL
 
 from versus_proxy.chat import Chat, Json, ProxyError, to_json
-from versus_proxy.dialects.chunks import LineSplitter
+from versus_proxy.dialects.chunks import LineSplitter, checked_chunk
 
 CONNECT_SECONDS = 10
 LARGE_JSON = 256 * 1024
@@ -104,9 +104,9 @@ class Ollama:
                 if tap:
                     tap(response.status, data)
                 for line in lines.feed(data):
-                    yield self._parse(line)
+                    yield self._chunk(line)
             for line in lines.feed(b"\n"):
-                yield self._parse(line)
+                yield self._chunk(line)
 
     async def _accepted(self, response: aiohttp.ClientResponse, tap: Tap | None = None) -> bytes:
         raw = b"".join([data async for data in self.read(response)])
@@ -121,10 +121,17 @@ class Ollama:
             message = f"{self.address} answered {response.status} {response.reason} to {response.url.path}"
         raise OllamaError(message, response.status if response.status >= 400 else 502)
 
+    def _chunk(self, line: bytes) -> Json:
+        parsed = self._parse(line)
+        try:
+            return checked_chunk(parsed)
+        except ProxyError as error:
+            raise UnreachableError(f"{self.address} did not answer as Ollama does: {error.message}", 502) from None
+
     def _parse(self, raw: bytes) -> Json:
         try:
             parsed = json.loads(raw)
-        except ValueError:
+        except (ValueError, RecursionError):
             parsed = None
         if not isinstance(parsed, dict):
             raise UnreachableError(f"{self.address} did not answer with Ollama's JSON", 502)

@@ -57,8 +57,8 @@ class Gauge:
             raise ProxyError(f"{name} is not a local chat model, so it has no window to count or guard")
         return model
 
-    async def shaped(self, chat: Chat, model: Model, policy: Policy, *, translated: bool = False) -> Chat:
-        shaping = partial(shape, chat, model, self._settings.for_model(model.name), policy, translated=translated)
+    async def shaped(self, chat: Chat, model: Model, policy: Policy) -> Chat:
+        shaping = partial(shape, chat, self._settings.for_model(model.name), policy)
         return await asyncio.to_thread(shaping) if len(chat.tools) > FEW_TOOLS else shaping()
 
     async def unguarded(self, ollama: Ollama, chat: Chat, model: Model, policy: Policy) -> Decision:

@@ -29,9 +29,11 @@ class Learned(Generic[T]):
         self._codec: TypeAdapter[_Entry[T]] = TypeAdapter(_Entry[kind])  # type: ignore[valid-type]
         self._log = log
         self._known: dict[str, T | None] = {}
+        self._unreadable: set[Path] = set()
 
     def get(self, key: str) -> T | None:
-        if key not in self._known:
+        """A fact that is still unknown is looked for again, because another process may have learned it."""
+        if self._known.get(key) is None:
             self._known[key] = self.read(key)
         return self._known[key]
 
@@ -43,7 +45,11 @@ class Learned(Generic[T]):
         except FileNotFoundError:
             return None
         except (OSError, ValueError) as error:
-            self._log.warning("ignoring a state file that can't be read", file=str(path), error=type(error).__name__)
+            if path not in self._unreadable:
+                self._unreadable.add(path)
+                self._log.warning(
+                    "ignoring a state file that can't be read", file=str(path), error=type(error).__name__
+                )
             return None
         return entry.value if entry.format == FORMAT else None
 

@@ -20,6 +20,10 @@ class ServerDefault:
     # Seen on a model that was trained for no more, so the default may be larger.
     at_least: bool = False
 
+    def __post_init__(self) -> None:
+        if self.tokens < 1:
+            raise ValueError("a window can't be empty")
+
 
 class Windows:
     def __init__(self, settings: Settings, catalog: Catalog, log: FilteringBoundLogger) -> None:
@@ -48,7 +52,7 @@ class Windows:
             return expected
         # What ps shows now may be another client's num_ctx. After our own load it is the default.
         await load(ollama, chat)
-        if not (tokens := await self._loaded(ollama, model)):
+        if not (tokens := await self._loaded(ollama, model) or await self._loaded_under_lost_name(ollama)):
             return expected
         tokens = min(tokens, model.trained or tokens)
         if tokens != expected.tokens or expected.source == "assumed":
@@ -76,6 +80,16 @@ class Windows:
         if known and known.at_least and known.tokens < min(ASSUMED_WINDOW, model.trained or ASSUMED_WINDOW):
             return None
         return known.tokens if known else None
+
+    async def _loaded_under_lost_name(self, ollama: Ollama) -> int | None:
+        """A runner keeps the name that it started under, also when that model has been deleted or replaced."""
+        listed = {tag.get("digest") for tag in await self._catalog.tags(ollama)}
+        orphans = [
+            entry for entry in (await ollama.call("/api/ps")).get("models") or [] if entry.get("digest") not in listed
+        ]
+        # Our load has just renewed it.
+        newest: Json = max(orphans, key=lambda entry: str(entry.get("expires_at")), default={})
+        return newest.get("context_length")
 
     async def _loaded(self, ollama: Ollama, model: Model) -> int | None:
         return (await self.running(ollama, model) or {}).get("context_length")

@@ -36,9 +36,9 @@ class DemoTurn:
 
 async def demo_turns() -> AsyncIterator[DemoTurn]:
     recording = Recording(FOLDER)
-    guard, records = Guard(recording, Settings(on_overflow="trim")), list(recording)
+    guard, records = Guard(recording, Settings()), list(recording)
     for turn, (rendering, run) in enumerate(zip(records[0::2], records[1::2], strict=True), 1):
-        again = await guard.decide(run)
+        again = await guard.decide(run, never_observe=True)
         decision, task = again.decision, _task(again.chat)
         prompt = json.loads(rendering.response.text)["_debug_info"]["rendered_template"]
         read = run.prompt_tokens or 0

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from versus_proxy.chat import to_json
-from versus_proxy.recording.record import Chunk, Record, Response
+from versus_proxy.recording.record import Chunk, Record, Response, Sent
 
 MASK = "[versus-proxy: masked]"
 
@@ -25,32 +25,40 @@ class Masker:
     def record(self, record: Record) -> Record:
         if not self._patterns:
             return record
-        masked = replace(
+        request, facts = replace(record.request, body=self.value(record.request.body)), record.facts
+        if facts:
+            built_in = {"system": self.value(facts.model.system), "messages": self.value(facts.model.messages)}
+            facts = replace(facts, model=replace(facts.model, **built_in))
+        masked = (request, facts) != (record.request, record.facts)
+        # No pattern knows a secret that a template has escaped or a trim has cut in two.
+        halved = masked and record.decision and "middle" in record.decision.cuts
+        return replace(
             record,
-            request=replace(record.request, body=self.value(record.request.body)),
+            request=request,
             response=self._response(record.response),
-            upstream=[
-                replace(s, body=self.value(s.body), response=self._response(s.response)) for s in record.upstream
-            ],
+            upstream=[Sent({} if halved else self.value(s.body), self._response(s.response)) for s in record.upstream],
+            facts=replace(facts, renderings={}) if facts and masked else facts,
+            masked=masked,
         )
-        if facts := record.facts:
-            model = replace(
-                facts.model, system=self.value(facts.model.system), messages=self.value(facts.model.messages)
-            )
-            masked = replace(masked, facts=replace(facts, model=model, renderings=self.value(facts.renderings)))
-        return replace(masked, masked=(masked.request, masked.facts) != (record.request, record.facts))
 
     def value(self, value: Any) -> Any:
         if isinstance(value, dict):
             return {self.value(key): self.value(inner) for key, inner in value.items()}
         if isinstance(value, list):
             return [self.value(inner) for inner in value]
-        return self._pieces([value])[0] if isinstance(value, str) else value
+        if not isinstance(value, str):
+            return value
+        # Arguments and many tool results are JSON inside a string, with its escapes in a pattern's way.
+        if value.startswith(("{", "[")):
+            value = _STRING.sub(lambda match: _rewritten(match, self.value(_decoded(match[2]))), value)
+        return self._pieces([value])[0]
 
     def _pieces(self, pieces: list[str]) -> list[str]:
         """Mask the text that `pieces` add up to. The mask goes in the piece where a secret starts."""
         whole = "".join(pieces)
-        spans = [match.span() for pattern in self._patterns for match in pattern.finditer(whole) if match[0]]
+        # Blanked, so that no pattern matches inside a mask.
+        searched = whole.replace(MASK, "\n" * len(MASK))
+        spans = [match.span() for pattern in self._patterns for match in pattern.finditer(searched) if match[0].strip()]
         if not spans:
             return pieces
         characters = list(whole)
@@ -68,21 +76,19 @@ class Masker:
             for match in _STRING.finditer(text):
                 place = (number, match.start())
                 groups[match[1] or place].append((place, _decoded(match[2])))
+        # Joined for a secret that spans chunks, then alone for events that each repeat the whole text.
         changes = {
             place: new
             for group in groups.values()
-            for (place, old), new in zip(group, self._pieces([text for _, text in group]), strict=True)
-            if new != old
+            for (place, old), piece in zip(group, self._pieces([text for _, text in group]), strict=True)
+            if (new := self.value(piece)) != old
         }
         if not changes:
             return response
 
         def rewritten(number: int, text: str) -> str:
-            def swap(match: re.Match[str]) -> str:
-                new = changes.get((number, match.start()))
-                return match[0] if new is None else match[0].removesuffix(match[2]) + to_json(new).decode()
-
-            return _LOGPROBS.sub('"masked":true', _STRING.sub(swap, text))
+            text = _STRING.sub(lambda match: _rewritten(match, changes.get((number, match.start()))), text)
+            return _LOGPROBS.sub('"masked":true', text)
 
         return replace(response, chunks=[(at, rewritten(number, text)) for number, (at, text) in enumerate(chunks)])
 
@@ -93,6 +99,12 @@ def _whole_lines(chunks: list[Chunk]) -> list[Chunk]:
         before = joined.pop()[1] if joined and not joined[-1][1].endswith("\n") else ""
         joined.append((at, before + text))
     return joined
+
+
+def _rewritten(string: re.Match[str], text: str | None) -> str:
+    if text is None or text == _decoded(string[2]):
+        return string[0]
+    return string[0].removesuffix(string[2]) + to_json(text).decode()
 
 
 def _decoded(literal: str) -> str:

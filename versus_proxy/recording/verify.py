@@ -6,10 +6,10 @@ from dataclasses import asdict, dataclass, field, replace
 
 from versus_proxy.chat import Chat, ProxyError
 from versus_proxy.dialects.routes import BY_NAME
-from versus_proxy.guard.fit import Decision, fit
+from versus_proxy.guard.fit import Decision, acting, fit
 from versus_proxy.guard.meter import Meter
 from versus_proxy.guard.shape import shape
-from versus_proxy.guard.window import Window
+from versus_proxy.guard.window import Window, choose_window
 from versus_proxy.ollama.side import render_key
 from versus_proxy.recording.format import Recording, RecordingError
 from versus_proxy.recording.record import Facts, Outcome, Record
@@ -43,19 +43,20 @@ class Check:
 class Guard:
     """Decides with the recorded settings, but for those that `overrides` sets."""
 
-    def __init__(self, recording: Recording, overrides: Settings) -> None:
+    def __init__(self, recording: Recording, overrides: Settings, window: int | None = None) -> None:
+        """`window` replaces every turn's, wherever that came from."""
+        self._what_if = window
         self._recording = recording
         self._overrides = overrides
         self._counters: dict[object, Counter] = {}
 
-    async def decide(self, record: Record) -> Redecided:
+    async def decide(self, record: Record, *, never_observe: bool = False) -> Redecided:
         facts, body = record.facts, record.request.body
         if facts is None or record.dialect not in BY_NAME or isinstance(body, str):
             raise RecordingError("this turn never reached the guard")
         policy, section = self._policy(facts, record.profile), self._section(facts)
         dialect = BY_NAME[record.dialect]()
-        asked = dialect.decode(body)
-        chat = shape(asked, facts.model, section, policy, translated=dialect.translated)
+        chat = shape(dialect.for_model(dialect.decode(body), facts.model), section, policy)
         reshaped, unrecorded = _tool_rules(policy) != _tool_rules(Policy(**facts.policy)), []
 
         async def render(chat: Chat) -> str | None:
@@ -72,7 +73,7 @@ class Guard:
             anchor=None if reshaped else facts.anchor,
             renders=facts.can_render,
         )
-        decision = await fit(chat, meter, self._window(facts), policy)
+        decision = await fit(chat, meter, self._window(facts, chat), acting(policy) if never_observe else policy)
         if unrecorded and meter.counter.exact and not chat.images:
             decision = replace(decision, count=replace(decision.count, label="bound"))
         return Redecided(chat, meter, decision, bool(unrecorded), reshaped)
@@ -106,9 +107,11 @@ class Guard:
         given = self._overrides.for_model(facts.model.name).model_dump(exclude_unset=True)
         return ModelSettings(**facts.model_settings | given)
 
-    def _window(self, facts: Facts) -> Window:
-        tokens = self._overrides.for_model(facts.model.name).context_length or self._overrides.context_length
-        return Window(min(tokens, facts.model.trained or tokens), "context-length") if tokens else facts.window
+    def _window(self, facts: Facts, chat: Chat) -> Window:
+        if self._what_if:
+            return Window(min(self._what_if, facts.model.trained or self._what_if), "context-length")
+        chosen = choose_window(facts.model, chat.options, self._overrides, None)
+        return chosen if chosen.ours else facts.window
 
     def _counter(self, facts: Facts, named: str | None) -> Counter:
         # A named tokenizer that the recording proxy couldn't use isn't tried here either.

@@ -73,6 +73,7 @@ class Proxy:
             visit = Visit(request, address.target, policy, ollama, self.gauge, exchange, self._report)
             return await (Pipeline(visit, dialect).run() if is_chat else self._other(visit, address.route, dialect))
         except ProxyError as error:
+            self.log.warning("turned away", status=error.status, reason=error.message[:300])
             return json_response(dialect.encode_error(error), error.status)
         except ConnectionError:
             # The client left between two writes.

@@ -16,7 +16,7 @@ async def count(visit: Visit, dialect: Dialect, body: Json) -> Json:
     model = await visit.gauge.local_model(visit.ollama, chat.model)
     if not chat.messages:
         raise ProxyError("there are no messages to count")
-    chat = await visit.gauge.shaped(chat, model, visit.policy, translated=dialect.translated)
+    chat = await visit.gauge.shaped(dialect.for_model(chat, model), model, visit.policy)
     prepared = await visit.gauge.prepare(visit.ollama, chat, model, visit.policy)
     # Margins are for deciding. Whoever asks for a count wants the count.
     meter = replace(prepared.meter, corrections=Corrections(image_tokens=prepared.meter.scale.image))

@@ -37,6 +37,8 @@ def log_exchange(log: FilteringBoundLogger, exchange: Exchange) -> None:
     line["left_out"] = exchange.left_out_kinds or None
     if exchange.ending != "done":
         line["ending"] = exchange.ending
+    if exchange.status >= 400:
+        line["status"] = exchange.status
     if error := exchange.error:
         # Other messages may quote the request or the reply.
         line |= {"status": error.status, "error": error.message if isinstance(error, UnreachableError) else error.code}

@@ -44,7 +44,7 @@ async def pass_through(visit: Visit) -> web.StreamResponse:
             async for piece in visit.ollama.read(upstream):
                 exchange.wrote(piece)
                 await response.write(piece)
-            exchange.ending = "done"
+            exchange.ending = "done" if upstream.ok else "error"
         except UnreachableError as error:
             exchange.ending, exchange.error = "error", error
             if upstream.content_type == "application/x-ndjson" and upstream.content_length is None:

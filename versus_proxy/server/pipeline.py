@@ -9,7 +9,7 @@ from versus_proxy.chat import Chat, Json, ProxyError
 from versus_proxy.dialects.base import Dialect
 from versus_proxy.dialects.native import model_name
 from versus_proxy.dialects.reading import parse_object
-from versus_proxy.dialects.translated import WEB_SEARCH
+from versus_proxy.dialects.translated import offers_search
 from versus_proxy.guard.fit import Decision, fit, refit, still_too_long
 from versus_proxy.guard.refusal import is_overflow
 from versus_proxy.guard.usage import Usage, is_from_vscode, vscode_usage
@@ -45,9 +45,12 @@ class Pipeline:
         model = await gauge.catalog.describe(ollama, chat.model) if chat else None
         if not (chat and model and model.guardable):
             return await self._unguarded()
-        chat = await gauge.shaped(chat, model, policy, translated=self.dialect.translated)
-        if self.dialect.translated and any(tool.get("type") == WEB_SEARCH for tool in chat.tools):
-            self.exchange.decision = await gauge.unguarded(ollama, chat, model, policy)
+        asked = self.dialect.for_model(chat, model)
+        chat = await gauge.shaped(asked, model, policy)
+        if self.dialect.translated and offers_search(chat):
+            # The request goes as it came, without the user's tool rules and options.
+            self.exchange.left_out = ["settings"] * (chat.body != asked.body)
+            self.exchange.decision = await gauge.unguarded(ollama, asked, model, policy)
             return await self._unguarded()
         self.exchange.hidden_tools, self.exchange.left_out = chat.hidden_tools, self.dialect.left_out
         self.responder.streaming = chat.stream and bool(chat.messages) and not chat.body.get("_debug_render_only")

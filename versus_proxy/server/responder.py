@@ -15,7 +15,7 @@ from versus_proxy.server.bodies import json_response
 
 KEEP_ALIVE_SECONDS = 5.0
 # Clients give up on a status after 300 s. By now Ollama would have refused, so it can be 200.
-START_ANYWAY_SECONDS = 60.0
+START_ANYWAY_SECONDS = 240.0
 
 
 class Responder:

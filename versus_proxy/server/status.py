@@ -84,7 +84,7 @@ class Status:
         if time.monotonic() >= self._findings_expire:
             self._findings_expire = time.monotonic() + FINDINGS_KEPT_SECONDS
             with suppress(TimeoutError):
-                doctor = Doctor(self._settings, ollama, self._gauge, self._verdicts)
+                doctor = Doctor(self._settings, ollama, self._gauge, self._verdicts, sizes_cache=False)
                 report = await asyncio.wait_for(doctor.examine(), DOCTOR_SECONDS)
                 self._findings = [asdict(f) | {"models": m} for f, m in report.grouped().items() if f.level != "note"]
         return self._findings

@@ -1,0 +1,151 @@
+"""Time and memory beside Ollama alone and, if it is on PATH, LiteLLM: python -m benchmarks.speed"""
+
+import asyncio
+import re
+import time
+from contextlib import ExitStack
+from statistics import median
+
+from aiohttp import ClientSession
+
+from benchmarks.rig import Server, client, lab, litellm, proxy, timed
+from benchmarks.stand_in import TICK, stand_in
+from tests.conversations import agent_chat, chat, code, history, say, tool
+from tests.dialects import requests
+from tests.lab.server import LabOllama
+from versus_proxy.chat import Json
+from versus_proxy.guard.scale import Scale
+from versus_proxy.guard.trim import trim
+from versus_proxy.settings import Policy
+from versus_proxy.tokens.vocabulary import from_vocabulary
+
+ONE_TOKEN = {"num_predict": 1}
+
+
+def show(work: str, result: str) -> None:
+    print(f"{work:<52}{result}", flush=True)
+
+
+def big_request(times: int, seed: int = 0) -> Json:
+    """About 64k tokens with 60 tools, `times` over."""
+    text = {"type": "string", "description": "What the argument means, in a short sentence."}
+    tools = [tool(f"server{n % 6}_tool{n}", code(100, n), path=text, text=text, mode=text) for n in range(60 * times)]
+    return chat("caller", history(80 * times, 600, seed), tools=tools, stream=True)
+
+
+async def cached_turns(session: ClientSession, ollama: LabOllama, guard: Server, rival: Server | None) -> None:
+    for name, rounds in (("10k tokens or more", 18), ("a small prompt", 0)):
+        body = agent_chat("llama3", rounds, options=ONE_TOKEN)
+        routes = {"alone": (f"{ollama.url}/api/chat", body), "proxy": (f"{guard.url}/api/chat", body)}
+        if rival:
+            routes["LiteLLM"] = (f"{rival.url}/v1/chat/completions", requests.chat("llama3", rounds, max_tokens=1))
+        seconds = dict.fromkeys(routes, ())
+        # Interleaved, so that the machine's mood is the same for all. The first of each pair fills the cache.
+        for _ in range(40):
+            for route, request in routes.items():
+                await timed(session, *request)
+                seconds[route] += ((await timed(session, *request))[0],)
+        alone = median(seconds.pop("alone"))
+        ratios = ", ".join(f"{route} {median(times) / alone:.2f}" for route, times in seconds.items())
+        show(f"Cached turn, {name}", f"alone {alone * 1000:.0f} ms; {ratios} times that")
+
+
+async def overflowing_turn(session: ClientSession, ollama: LabOllama, guard: Server) -> None:
+    await timed(session, f"{guard.url}/api/chat", say("hybrid", options=ONE_TOKEN))
+    seconds = []
+    for seed, url in enumerate([ollama.url, guard.url], 1):
+        body = agent_chat("hybrid", 0, _debug_render_only=True) | {"messages": history(84, 600, seed)}
+        seconds.append((await timed(session, f"{url}/api/chat", body))[0])
+    alone, ours = seconds
+    show(
+        "53k tokens into 32k, until the prompt is ready",
+        f"alone {alone:.1f} s, proxy {ours:.2f} s: {alone / ours:.0f} times",
+    )
+
+
+async def own_time(session: ClientSession, upstream: str, guard: Server) -> None:
+    for times in (1, 10):
+        body, added = big_request(times), []
+        for turn in range(40):
+            body["messages"][-1] |= {"content": code(600, 10**6 + turn)}
+            direct, through = [(await timed(session, f"{url}/api/chat", body))[0] for url in (upstream, guard.url)]
+            added.append(through - direct)
+            await asyncio.sleep(0.1)
+        show(f"Own time, {64 * times}k tokens and {60 * times} tools", f"{median(added) * 1000:.1f} ms median")
+
+
+def trimming(ollama: LabOllama) -> None:
+    vocabulary = ollama.call("/api/show", {"model": "caller", "verbose": True})["model_info"]
+    scale = Scale(from_vocabulary(vocabulary, ollama_version=ollama.version), 2048)
+    for size in (2000, 4000, 8000):
+        messages, seconds = history(size // 2 - 1, 300, size), []
+        for _ in range(6):
+            started = time.perf_counter()
+            trim(messages, scale, Policy(), frame=500, budget=28672, ceiling=32512)
+            seconds.append(time.perf_counter() - started)
+        show(
+            f"Trimming {size:,} messages",
+            f"{median(seconds[1:]) * 1000:.0f} ms; {seconds[0] * 1000:.0f} ms when all are new",
+        )
+
+
+async def chunk_delays(session: ClientSession, url: str) -> list[float]:
+    delays = []
+    async with session.post(f"{url}/api/chat", json=say("caller", TICK, stream=True)) as response:
+        async for line in response.content:
+            delays += [time.perf_counter() - float(sent) for sent in re.findall(rb"@([\d.]+)@", line)]
+    return delays
+
+
+async def streaming(session: ClientSession, upstream: str, guard: Server) -> None:
+    direct, through = [median(await chunk_delays(session, url)) for url in (upstream, guard.url)]
+    show("Added delay per chunk", f"{(through - direct) * 1000:.2f} ms median")
+    bodies = [big_request(1, seed) for seed in range(1, 11)]
+    stream = asyncio.create_task(chunk_delays(session, guard.url))
+    for body in bodies:
+        await asyncio.sleep(0.1)
+        await timed(session, f"{guard.url}/api/chat", body)
+    show("Longest stall while new 64k requests are counted", f"{max(await stream) * 1000:.0f} ms")
+
+
+async def memory(session: ClientSession, upstream: str, models: list[str]) -> None:
+    async def gigabyte():
+        for _ in range(1024):
+            yield bytes(2**20)
+
+    with proxy(upstream, "--context-length=32k") as guard:
+        sizes = []
+        for number in range(10_001):
+            await timed(session, f"{guard.url}/api/chat", say("caller", code(200, number)))
+            sizes += [f"{guard.megabytes:.0f}"] * (number % 5000 == 0)
+        show("Memory after 1, 5,000 and 10,000 requests", f"{', '.join(sizes)} MB")
+        (await session.post(f"{guard.url}/api/blobs/x", data=gigabyte())).close()
+        show("Memory after a 1 GB upload", f"{guard.megabytes:.0f} MB")
+        sizes = []
+        for _ in range(3):
+            for model in models:
+                await timed(session, f"{guard.url}/api/chat", say(model))
+            sizes.append(f"{guard.megabytes:.0f}")
+        show(f"Memory after each round of {len(models)} large vocabularies", f"{', '.join(sizes)} MB")
+
+
+async def main() -> None:
+    models = ["caller", "talker", "looper", "llama3", "hybrid"]
+    async with client() as session:
+        with lab(32768, *models) as ollama, ExitStack() as stack:
+            print(f"Ollama {ollama.version_name}")
+            with proxy(ollama.url) as guard, litellm(ollama.url, "llama3") as rival:
+                await cached_turns(session, ollama, guard, rival)
+                for name, server in [("proxy", guard), *[("LiteLLM", rival)] * bool(rival)]:
+                    show(f"Start and memory, {name}", f"{server.start_seconds:.2f} s, {server.megabytes:.0f} MB")
+                await overflowing_turn(session, ollama, guard)
+            trimming(ollama)
+            upstream = stack.enter_context(stand_in(ollama.url, trained=2**20))
+            with proxy(upstream, "--context-length=1m") as guard:
+                await own_time(session, upstream, guard)
+                await streaming(session, upstream, guard)
+            await memory(session, upstream, models)
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

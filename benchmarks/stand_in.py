@@ -1,0 +1,62 @@
+"""An upstream that costs no time: a real Ollama's facts, remembered, and a canned reply to every generation."""
+
+import asyncio
+import multiprocessing
+import re
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import aiohttp
+from aiohttp import web
+
+from tests.upstreams import last, piece
+from versus_proxy.chat import to_json
+
+# A request with this word gets a long stream whose chunks hold the time at which they were sent.
+TICK = "TICK"
+TICKS, TICK_SECONDS = 1500, 0.002
+
+
+@contextmanager
+def stand_in(ollama_url: str, trained: int) -> Iterator[str]:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        process = multiprocessing.get_context("spawn").Process(target=_serve, args=(listener, ollama_url, trained))
+        process.start()
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            process.kill()
+
+
+def _serve(listener: socket.socket, ollama_url: str, trained: int) -> None:
+    remembered: dict[tuple[str, bytes], bytes] = {}
+
+    async def handle(request: web.Request) -> web.StreamResponse:
+        if request.path.startswith("/api/blobs"):
+            async for _ in request.content.iter_any():
+                pass
+            return web.Response(status=201)
+        body = await request.read()
+        if request.path == "/api/chat" and b"_debug_render_only" not in body:
+            return await _generate(request, TICKS if TICK.encode() in body else 1)
+        if (request.path, body) not in remembered:
+            async with aiohttp.request(request.method, ollama_url + request.path, data=body or None) as real:
+                answer = await real.read()
+            remembered[request.path, body] = re.sub(rb'(?<=\.context_length":)\d+', b"%d" % trained, answer)
+        return web.Response(body=remembered[request.path, body], content_type="application/json")
+
+    app = web.Application(client_max_size=2**27)
+    app.router.add_route("*", "/{path:.*}", handle)
+    web.run_app(app, sock=listener, print=None, access_log=None)
+
+
+async def _generate(request: web.Request, chunks: int) -> web.StreamResponse:
+    response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
+    await response.prepare(request)
+    for _ in range(chunks):
+        await response.write(to_json(piece(f" @{time.perf_counter()}@")) + b"\n")
+        await asyncio.sleep(TICK_SECONDS * (chunks > 1))
+    await response.write(to_json(last()) + b"\n")
+    return response
