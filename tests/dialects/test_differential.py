@@ -14,8 +14,7 @@ NESTED = tool("edit", "Edit <one> file.", text={"type": "string"}, at={"type": "
 
 @pytest.fixture(params=PATHS)
 def dialect(request, ollama):
-    if ollama.version < (0, 15) and request.param != "chat":
-        pytest.skip("this Ollama has no such route to compare with")
+    ollama.needs(() if request.param == "chat" else (0, 15), "serve this route itself")
     return request.param
 
 
@@ -72,6 +71,8 @@ async def test_content_parts_give_the_same_prompt(ollama, live_proxy):
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 @pytest.mark.parametrize("model", ["talker", "twocalls"])
 async def test_the_events_are_the_same(ollama, live_proxy, dialect, model, stream):
+    if model == "twocalls":
+        ollama.needs((0, 18) if dialect == "anthropic" else (0, 17), "number parallel calls and their blocks rightly")
     usage = {"stream_options": {"include_usage": True}} if dialect == "chat" else {}
     path, body = request(dialect, model, 1, 40, stream=stream, **usage)
     ours, theirs = await (await live_proxy()).post(path, body), await post(ollama.url + path, body)
@@ -104,4 +105,5 @@ async def test_a_completion_is_the_same(ollama, live_proxy):
 async def test_an_unknown_model_is_the_same_kind_of_error(ollama, live_proxy, dialect):
     path, body = request(dialect, "absent")
     ours, theirs = await (await live_proxy()).post(path, body), await post(ollama.url + path, body)
-    assert (ours.status, ours.json["error"]["type"]) == (theirs.status, theirs.json["error"]["type"])
+    assert (ours.status, ours.json["error"]["type"]) == (theirs.status, "not_found_error")
+    assert theirs.json["error"]["type"] == "not_found_error" or ollama.version < (0, 18)

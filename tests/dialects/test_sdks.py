@@ -30,7 +30,8 @@ async def test_chat_completions(sdks):
         assert (reply.choices[0].finish_reason, reply.usage.prompt_tokens) == ("tool_calls", 4096)
 
 
-async def test_responses(sdks):
+async def test_responses(ollama, sdks):
+    ollama.needs((0, 17), "parse the scripted thinking")
     body = requests.responses("caller", 20)
     whole = await sdks[0].responses.create(**body)
     async with sdks[0].responses.stream(**body) as stream:
@@ -46,7 +47,8 @@ async def test_responses(sdks):
     assert (cut.status, cut.incomplete_details.reason) == ("incomplete", "max_output_tokens")
 
 
-async def test_messages(sdks):
+async def test_messages(ollama, sdks):
+    ollama.needs((0, 17), "parse the scripted thinking")
     body = requests.anthropic("caller", 20)
     whole = await sdks[1].messages.create(**body)
     async with sdks[1].messages.stream(**body) as stream:

@@ -79,9 +79,12 @@ class LabOllama:
             self.require(name)
         return self
 
+    def needs(self, version, to):
+        if self.version < version:
+            pytest.skip(f"Ollama {self.version_name} can't {to}")
+
     def require(self, name):
-        if self.version < OLDEST_OLLAMA.get(name, ()):
-            pytest.skip(f"Ollama {self.version_name} can't run {name}")
+        self.needs(OLDEST_OLLAMA.get(name, ()), f"run {name}")
         if name not in self._made:
             self.add(name, (MODELS | OPTIONAL_MODELS)[name])
 

@@ -57,7 +57,7 @@ async def test_a_recreated_model_is_noticed(ollama, live_proxy):
     for window in (2048, 3072):
         ollama.create("changing", "talker", parameters={"num_ctx": window})
         assert await advertised(proxy, "changing") == ({window}, window // 4)
-        assert (await proxy.chat(say("Changing:Latest"))).headers["X-Versus-Window"] == str(window)
+        assert (await proxy.chat(say("Changing"))).headers["X-Versus-Window"] == str(window)
 
 
 async def test_side_requests_carry_the_chats_runner_options_and_never_unload(live_proxy):

@@ -42,6 +42,7 @@ async def test_a_body_over_64_mib_gets_a_413(fake_proxy, chunked):
 
 
 async def test_what_ollama_accepts_we_accept(ollama, live_proxy):
+    ollama.needs((0, 17), "take a tag in any case")
     proxy = await live_proxy()
     hello = b'"messages": [{"role": "user", "content": "Hi"}], "stream": false'
     for body in [
@@ -58,7 +59,7 @@ async def test_what_ollama_accepts_we_accept(ollama, live_proxy):
 
 async def test_an_unknown_model_gets_ollamas_404(live_proxy):
     reply = await (await live_proxy()).chat(say("absent"))
-    assert (reply.status, reply.json) == (404, {"error": "model 'absent' not found"})
+    assert (reply.status, reply.json["error"].replace(":latest", "")) == (404, "model 'absent' not found")
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ async def nearly_full(proxy, room):
 
 
 async def test_a_call_cut_off_at_the_wall_is_silent_alone_and_explained_through_the_proxy(ollama, live_proxy):
+    ollama.needs((0, 17), "parse the scripted thinking")
     alone = (await post(f"{ollama.url}/api/chat", say("caller", tools=TOOLS, options={"num_predict": 4}))).json
     assert (alone["message"]["content"].strip(), alone["done_reason"]) == ("I will read it now.", "length")
     assert "tool_calls" not in alone["message"]

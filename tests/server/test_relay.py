@@ -20,6 +20,7 @@ from versus_proxy.settings import Settings
 
 
 async def test_the_official_python_client_works(ollama, start_proxy):
+    ollama.needs((0, 17), "parse the scripted thinking")
     client = ollama_sdk.AsyncClient((await start_proxy(ollama.url)).url)
     assert "caller:latest" in [model.model for model in (await client.list()).models]
     stream = await client.chat("caller", [{"role": "user", "content": "Go"}], tools=TOOLS, stream=True)

@@ -52,7 +52,7 @@ class Translated(Dialect):
         choice = self.request.get("tool_choice", "auto")
         if (choice.get("type") if isinstance(choice, dict) else choice) != "auto":
             self.left_out.append("tool_choice")
-        chat = checked_chat(self.native(options, messages=messages, **given))
+        chat = checked_chat(self.native(options, messages=_without_developer(messages), **given))
         return replace(chat, chosen_tools=frozenset(_names_in(choice)))
 
     def for_model(self, chat: Chat, model: Model) -> Chat:
@@ -71,9 +71,7 @@ def offers_search(chat: Chat) -> bool:
 
 
 def role_of(message: Json, where: str) -> str:
-    role = expect(message.get("role"), str, f"{where}.role").lower()
-    # Most of Ollama's templates skip a role that they don't know.
-    return "system" if role == "developer" else role
+    return expect(message.get("role"), str, f"{where}.role").lower()
 
 
 def native_message(role: str, content: str, **more: object) -> Json:
@@ -145,6 +143,15 @@ def openai_error(error: ProxyError) -> Json:
     kinds = {401: "authentication_error", 404: "not_found_error"}
     kind = kinds.get(error.status, "invalid_request_error" if error.status < 500 else "api_error")
     return {"error": {"message": error.message, "type": kind, "param": None, "code": error.code}}
+
+
+def _without_developer(messages: list[Json]) -> list[Json]:
+    """Most templates skip this role, and some skip a second system message, so its text joins the first."""
+    if not (texts := [message["content"] for message in messages if message["role"] == "developer"]):
+        return messages
+    rest = [message for message in messages if message["role"] != "developer"]
+    first = rest.pop(0) if rest and rest[0]["role"] == "system" else native_message("system", "")
+    return [first | {"content": "\n\n".join(filter(None, [first["content"], *texts]))}, *rest]
 
 
 def _present(values: Mapping[str, object]) -> Json:
