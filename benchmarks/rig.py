@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import shutil
 import socket
 import subprocess
@@ -18,6 +19,9 @@ import psutil
 
 from tests.lab.server import LabOllama, find_binary
 from versus_proxy.chat import Json, to_json
+
+# LiteLLM starts only with a key. The others ignore it.
+KEY = f"sk-{secrets.token_hex(32)}"
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,7 @@ def litellm(upstream: str, model: str) -> Iterator[Server | None]:
         return
     command = ["litellm", f"--model=ollama_chat/{model}", f"--alias={model}", f"--api_base={upstream}"]
     offline = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_TELEMETRY": "False", "OLLAMA_API_BASE": upstream}
-    with _server([*command, "--host=127.0.0.1"], offline) as server:
+    with _server([*command, "--host=127.0.0.1"], offline | {"LITELLM_MASTER_KEY": KEY}) as server:
         yield server
 
 
@@ -95,7 +99,8 @@ def _is_listening(address: tuple[str, int]) -> bool:
 
 
 def client() -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=1800), raise_for_status=True)
+    headers, timeout = {"Authorization": f"Bearer {KEY}"}, aiohttp.ClientTimeout(total=1800)
+    return aiohttp.ClientSession(headers=headers, timeout=timeout, raise_for_status=True)
 
 
 async def timed(session: aiohttp.ClientSession, url: str, body: Json) -> tuple[float, Json]:

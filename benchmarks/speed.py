@@ -1,6 +1,7 @@
 """Time and memory beside Ollama alone and, if it is on PATH, LiteLLM: python -m benchmarks.speed"""
 
 import asyncio
+import random
 import re
 import time
 from contextlib import ExitStack
@@ -20,6 +21,7 @@ from versus_proxy.settings import Policy
 from versus_proxy.tokens.vocabulary import from_vocabulary
 
 ONE_TOKEN = {"num_predict": 1}
+SAMPLES = 120
 
 
 def show(work: str, result: str) -> None:
@@ -40,11 +42,11 @@ async def cached_turns(session: ClientSession, ollama: LabOllama, guard: Server,
         if rival:
             routes["LiteLLM"] = (f"{rival.url}/v1/chat/completions", requests.chat("llama3", rounds, max_tokens=1))
         seconds = dict.fromkeys(routes, ())
-        # Interleaved, so that the machine's mood is the same for all. The first of each pair fills the cache.
-        for _ in range(40):
-            for route, request in routes.items():
-                await timed(session, *request)
-                seconds[route] += ((await timed(session, *request))[0],)
+        # Shuffled, so that no route keeps step with Ollama's garbage collector. The first of each pair fills the cache.
+        for route in random.Random(0).sample([*routes] * SAMPLES, len(routes) * SAMPLES):
+            await timed(session, *routes[route])
+            await asyncio.sleep(0.05)
+            seconds[route] += ((await timed(session, *routes[route]))[0],)
         alone = median(seconds.pop("alone"))
         ratios = ", ".join(f"{route} {median(times) / alone:.2f}" for route, times in seconds.items())
         show(f"Cached turn, {name}", f"alone {alone * 1000:.0f} ms; {ratios} times that")

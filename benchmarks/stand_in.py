@@ -39,6 +39,8 @@ def _serve(listener: socket.socket, ollama_url: str, trained: int) -> None:
                 pass
             return web.Response(status=201)
         body = await request.read()
+        if b'"messages":[]' in body:
+            return web.json_response(last(reason="load"))
         if request.path == "/api/chat" and b"_debug_render_only" not in body:
             return await _generate(request, TICKS if TICK.encode() in body else 1)
         if (request.path, body) not in remembered:

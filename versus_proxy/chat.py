@@ -6,6 +6,8 @@ from typing import Any, Literal, Self
 
 Json = dict[str, Any]
 
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False)
+
 
 class ProxyError(Exception):
     """A failure to show the client, in its own dialect."""
@@ -94,4 +96,4 @@ def call_arguments(call: Json) -> Json:
 
 def to_json(value: object) -> bytes:
     # Half an emoji has no UTF-8 form; backslashreplace writes it as the JSON escape it came from.
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace")
+    return _ENCODER.encode(value).encode(errors="backslashreplace")

@@ -1,10 +1,13 @@
 """Ollama's own counts of recent prompts. A turn that extends one only needs a bound on what is new."""
 
+import marshal
 from dataclasses import dataclass
 
 from versus_proxy.chat import Chat
 
 KEPT = 512
+# marshal is several times faster than repr, and this version of it writes equal values the same way.
+_WITHOUT_REFERENCES = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,9 +35,9 @@ class Anchors:
 def prefix_keys(chat: Chat, model_key: str) -> list[int]:
     """One key for each prefix of the history, covering all that shapes its rendering."""
     shape = {name: chat.body.get(name) for name in ("think", "tools", "raw", "context")}
-    key = hash((model_key, chat.route, repr(shape)))
+    key = hash((model_key, chat.route, marshal.dumps(shape, _WITHOUT_REFERENCES)))
     keys = []
     for message in chat.messages:
-        key = hash((key, *(value if isinstance(value, str) else repr(value) for value in message.values())))
+        key = hash((key, *(v if type(v) is str else marshal.dumps(v, _WITHOUT_REFERENCES) for v in message.values())))
         keys.append(key)
     return keys

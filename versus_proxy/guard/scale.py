@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from versus_proxy.chat import Json, call_arguments, tool_name
 from versus_proxy.tokens.counter import Counter
 
+_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False)
+
 
 @dataclass(frozen=True, slots=True)
 class Allowance:
@@ -72,5 +74,5 @@ class Scale:
 
 def as_go_json(value: object) -> str:
     """JSON at its most costly: with spaces, and with the HTML escapes that Go's encoder writes."""
-    text = json.dumps(value, ensure_ascii=False)
+    text = _ENCODER.encode(value)
     return text.replace("<", r"\u003c").replace(">", r"\u003e").replace("&", r"\u0026")

@@ -9,6 +9,7 @@ import json
 from versus_proxy.chat import Json, ProxyError, tool_name
 
 TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")
+_TEXT = (str, type(None))
 # Go matches keys in any case.
 _KEYS = {key.casefold(): key for key in ("type", "description", "enum", "anyOf", "properties", "required")}
 
@@ -54,14 +55,14 @@ def _schema(given: object, where: str) -> Json:
     schema: Json = {_KEYS.get(key.casefold()) or key: value for key, value in given.items()}
     if isinstance(inner := schema.get("type"), dict) and "type" in inner:
         return _schema(inner | {key: value for key, value in schema.items() if key != "type"}, where)
-    if not isinstance(schema.get("description"), str | None):
+    if not isinstance(schema.get("description"), _TEXT):
         schema["description"] = _as_text(schema["description"])
-    if not isinstance(schema.get("type"), str | None):
+    if not isinstance(schema.get("type"), _TEXT):
         _repair_type(schema, where)
-    if isinstance(schema.get("enum"), dict):
+    if isinstance(values := schema.get("enum"), dict):
         _move_to_description(schema, "enum")
-    elif not isinstance(schema.get("enum"), list | None):
-        schema["enum"] = [schema["enum"]]
+    elif values is not None and not isinstance(values, list):
+        schema["enum"] = [values]
     if (choices := schema.get("anyOf")) is not None:
         choices = choices if isinstance(choices, list) else [choices]
         schema["anyOf"] = [_schema(choice, f"{where}.anyOf") for choice in choices if choice is not False]

@@ -14,7 +14,8 @@ from versus_proxy.chat import Chat, Json, ProxyError, to_json
 from versus_proxy.dialects.chunks import LineSplitter, checked_chunk
 
 CONNECT_SECONDS = 10
-LARGE_JSON = 256 * 1024
+# Below this, handing the work to a thread costs more than the few milliseconds that it blocks.
+LARGE_JSON = 512 * 1024
 
 # Is shown the status and each piece of a reply.
 Tap = Callable[[int, bytes], None]

@@ -1,6 +1,8 @@
 """Tokenizers by model: built once, off the event loop, and only a few kept."""
 
 import asyncio
+import ctypes
+import platform
 
 from structlog.typing import FilteringBoundLogger
 
@@ -33,6 +35,8 @@ class Counters:
         self._builds[key] = build
         if len(self._builds) > KEPT_COUNTERS:
             del self._builds[next(iter(self._builds))]
+        if build.done():
+            return build
         # One client hanging up must not cancel a build that others wait for.
         waiting = asyncio.shield(build)
         # A chat may fail for the same reason before it gets to wait.
@@ -53,3 +57,12 @@ class Counters:
                 "counts will be estimates; name a tokenizer for this model", model=model.name, reason=str(error)
             )
             return estimate()
+        finally:
+            del vocabulary
+            await asyncio.to_thread(_return_freed_memory)
+
+
+def _return_freed_memory() -> None:
+    """glibc would keep the 100 MB that a build uses in passing."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

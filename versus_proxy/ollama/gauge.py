@@ -25,7 +25,8 @@ from versus_proxy.tokens.vocabulary import matching_rule
 
 # Ollama's Go tokenizer differs by less than this on long runs of one character, under any rule.
 RULE_TOLERANCE = 0.01
-FEW_TOOLS = 200
+# This many messages or tools take about a millisecond, which is not worth a thread.
+FEW_PARTS = 300
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +60,7 @@ class Gauge:
 
     async def shaped(self, chat: Chat, model: Model, policy: Policy) -> Chat:
         shaping = partial(shape, chat, self._settings.for_model(model.name), policy)
-        return await asyncio.to_thread(shaping) if len(chat.tools) > FEW_TOOLS else shaping()
+        return await asyncio.to_thread(shaping) if len(chat.tools) > FEW_PARTS else shaping()
 
     async def unguarded(self, ollama: Ollama, chat: Chat, model: Model, policy: Policy) -> Decision:
         """The size of a chat that Ollama's own route will run. That ignores our window, so nothing is loaded."""
@@ -86,7 +87,8 @@ class Gauge:
         window = await self.windows.settle(ollama, model, chat, window)
         if not building.done() and not window.servers:
             await load(ollama, chat)
-        prefixes = await asyncio.to_thread(prefix_keys, chat, key)
+        large = len(chat.messages) + len(chat.tools) > FEW_PARTS
+        prefixes = await asyncio.to_thread(prefix_keys, chat, key) if large else prefix_keys(chat, key)
         renderings: list[tuple[Chat, str | None]] = []
 
         async def render(variant: Chat) -> str | None:

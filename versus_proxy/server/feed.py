@@ -13,6 +13,7 @@ KEPT_REQUESTS = 300
 KEPT_MODELS = 16
 LONGEST_NAME = 200
 SHOWN_SERVERS = 8
+SETTLE_SECONDS = 0.02
 
 
 class Feed:
@@ -38,7 +39,7 @@ class Feed:
         self._requests.append(entry)
         if prepared and decision:
             # Not awaited, so that the client never waits for the page's figures.
-            filling = asyncio.to_thread(_filling, name, decision, prepared.meter, exchange.tokens or 0)
+            filling = _filling(name, decision, prepared.meter, exchange.tokens or 0)
             self._models.pop(name, None)
             self._models[name] = asyncio.create_task(filling)
             if len(self._models) > KEPT_MODELS:
@@ -49,8 +50,10 @@ class Feed:
         return {"models": models, "requests": list(self._requests)}
 
 
-def _filling(name: str, decision: Decision, meter: Meter, tokens: int) -> Json:
-    parts = break_down(decision.chat, meter.model, meter.scale, tokens)
+async def _filling(name: str, decision: Decision, meter: Meter, tokens: int) -> Json:
+    # A thread that started now would contend with the end of the reply.
+    await asyncio.sleep(SETTLE_SECONDS)
+    parts = await asyncio.to_thread(break_down, decision.chat, meter.model, meter.scale, tokens)
     return {
         "model": name,
         "window": decision.window.tokens,

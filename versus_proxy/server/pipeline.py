@@ -15,7 +15,7 @@ from versus_proxy.guard.refusal import is_overflow
 from versus_proxy.guard.usage import Usage, is_from_vscode, vscode_usage
 from versus_proxy.guard.watch import Watch
 from versus_proxy.ollama.catalog import is_cloud
-from versus_proxy.ollama.client import OllamaError
+from versus_proxy.ollama.client import LARGE_JSON, OllamaError
 from versus_proxy.ollama.gauge import Prepared
 from versus_proxy.server.bodies import read_body
 from versus_proxy.server.passthrough import pass_through
@@ -41,7 +41,8 @@ class Pipeline:
 
     async def _serve(self) -> None:
         ollama, gauge, policy = self.visit.ollama, self.visit.gauge, self.visit.policy
-        chat = await asyncio.to_thread(self._decode, await read_body(self.visit.request))
+        raw = await read_body(self.visit.request)
+        chat = await asyncio.to_thread(self._decode, raw) if len(raw) > LARGE_JSON else self._decode(raw)
         model = await gauge.catalog.describe(ollama, chat.model) if chat else None
         if not (chat and model and model.guardable):
             return await self._unguarded()

@@ -93,7 +93,8 @@ class Responder:
     async def _write(self, data: bytes) -> None:
         stream, self._last_write = self._stream(), time.monotonic()
         self._exchange.wrote(data)
-        await stream.prepare(self._request)
+        if not stream.prepared:
+            await stream.prepare(self._request)
         await stream.write(data)
 
     async def _beat(self) -> None:
