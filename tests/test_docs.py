@@ -1,0 +1,34 @@
+"""The manual names every setting and command, and its examples are real."""
+
+import re
+from pathlib import Path
+
+from tests.cli.helpers import run_command
+from versus_proxy.cli import main
+from versus_proxy.settings import ModelSettings, Settings, load_settings
+
+ROOT = Path(__file__).parents[1]
+PAGES = {path.name: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
+
+
+def test_every_setting_is_documented():
+    assert [key for key in Settings.model_fields | ModelSettings.model_fields if f"`{key}`" not in PAGES["settings.md"]] == []
+
+
+def test_the_example_settings_load(tmp_path):
+    (path := tmp_path / "example.toml").write_text(re.search(r"```toml\n(.*?)```", PAGES["settings.md"], re.S)[1])
+    assert load_settings({}, {}, path).for_model("qwen3:8b").samplers == {"repeat_penalty": 1.05}
+
+
+async def test_every_command_is_shown_and_every_shown_flag_exists():
+    shown = re.findall(r"versus-proxy ((?:recording )?[a-z]+)([^\n`]*)", "\n".join(PAGES.values()))
+    shown = [(command, rest) for command, rest in shown if command.split()[0] in main.commands]
+    assert {command.split()[0] for command, _ in shown} == set(main.commands)
+    for command, rest in shown:
+        usage = (await run_command(*command.split(), "--help")).output
+        assert all(flag in usage for flag in re.findall(r"--[a-z-]+", rest)), (command, rest)
+
+
+async def test_the_readmes_demo_is_what_the_command_prints():
+    printed = (await run_command("demo")).output.splitlines()
+    assert all(line.rstrip() in PAGES["README.md"] for line in printed if re.match(r" +\d", line))
