@@ -1,6 +1,7 @@
 """How much Ollama reads again over a long conversation: python -m benchmarks.cache"""
 
 import asyncio
+import re
 from os.path import commonprefix
 from statistics import mean
 
@@ -12,10 +13,17 @@ from versus_proxy.tokens.vocabulary import from_vocabulary
 TURNS = 150
 
 
-async def prompts(url: str) -> list[str]:
+async def prompts(url: str, *, alone: bool = False) -> list[str]:
+    rendered, gone = [], 0
     async with client() as session:
-        bodies = (agent_chat("caller", turn, _debug_render_only=True) for turn in range(1, TURNS + 1))
-        return [(await timed(session, f"{url}/api/chat", b))[1]["_debug_info"]["rendered_template"] for b in bodies]
+        for turn in range(1, TURNS + 1):
+            body = agent_chat("caller", turn, _debug_render_only=True)
+            if gone:
+                # Ollama would drop these again, and take a minute a turn to find that out.
+                del body["messages"][1 : 2 * gone]
+            rendered.append((await timed(session, f"{url}/api/chat", body))[1]["_debug_info"]["rendered_template"])
+            gone = max(0, int(re.findall(r"src/m(\d+)", rendered[-1])[0]) - 1) if alone else 0
+    return rendered
 
 
 def tokens_read(rendered: list[str], counter: Counter) -> int:
@@ -28,7 +36,7 @@ async def reading(window: int) -> None:
     with lab(window, "caller") as ollama, proxy(ollama.url) as guard:
         vocabulary = ollama.call("/api/show", {"model": "caller", "verbose": True})["model_info"]
         counter = from_vocabulary(vocabulary, ollama_version=ollama.version)
-        guarded, alone = await prompts(guard.url), await prompts(ollama.url)
+        guarded, alone = await prompts(guard.url), await prompts(ollama.url, alone=True)
     ours, theirs = tokens_read(guarded, counter), tokens_read(alone, counter)
     used = mean(counter.count(prompt) for prompt in guarded if "[versus-proxy" in prompt)
     budget = window - min(4096, window // 4)
