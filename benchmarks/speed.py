@@ -1,11 +1,12 @@
 """Time and memory beside Ollama alone and, if it is on PATH, LiteLLM: python -m benchmarks.speed"""
 
 import asyncio
+import math
 import random
 import re
 import time
 from contextlib import ExitStack
-from statistics import median
+from statistics import mean, median, variance
 
 from aiohttp import ClientSession
 
@@ -21,7 +22,7 @@ from versus_proxy.settings import Policy
 from versus_proxy.tokens.vocabulary import from_vocabulary
 
 ONE_TOKEN = {"num_predict": 1}
-SAMPLES = 120
+SAMPLES = 100
 
 
 def show(work: str, result: str) -> None:
@@ -36,20 +37,31 @@ def big_request(times: int, seed: int = 0) -> Json:
 
 
 async def cached_turns(session: ClientSession, ollama: LabOllama, guard: Server, rival: Server | None) -> None:
-    for name, rounds in (("10k tokens or more", 18), ("a small prompt", 0)):
+    for rounds in (0, 18, 42):
         body = agent_chat("llama3", rounds, options=ONE_TOKEN)
         routes = {"alone": (f"{ollama.url}/api/chat", body), "proxy": (f"{guard.url}/api/chat", body)}
+        # Shuffled, so that neither keeps step with Ollama's garbage collector.
+        runs = [random.Random(seed).sample([*routes] * SAMPLES, 2 * SAMPLES) for seed in range(2)]
         if rival:
+            # Its prompt differs a little, so it has a run of its own in between.
             routes["LiteLLM"] = (f"{rival.url}/v1/chat/completions", requests.chat("llama3", rounds, max_tokens=1))
-        seconds = dict.fromkeys(routes, ())
-        # Shuffled, so that no route keeps step with Ollama's garbage collector. The first of each pair fills the cache.
-        for route in random.Random(0).sample([*routes] * SAMPLES, len(routes) * SAMPLES):
-            await timed(session, *routes[route])
-            await asyncio.sleep(0.05)
-            seconds[route] += ((await timed(session, *routes[route]))[0],)
-        alone = median(seconds.pop("alone"))
-        ratios = ", ".join(f"{route} {median(times) / alone:.2f}" for route, times in seconds.items())
-        show(f"Cached turn, {name}", f"alone {alone * 1000:.0f} ms; {ratios} times that")
+            runs.insert(1, ["LiteLLM"] * SAMPLES)
+        seconds: dict[str, list[float]] = {route: [] for route in routes}
+        for run in runs:
+            for route in set(run):
+                _, reply = await timed(session, *routes[route])
+            for route in run:
+                await asyncio.sleep(0.05)
+                seconds[route].append((await timed(session, *routes[route]))[0])
+        alone = seconds.pop("alone")
+        ratios = ", ".join(f"{route} {_ratio(times, alone)}" for route, times in seconds.items())
+        show(f"Cached turn, {reply['prompt_eval_count']:,} tokens", f"alone {mean(alone) * 1000:.0f} ms; {ratios}")
+
+
+def _ratio(times: list[float], alone: list[float]) -> str:
+    """Of the means, with its 95% interval."""
+    error = math.sqrt(sum(variance(run) / len(run) for run in (times, alone)))
+    return f"{mean(times) / mean(alone):.2f} ± {1.96 * error / mean(alone):.2f}"
 
 
 async def overflowing_turn(session: ClientSession, ollama: LabOllama, guard: Server) -> None:

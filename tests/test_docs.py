@@ -12,7 +12,9 @@ PAGES = {path.name: path.read_text(encoding="utf-8") for path in [ROOT / "README
 
 
 def test_every_setting_is_documented():
-    assert [key for key in Settings.model_fields | ModelSettings.model_fields if f"`{key}`" not in PAGES["settings.md"]] == []
+    assert [
+        key for key in Settings.model_fields | ModelSettings.model_fields if f"`{key}`" not in PAGES["settings.md"]
+    ] == []
 
 
 def test_the_example_settings_load(tmp_path):

@@ -8,7 +8,7 @@ from tests.conversations import SYSTEM, TOOLS, agent_chat, chat, code, say, tool
 from tests.fixtures import post, until
 from tests.upstreams import last, piece, replying
 
-MIXED = "def f(x):\n\treturn x <= 1  # 日本語のテキスト สวัสดีครับ 👩‍👩‍👧 <|im_end|> half \ud83d an emoji"
+MIXED = "def f(x):\n\treturn x <= 1  # 日本語のテキスト สวัสดีครับ 👩‍👩‍👧 <|im_end|> <s>old</s>. half \ud83d an emoji"
 ONE_TOKEN = {"options": {"num_predict": 1}}
 
 

@@ -88,6 +88,9 @@ def uses_go_tokenizer(architecture: str, ollama_version: tuple[int, ...]) -> boo
 def likely_rule(declared: str, architecture: str, ollama_version: tuple[int, ...]) -> str:
     if architecture.startswith("qwen") and uses_go_tokenizer(architecture, ollama_version):
         return "qwen2"
+    if declared == "qwen35" and ollama_version < FIRST_WITH_LLAMA_SERVER:
+        # The llama.cpp inside these versions doesn't know the rule.
+        return "default"
     name = next((name for name, others in _OTHER_NAMES.items() if declared in others), declared)
     return name if name in RULES and name != "default" else _BY_ARCHITECTURE.get(architecture, "default")
 

@@ -20,6 +20,8 @@ from versus_proxy.tokens.rules import (
 SPACE = "▁"
 # GGUF's unknown, control and user-defined types, which match as whole strings wherever they stand.
 LITERAL_TYPES = (2, 3, 4)
+# llama-server takes these for control tokens whatever their type. Qwen has an ordinary </s>.
+END_TOKENS = ("</s>", "<eos>", "<|end|>", "<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>", "<EOT>")
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +60,9 @@ class Vocabulary:
             ids = {token: number for number, token in enumerate(self.get("tokens"))}
             tokenizer = self._byte_level(ids, self.rule(rule)) if self.kind == "gpt2" else self._character_level(ids)
             typed = zip(self.get("tokens"), self.get("token_type") or (), strict=False)
-            tokenizer.add_tokens([AddedToken(t, normalized=False) for t, kind in typed if t and kind in LITERAL_TYPES])
+            by_text = END_TOKENS if self.kind == "gpt2" and self.ollama_version >= FIRST_WITH_LLAMA_SERVER else ()
+            literal = [token for token, kind in typed if token and (kind in LITERAL_TYPES or token in by_text)]
+            tokenizer.add_tokens([AddedToken(token, normalized=False) for token in literal])
             return tokenizer.compile()
         except (ValueError, TypeError) as error:
             raise TokenizerError(f"the vocabulary can't be used: {error}") from None
