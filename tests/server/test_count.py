@@ -107,3 +107,17 @@ async def test_when_ollama_still_finds_it_too_long_it_is_trimmed_and_sent_once_m
     assert "[versus-proxy" not in str(first) and "[versus-proxy" in str(second)
     assert (reply.status, reply.action) == (400, "refuse")
     assert reply.json["error"].startswith("prompt is too long: 45")
+
+
+async def test_an_old_ollama_gets_one_warning_and_a_cautious_guard(fake_proxy):
+    proxy = await fake_proxy()
+    proxy.upstream.answers["/api/version"] = {"version": "0.9.6"}
+    del proxy.upstream.answers["/api/ps"]["models"][0]["context_length"]
+    for _ in range(2):
+        reply = await proxy.chat(agent_chat("fake", 4))
+        assert (reply.action, reply.headers["X-Versus-Window"], reply.headers["X-Versus-Count"]) == (
+            "trim",
+            "2048",
+            "estimate",
+        )
+    assert len(proxy.logged("clips long prompts")) == 1 and not proxy.upstream.renders

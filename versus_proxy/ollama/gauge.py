@@ -156,6 +156,6 @@ class Gauge:
             self._warned_versions.add(model.ollama_version)
             self._log.warning(
                 "this Ollama clips long prompts whatever it is told, so counts get a safety margin; "
-                "upgrade to 0.12.6 or later",
+                "upgrade to 0.12.6 or later, and until then set --context-length",
                 version=model.ollama_version,
             )
