@@ -121,3 +121,4 @@ async def test_an_old_ollama_gets_one_warning_and_a_cautious_guard(fake_proxy):
             "estimate",
         )
     assert len(proxy.logged("clips long prompts")) == 1 and not proxy.upstream.renders
+    assert "/api/ps" not in [path for path, _ in proxy.upstream.requests]

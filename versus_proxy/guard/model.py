@@ -6,6 +6,7 @@ from typing import Self
 
 from versus_proxy.chat import Json
 
+FIRST_TO_REPORT_WINDOW = (0, 10)
 FIRST_WITH_RENDER = (0, 11, 5)
 FIRST_WITH_TRUNCATE = (0, 12, 6)
 
@@ -47,6 +48,10 @@ class Model:
         numbers = tuple(int(number) for number in re.findall(r"\d+", self.ollama_version)[:3])
         # A build from source calls itself 0.0.0, and is most likely recent.
         return numbers if any(numbers) else (999,)
+
+    @property
+    def reports_window(self) -> bool:
+        return self.version >= FIRST_TO_REPORT_WINDOW
 
     @property
     def renders(self) -> bool:

@@ -8,8 +8,8 @@ from versus_proxy.guard.model import Model
 from versus_proxy.settings import Policy, Settings
 
 ASSUMED_WINDOW = 32768
-# Before this, ps has no window to learn from, so the smallest default of those versions stays assumed.
-FIRST_TO_REPORT_WINDOW, OLD_DEFAULT_WINDOW = (0, 10), 2048
+# The smallest default of the versions whose ps has no window to learn from.
+OLD_DEFAULT_WINDOW = 2048
 DEFAULT_RESERVE = 4096
 SHORTEST_ANSWER = 256
 SMALLEST_WINDOW = 4
@@ -56,7 +56,7 @@ def choose_window(model: Model, options: Json, settings: Settings, server_defaul
         (model.num_ctx, "Modelfile"),
         (settings.context_length, "context-length"),
         (server_default, "server default"),
-        (ASSUMED_WINDOW if model.version >= FIRST_TO_REPORT_WINDOW else OLD_DEFAULT_WINDOW, "assumed"),
+        (ASSUMED_WINDOW if model.reports_window else OLD_DEFAULT_WINDOW, "assumed"),
     ]
     tokens, source = next((tokens, source) for tokens, source in choices if tokens)
     smallest = SMALLEST_VISION_WINDOW if "vision" in model.capabilities else SMALLEST_WINDOW

@@ -46,7 +46,7 @@ class Windows:
         self, ollama: Ollama, model: Model, chat: Chat, expected: Window, *, doubt: bool = False
     ) -> Window:
         """The window that `chat` will really run with."""
-        if not expected.servers:
+        if not expected.servers or not model.reports_window:
             return expected
         if expected.source != "assumed" and not doubt and await self._loaded(ollama, model) == expected.tokens:
             return expected
