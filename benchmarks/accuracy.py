@@ -39,7 +39,7 @@ async def main() -> None:
     with lab(8192) as ollama, proxy(ollama.url) as guard:
         print(f"Ollama {ollama.version_name}, {CONVERSATIONS} conversations each")
         for name, recipe in RECIPES.items():
-            if ollama.version < (OLDEST_OLLAMA | {"gemma-4": (0, 30)}).get(name, ()):
+            if ollama.version < OLDEST_OLLAMA.get(name, ()):
                 continue
             ollama.add(name, recipe)
             errors = []

@@ -91,7 +91,7 @@ OPTIONAL_MODELS = {
     # From 0.30 on, llama-server renders a model that has no template of Ollama's.
     "jinja": Recipe("llama-bpe", "", jinja=JINJA),
 }
-OLDEST_OLLAMA = {"hybrid": (0, 17), "jinja": (0, 30)}
+OLDEST_OLLAMA = {"hybrid": (0, 17), "jinja": (0, 30), "gemma-4": (0, 30)}
 
 
 def vocabulary_file(name):

@@ -22,6 +22,7 @@ def vocabulary(kind, architecture="llama", **more):
     ("declared", "architecture", "version", "rule"),
     [
         ("qwen35", "qwen35", OLD, "qwen2"),
+        ("qwen35", "llama", OLD, "default"),
         ("qwen35", "qwen35", NEW, "qwen35"),
         ("default", "gptoss", NEW, "gpt-4o"),
         ("", "mistral3", OLD, "tekken"),
@@ -89,11 +90,3 @@ def test_a_rank_file_saved_on_windows_works(tmp_path):
 def test_a_name_that_leads_nowhere_is_in_the_error(name):
     with pytest.raises(TokenizerError, match=name):
         from_name(name)
-
-
-@pytest.mark.parametrize(
-    ("architecture", "version", "rule"),
-    [("qwen35", (0, 24), "qwen2"), ("llama", (0, 24), "default"), ("qwen35", (0, 33), "qwen35")],
-)
-def test_the_qwen35_rule_depends_on_who_tokenizes(architecture, version, rule):
-    assert likely_rule("qwen35", architecture, version) == rule
