@@ -51,6 +51,15 @@ async def test_an_unknown_model_is_a_problem(ollama):
     assert code == 1 and "not found" in messages(report)
 
 
+@pytest.mark.parametrize(("version", "advice"), [("0.9.6", "--context-length"), ("0.10.0", "doctor --load")])
+async def test_the_fix_for_an_unknown_window_works_on_that_ollama(aiohttp_server, version, advice):
+    upstream = StandIn()
+    upstream.answers["/api/version"] = {"version": version}
+    (model,) = (await doctor((await aiohttp_server(upstream.app)).make_url("")))[1]["models"]
+    (finding,) = (finding for finding in model["findings"] if "default window" in finding["message"])
+    assert advice in finding["fix"]
+
+
 async def test_names_stay_text(aiohttp_server):
     upstream = StandIn()
     upstream.answers["/api/tags"]["models"][0]["name"] = "[red]x[/]\x1b[2J"

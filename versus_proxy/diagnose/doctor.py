@@ -102,7 +102,7 @@ class Doctor:
             verdict=verdict.verdict if verdict else None,
             count_check=check,
         )
-        report.findings = list(findings_of(report))
+        report.findings = list(findings_of(report, model))
         if named and load:
             try:
                 await asyncio.to_thread(from_name, named)

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
+from versus_proxy.guard.model import Model
+
 # An agent's own system prompt and tools take 7k to 20k tokens.
 SMALLEST_AGENT_WINDOW = 32768
 COUNT_TOLERANCE = 0.01
@@ -50,8 +52,8 @@ class ModelReport:
     findings: list[Finding] = field(default_factory=list)
 
 
-def findings_of(report: ModelReport) -> Iterator[Finding]:
-    yield from _window_findings(report)
+def findings_of(report: ModelReport, model: Model) -> Iterator[Finding]:
+    yield from _window_findings(report, model)
     if not report.tools:
         yield Finding("note", "It can't call tools.", "Give agents a model with the tools capability.")
     if report.hybrid:
@@ -76,9 +78,12 @@ def findings_of(report: ModelReport) -> Iterator[Finding]:
         yield Finding("warning", "It got tool calls wrong when probed.", fix)
 
 
-def _window_findings(report: ModelReport) -> Iterator[Finding]:
+def _window_findings(report: ModelReport, model: Model) -> Iterator[Finding]:
     window, assumes = report.window or 0, report.vscode_assumes or 0
-    if report.window_source == "assumed":
+    if report.window_source == "assumed" and not model.reports_window:
+        fix = "Upgrade Ollama, or start the proxy with --context-length."
+        yield Finding("note", f"This Ollama doesn't report its default window, so {window:,} is assumed.", fix)
+    elif report.window_source == "assumed":
         fix = "Run `versus-proxy doctor --load MODEL`, or chat once through the proxy."
         yield Finding("note", "Ollama's default window isn't known yet.", fix)
     elif report.tools and window < min(SMALLEST_AGENT_WINDOW, report.trained_length or window):
