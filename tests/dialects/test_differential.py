@@ -50,6 +50,7 @@ def comparable(dialect, reply, stream):
 
 
 async def test_the_prompt_is_the_same(own_ollama, start_proxy, dialect):
+    own_ollama.needs((0, 14), "keep a tool's parameters in order")
     own_ollama.restart(traced=True)
     proxy = await start_proxy(own_ollama.url)
     for model in ("caller", "talker"):

@@ -54,10 +54,12 @@ async def test_a_model_that_shares_another_ones_runner_finds_its_window(ollama, 
 
 async def test_a_recreated_model_is_noticed(ollama, live_proxy):
     proxy = await live_proxy(context_length=8192)
+    # Older versions take a name only in its own case.
+    spelling = "Changing" if ollama.version >= (0, 17) else "changing"
     for window in (2048, 3072):
         ollama.create("changing", "talker", parameters={"num_ctx": window})
         assert await advertised(proxy, "changing") == ({window}, window // 4)
-        assert (await proxy.chat(say("Changing"))).headers["X-Versus-Window"] == str(window)
+        assert (await proxy.chat(say(spelling))).headers["X-Versus-Window"] == str(window)
 
 
 async def test_side_requests_carry_the_chats_runner_options_and_never_unload(live_proxy):
