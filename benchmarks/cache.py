@@ -7,7 +7,8 @@ from statistics import mean
 
 from benchmarks.rig import client, lab, proxy, timed
 from tests.conversations import agent_chat
-from versus_proxy.tokens.counter import Counter
+from versus_proxy.ollama.versions import features_of
+from versus_proxy.tokens.counter import TokenCounter
 from versus_proxy.tokens.vocabulary import from_vocabulary
 
 TURNS = 150
@@ -26,7 +27,7 @@ async def prompts(url: str, *, alone: bool = False) -> list[str]:
     return rendered
 
 
-def tokens_read(rendered: list[str], counter: Counter) -> int:
+def tokens_read(rendered: list[str], counter: TokenCounter) -> int:
     """With a perfect prefix cache: all that follows the first difference from the turn before."""
     pairs = zip(rendered, ["", *rendered], strict=False)
     return sum(counter.count(prompt[len(commonprefix([prompt, before])) :]) for prompt, before in pairs)  # noqa: RUF071
@@ -35,7 +36,7 @@ def tokens_read(rendered: list[str], counter: Counter) -> int:
 async def reading(window: int) -> None:
     with lab(window, "caller") as ollama, proxy(ollama.url) as guard:
         vocabulary = ollama.call("/api/show", {"model": "caller", "verbose": True})["model_info"]
-        counter = from_vocabulary(vocabulary, ollama_version=ollama.version)
+        counter = from_vocabulary(vocabulary, llama_server=features_of(ollama.version_name).llama_server)
         guarded, alone = await prompts(guard.url), await prompts(ollama.url, alone=True)
     ours, theirs = tokens_read(guarded, counter), tokens_read(alone, counter)
     used = mean(counter.count(prompt) for prompt in guarded if "[versus-proxy" in prompt)

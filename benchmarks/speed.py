@@ -16,10 +16,11 @@ from tests.conversations import agent_chat, chat, code, history, say, tool
 from tests.dialects import requests
 from tests.lab.server import LabOllama
 from versus_proxy.chat import Json
-from versus_proxy.guard.scale import Scale
-from versus_proxy.guard.trim import trim
+from versus_proxy.ollama.versions import features_of
 from versus_proxy.settings import Policy
+from versus_proxy.tokens.costs import TokenCosts
 from versus_proxy.tokens.vocabulary import from_vocabulary
+from versus_proxy.trim import trim
 
 ONE_TOKEN = {"num_predict": 1}
 SAMPLES = 100
@@ -90,7 +91,7 @@ async def own_time(session: ClientSession, upstream: str, guard: Server) -> None
 
 def trimming(ollama: LabOllama) -> None:
     vocabulary = ollama.call("/api/show", {"model": "caller", "verbose": True})["model_info"]
-    scale = Scale(from_vocabulary(vocabulary, ollama_version=ollama.version), 2048)
+    scale = TokenCosts(from_vocabulary(vocabulary, llama_server=features_of(ollama.version_name).llama_server), 2048)
     for size in (2000, 4000, 8000):
         messages, seconds = history(size // 2 - 1, 300, size), []
         for _ in range(6):

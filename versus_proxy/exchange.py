@@ -1,4 +1,4 @@
-"""What happened to one request. The pipeline fills it in; the log and other observers read it at the end."""
+"""What happened to one request. The server fills it in; the log and other observers read it at the end."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -7,9 +7,14 @@ from typing import Literal
 from urllib.parse import quote
 
 from versus_proxy.chat import Chat, Json, ProxyError
-from versus_proxy.guard.fit import Action, Decision
-from versus_proxy.guard.watch import Ending
-from versus_proxy.ollama.gauge import Prepared
+from versus_proxy.chat.events import Finished
+from versus_proxy.guard.decisions import Action, Decision, Unguarded
+from versus_proxy.guard.model import Model
+from versus_proxy.trim import count_by_kind
+from versus_proxy.turn.attempt import Ending
+from versus_proxy.turn.loop import Turn
+
+LONGEST_HEADER = 200
 
 
 @dataclass(slots=True)
@@ -36,6 +41,8 @@ class Transcript:
 
 @dataclass(slots=True)
 class Exchange:
+    """The record of one request."""
+
     # None for a request that is not a chat.
     dialect: str | None
     profile: str | None = None
@@ -44,41 +51,75 @@ class Exchange:
     clock: float = field(default_factory=time.perf_counter)
     seconds: float = 0.0
     model: str = ""
-    prepared: Prepared | None = None
-    # They differ when Ollama rejected the first as too long.
-    first_decision: Decision | None = None
-    decision: Decision | None = None
+    turn: Turn | None = None
+    # It went to Ollama as it came. If it was for a local model, `estimate` has its size.
     unguarded: bool = False
-    hidden_tools: Sequence[str] = ()
-    left_out: Sequence[str] = ()
+    estimate: Unguarded | None = None
     status: int = 0
     # It stays a hang-up unless something ends it first.
     ending: Ending | Literal["error", "hang-up"] = "hang-up"
     error: ProxyError | None = None
-    prompt_tokens: int | None = None
-    reply_tokens: int | None = None
 
     @property
     def elapsed(self) -> float:
         return time.perf_counter() - self.clock
 
     @property
+    def decision(self) -> Decision | None:
+        """The guard's last one."""
+        if self.turn and self.turn.decisions:
+            return self.turn.decisions[-1]
+        return self.estimate
+
+    @property
     def action(self) -> Action | None:
-        return "unguarded" if self.unguarded else self.decision.action if self.decision else None
+        if self.unguarded:
+            return "unguarded"
+        return self.decision.action if self.decision else None
+
+    @property
+    def guarded_model(self) -> Model | None:
+        return self.decision.sizer.model if self.decision and not self.unguarded else None
+
+    @property
+    def hidden_tools(self) -> Sequence[str]:
+        return self.decision.asked.hidden_tools if self.decision else ()
+
+    @property
+    def left_out(self) -> Sequence[str]:
+        return self.decision.asked.left_out if self.decision else ()
+
+    @property
+    def cut_counts(self) -> dict[str, int]:
+        return count_by_kind(self.decision.cuts) if self.decision else {}
+
+    @property
+    def prompt_tokens(self) -> int | None:
+        """Ollama's own count."""
+        return self._finished.prompt_tokens
+
+    @property
+    def reply_tokens(self) -> int | None:
+        return self._finished.reply_tokens
 
     @property
     def tokens(self) -> int | None:
         """The prompt's size: Ollama's figure if we got one, else ours."""
-        return self.prompt_tokens or (self.decision.count.tokens if self.decision else None)
+        return self.prompt_tokens or (self.decision.size.tokens if self.decision else None)
+
+    @property
+    def _finished(self) -> Finished:
+        last = self.turn.attempts[-1].finished if self.turn and self.turn.attempts else None
+        return last or Finished(None)
 
     def headers(self) -> dict[str, str]:
         headers = {"X-Versus-Action": str(self.action)} if self.action else {}
         if decision := self.decision:
             headers["X-Versus-Window"] = str(decision.window.tokens)
-            headers["X-Versus-Prompt-Tokens"] = str(decision.count.tokens)
-            headers["X-Versus-Count"] = decision.count.label
+            headers["X-Versus-Prompt-Tokens"] = str(decision.size.tokens)
+            headers["X-Versus-Count"] = decision.size.label
             if decision.cuts:
-                headers["X-Versus-Cuts"] = ", ".join(f"{kind}={count}" for kind, count in decision.cuts.items())
+                headers["X-Versus-Cuts"] = ", ".join(f"{kind}={count}" for kind, count in self.cut_counts.items())
             if decision.would:
                 headers["X-Versus-Would"] = decision.would
         if self.hidden_tools:
@@ -89,7 +130,7 @@ class Exchange:
 
     @property
     def left_out_kinds(self) -> str:
-        return ",".join(quote(kind, errors="replace") for kind in dict.fromkeys(self.left_out))[:200]
+        return ",".join(quote(kind, errors="replace") for kind in dict.fromkeys(self.left_out))[:LONGEST_HEADER]
 
     def answered(self, status: int, headers: Mapping[str, str], body: object = None) -> None:
         self.status = status
@@ -106,7 +147,8 @@ class Exchange:
         """A tap for Ollama's reply to `chat`."""
         if not self.transcript:
             return None
-        self.transcript.upstream.append((chat.body, reply := Reply()))
+        reply = Reply()
+        self.transcript.upstream.append((chat.body, reply))
 
         def tap(status: int, data: bytes) -> None:
             reply.status = status

@@ -10,16 +10,15 @@ from typing import Literal
 
 from aiohttp import web
 
-from versus_proxy.dialects.routes import Address
 from versus_proxy.recording.format import FileWriter, Recording, RecordingError
 from versus_proxy.recording.library import Library
 from versus_proxy.recording.recorder import read_as_json
 from versus_proxy.server.app import Proxy
-from versus_proxy.server.bodies import read_body
-from versus_proxy.server.log import make_logger
+from versus_proxy.server.bodies import address_of, read_body
 from versus_proxy.server.replay import create_replay_app, play
 from versus_proxy.server.run import catch_all, listening
 from versus_proxy.settings import Settings
+from versus_proxy.status.log import make_logger
 
 Mode = Literal["none", "missing", "all"]
 
@@ -48,7 +47,7 @@ def _recording_app(settings: Settings, earlier: list[Path]) -> web.Application:
     proxy, libraries = Proxy(settings, make_logger("text")), [Library(Recording(path)) for path in earlier]
 
     async def handle(request: web.Request) -> web.StreamResponse:
-        asked = request.method, Address.of(request.rel_url.raw_path_qs).route, read_as_json(await read_body(request))
+        asked = request.method, address_of(request).route, read_as_json(await read_body(request))
         take = next((take for library in libraries if (take := library.recorded(*asked))), None)
         return await (play(request, take) if take else proxy.handle(request))
 

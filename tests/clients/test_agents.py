@@ -17,7 +17,7 @@ import pytest
 from tests.conversations import code
 from tests.fixtures import until
 from tests.lab.models import QWEN35, THOUGHT, Recipe, call
-from versus_proxy.diagnose.clients import CLIENTS, Target
+from versus_proxy.clients.setups import CLIENTS, Target
 from versus_proxy.guard.window import Budget
 
 FOLDER = os.environ.get("VERSUS_TEST_AGENTS")

@@ -1,8 +1,9 @@
 import pytest
 
-from versus_proxy.guard.count import Margin
 from versus_proxy.guard.model import Model
+from versus_proxy.guard.size import Margin
 from versus_proxy.guard.window import Window, choose_window, divide
+from versus_proxy.ollama.show import model_from_show
 from versus_proxy.settings import Policy, Settings
 
 PER_MODEL = {"models": {"qwen*": {"context_length": 2000}}}
@@ -42,7 +43,7 @@ def test_reserve(window, options, reserve, expected):
 
 
 def test_a_modelfiles_window_is_read_in_gos_float_notation():
-    assert Model.from_show("m", "d", "", {"parameters": 'stop "x"\nnum_ctx     1.048576e+06'}).num_ctx == 1048576
+    assert model_from_show("m", "d", "", {"parameters": 'stop "x"\nnum_ctx     1.048576e+06'}).num_ctx == 1048576
 
 
 @pytest.mark.parametrize(("ours", "actual"), [(10, 11), (10, 400), (5000, 5003), (5000, 6200)])

@@ -12,7 +12,7 @@ from tests.dialects.requests import events
 from tests.fixtures import post
 from tests.recording.helpers import SHIPPED, records, replayed
 from tests.upstreams import last, piece, replying
-from versus_proxy.tokens.counter import Counter
+from versus_proxy.tokens.counter import TokenCounter
 
 NAMES = ["fitting", "trimmed", "refused", "wall", "chat", "responses", "anthropic"]
 
@@ -99,8 +99,8 @@ async def test_the_shipped_recordings_verify():
 
 
 async def test_verify_notices_a_changed_count(monkeypatch):
-    count = Counter.count
-    monkeypatch.setattr(Counter, "count", lambda self, text: count(self, text) + 1)
+    count = TokenCounter.count
+    monkeypatch.setattr(TokenCounter, "count", lambda self, text: count(self, text) + 1)
     result = await run_command("recording", "verify", SHIPPED / "fitting.versus")
     assert result.exit_code == 1 and "turn 1 (agent) changed:\n  tokens: " in result.output
 

@@ -15,7 +15,7 @@ FAMILIES = "command-r deepseek-coder deepseek-llm falcon gemma-4 gpt-2 llama-bpe
 def test_the_tokens_are_llama_cpps(ollama, family):
     path = vocabulary_file(family)
     ollama.add_file("vocabulary", path)
-    vocabulary = Vocabulary(ollama.call("/api/show", {"model": "vocabulary", "verbose": True})["model_info"], (0, 33))
+    vocabulary = Vocabulary(ollama.call("/api/show", {"model": "vocabulary", "verbose": True})["model_info"], True)
     ollama.delete("vocabulary")
     tokenizer = vocabulary.tokenizer(vocabulary.likely_rule())
 

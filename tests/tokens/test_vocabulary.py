@@ -3,13 +3,14 @@ from base64 import b64encode
 import pytest
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers
 
+from versus_proxy.ollama.versions import features_of
 from versus_proxy.tokens import counter as counter_module
-from versus_proxy.tokens.counter import Counter, TokenizerError
+from versus_proxy.tokens.counter import TokenCounter, TokenizerError
 from versus_proxy.tokens.named import from_name
 from versus_proxy.tokens.rules import RULES, likely_rule
 from versus_proxy.tokens.vocabulary import from_vocabulary
 
-OLD, NEW = (0, 24, 0), (0, 33, 0)
+OLD, NEW = (features_of(version).llama_server for version in ("0.24.0", "0.33.0"))
 
 
 def vocabulary(kind, architecture="llama", **more):
@@ -51,25 +52,25 @@ def test_rules_with_no_public_test_vocabulary_split_as_their_families_do(rule, w
 
 @pytest.mark.parametrize("version", [OLD, NEW])
 def test_gemma_4_has_one_start_token_whoever_adds_it(version):
-    counter = from_vocabulary(vocabulary("llama", "gemma4", add_bos_token=False), ollama_version=version)
+    counter = from_vocabulary(vocabulary("llama", "gemma4", add_bos_token=False), llama_server=version)
     assert (counter.name, counter.count_prompt("<bos>aa")) == ("Gemma 4", 2)
 
 
 def test_half_an_emoji_counts_as_the_replacement_character():
-    counter = from_vocabulary(vocabulary("llama"), ollama_version=NEW)
+    counter = from_vocabulary(vocabulary("llama"), llama_server=NEW)
     assert counter.count("\ud83d") == counter.count("\ufffd") == 4
 
 
 @pytest.mark.parametrize(("info", "cause"), [({}, "no vocabulary"), (vocabulary("bert"), "'bert'")])
 def test_an_unusable_vocabulary_says_why(info, cause):
     with pytest.raises(TokenizerError, match=cause):
-        from_vocabulary(info, ollama_version=NEW)
+        from_vocabulary(info, llama_server=NEW)
 
 
 def test_a_text_is_tokenized_once_and_the_memory_for_that_is_bounded(monkeypatch):
     monkeypatch.setattr(counter_module, "KEPT_COUNTS", 2)
     seen = []
-    counter = Counter("noting", lambda text: seen.append(text) or 1)
+    counter = TokenCounter("noting", lambda text: seen.append(text) or 1)
     for text in "aabca":
         counter.count(text)
     assert seen == ["a", "b", "c", "a"]

@@ -5,28 +5,30 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from rich.console import Console
-from structlog.typing import FilteringBoundLogger
 
 from versus_proxy.chat import ProxyError
 from versus_proxy.cli.report import plain, say
-from versus_proxy.ollama.client import Ollama, UnreachableError
-from versus_proxy.ollama.gauge import Gauge
-from versus_proxy.server.log import make_logger
+from versus_proxy.guard.upstream import UnreachableError
+from versus_proxy.ollama.client import Ollama
+from versus_proxy.ollama.upstream import OllamaGuard, guard_over
 from versus_proxy.settings import Settings
+from versus_proxy.state import StateFolder
+from versus_proxy.status.log import make_logger
 
 
 @dataclass(frozen=True, slots=True)
 class Connection:
-    ollama: Ollama
-    gauge: Gauge
-    log: FilteringBoundLogger
+    guard: OllamaGuard
+    state: StateFolder
     progress: Callable[[str], None]
 
 
 @asynccontextmanager
 async def connected(settings: Settings, *, slow: bool = False) -> AsyncIterator[Connection]:
     """Progress is a spinner on a terminal. Elsewhere it is lines on stderr, and only for `slow` work."""
-    console, log = Console(stderr=True), make_logger("text")
+    console = Console(stderr=True)
+    log = make_logger("text")
+    state = StateFolder(settings.state_dir, log)
     with console.status("Asking Ollama") as status:
 
         def progress(text: str) -> None:
@@ -37,6 +39,6 @@ async def connected(settings: Settings, *, slow: bool = False) -> AsyncIterator[
 
         try:
             async with Ollama.connect(settings.upstream) as ollama:
-                yield Connection(ollama, Gauge(settings, log), log, progress)
+                yield Connection(guard_over(ollama, settings, state, log), state, progress)
         except UnreachableError as error:
             raise ProxyError(f"{error.message}\n`versus-proxy doctor` lists the usual causes.") from None

@@ -28,7 +28,6 @@ def doctor(models: tuple[str, ...], load: bool, as_json: bool, **flags: Any) -> 
     from versus_proxy.cli.report import show_json
     from versus_proxy.diagnose.doctor import Doctor
     from versus_proxy.diagnose.target import served_budgets
-    from versus_proxy.diagnose.verdicts import verdict_store
 
     settings = settings_from(flags)
 
@@ -36,7 +35,7 @@ def doctor(models: tuple[str, ...], load: bool, as_json: bool, **flags: Any) -> 
         async with connected(settings, slow=load) as link:
             own_settings = load or any(flags.values())
             served = {} if own_settings else await served_budgets(f"http://127.0.0.1:{settings.port}", settings)
-            examiner = Doctor(settings, link.ollama, link.gauge, verdict_store(settings, link.log), served)
+            examiner = Doctor(link.guard, link.state.verdicts, served)
             return await examiner.examine(models, load=load, progress=link.progress)
 
     report = asyncio.run(examine())

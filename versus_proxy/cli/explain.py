@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from versus_proxy.cli.options import guard_for, guard_options, json_option, settings_from, upstream_option
+from versus_proxy.cli.options import guard_options, json_option, settings_from, upstream_option, verifier_for
 
 if TYPE_CHECKING:
     from versus_proxy.diagnose.explain import Explanation
@@ -42,14 +42,16 @@ def explain(
     from versus_proxy.recording.format import SUFFIX, Recording
 
     async def of_request() -> "Explanation":
-        body, settings = _read_request(path), settings_from(flags)
+        body = _read_request(path)
+        settings = settings_from(flags).for_profile(profile)
         async with connected(settings) as link:
             link.progress("Counting, which loads the model")
             speaks = BY_NAME[dialect]() if dialect else guess_dialect(body)
-            return await explain_request(link.ollama, link.gauge, settings.for_profile(profile), speaks, body)
+            return await explain_request(link.guard, speaks.decode(body))
 
     async def of_turn() -> "Explanation":
-        return await explain_turn(recording := Recording(path), turn, guard_for(recording, flags))
+        recording = Recording(path)
+        return await explain_turn(recording, turn, verifier_for(recording, flags))
 
     recorded = path.is_dir() or path.suffix == SUFFIX or turn is not None
     explained = asyncio.run(of_turn() if recorded else of_request())
@@ -60,7 +62,7 @@ def _read_request(path: Path) -> dict[str, Any]:
     import json
 
     from versus_proxy.chat import to_json
-    from versus_proxy.dialects.reading import parse_object
+    from versus_proxy.chat.reading import parse_object
 
     with click.open_file(path, "rb") as file:
         try:
@@ -76,13 +78,15 @@ def _show(explained: "Explanation") -> None:
     whole = max(explained.window, explained.prompt_tokens + explained.reserve)
     rows: list[tuple[str, int, int | None]] = []
     for name, tokens in explained.parts.items():
-        rows += [(name, tokens, explained.parts_after[name])] * bool(tokens)
+        if tokens:
+            rows.append((name, tokens, explained.parts_after[name]))
         if name == "tools" and explained.servers.keys() != {"other"}:
             rows += [(f"  {server}", cost, None) for server, cost in explained.servers.items()]
     rows.append(("reserve", explained.reserve, explained.reserve))
+    columns = ["part", "tokens", "", "after the trim"] if explained.cuts else ["part", "tokens", ""]
     show_table(
-        ["part", "tokens", "", *["after the trim"] * bool(explained.cuts)],
-        ([name, n, bar(n / whole, BAR_WIDTH), *[after] * bool(explained.cuts)] for name, n, after in rows),
+        columns,
+        ([name, n, bar(n / whole, BAR_WIDTH), after][: len(columns)] for name, n, after in rows),
         f"{explained.model}: {explained.prompt_tokens:,} tokens ({explained.count}), "
         f"with a budget of {explained.budget:,} in a window of {explained.window:,}\n",
     )
@@ -93,6 +97,6 @@ def _show(explained: "Explanation") -> None:
     elif explained.cuts:
         say(f"\nA trim would leave {sum(explained.parts_after.values()):,} tokens:", "yellow")
         for kind, count in explained.cuts.items():
-            say(f"  {CUTS[kind]} {count} message{'s' * (count > 1)}")
+            say(f"  {CUTS[kind]} {count} {'messages' if count > 1 else 'message'}")
     else:
         say("\nNothing would be cut.", "green")

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from aiohttp import web
 
     from versus_proxy.recording.format import Recording
-    from versus_proxy.recording.verify import Guard
+    from versus_proxy.recording.verify import Verifier
     from versus_proxy.settings import Settings
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -46,12 +46,12 @@ def settings_from(flags: dict[str, Any]) -> "Settings":
     return _load(flags, os.environ)
 
 
-def guard_for(recording: "Recording", flags: dict[str, Any]) -> "Guard":
+def verifier_for(recording: "Recording", flags: dict[str, Any]) -> "Verifier":
     """Only the command line counts, so that a recording gives the same result on every machine."""
-    from versus_proxy.recording.verify import Guard
+    from versus_proxy.recording.verify import Verifier
 
     overrides = _load(flags, None)
-    return Guard(recording, overrides, overrides.context_length if flags["context_length"] else None)
+    return Verifier(recording, overrides, overrides.context_length if flags["context_length"] else None)
 
 
 def _load(flags: dict[str, Any], environ: Mapping[str, str] | None) -> "Settings":

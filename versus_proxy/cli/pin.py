@@ -27,7 +27,7 @@ def pin(model: str, as_json: bool, **flags: Any) -> None:
     async def pinned() -> Pinned:
         async with connected(settings) as link:
             link.progress(f"Creating a variant of {model}")
-            return await create(link.ollama, link.gauge, settings, model, tokens)
+            return await create(link.guard, model, tokens)
 
     made = asyncio.run(pinned())
     if as_json:

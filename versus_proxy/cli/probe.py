@@ -18,14 +18,14 @@ def probe(model: str, as_json: bool, **flags: Any) -> None:
     from versus_proxy.cli.connection import connected
     from versus_proxy.cli.report import say, show_json, show_table
     from versus_proxy.diagnose.probe import probe as run_probe
-    from versus_proxy.diagnose.verdicts import Verdict, verdict_store
+    from versus_proxy.state.format import Verdict
 
     settings = settings_from(flags)
 
     async def judge() -> Verdict:
         async with connected(settings, slow=True) as link:
-            verdict = await run_probe(link.ollama, link.gauge, model, link.progress)
-            verdict_store(settings, link.log).put(verdict.digest, verdict)
+            verdict = await run_probe(link.guard, model, link.progress)
+            link.state.verdicts.put(verdict.digest, verdict)
             return verdict
 
     verdict = asyncio.run(judge())

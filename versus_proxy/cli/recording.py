@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from versus_proxy.cli.options import guard_for, guard_options, json_option, recording_argument
+from versus_proxy.cli.options import guard_options, json_option, recording_argument, verifier_for
 
 if TYPE_CHECKING:
     from versus_proxy.recording.format import Recording
@@ -69,7 +69,7 @@ def verify(path: Path, as_json: bool, **flags: Any) -> None:
 
     async def check_all() -> "list[Check]":
         checks = []
-        async for check in guard_for(opened, flags).checks():
+        async for check in verifier_for(opened, flags).checks():
             checks.append(check)
             if not as_json:
                 _show(check)

@@ -15,7 +15,9 @@ from rich.text import Text
 def plain(value: object, style: str = "") -> Text:
     if isinstance(value, Text):
         return value
-    text = "" if value is None else f"{value:,}" if type(value) is int else str(value)
+    if value is None:
+        value = ""
+    text = f"{value:,}" if type(value) is int else str(value)
     return Text("".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text), style)
 
 

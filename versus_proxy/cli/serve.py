@@ -19,8 +19,8 @@ def serve(**flags: Any) -> None:
     from yarl import URL
 
     from versus_proxy.server.app import create_app
-    from versus_proxy.server.log import make_logger
     from versus_proxy.settings.values import is_loopback
+    from versus_proxy.status.log import make_logger
 
     settings = settings_from(flags)
     upstream = URL(settings.upstream)

@@ -10,7 +10,7 @@ import click
 from versus_proxy.cli.options import guard_options, json_option, settings_from, upstream_option
 
 if TYPE_CHECKING:
-    from versus_proxy.diagnose.clients import Target
+    from versus_proxy.clients.setups import Target
 
 NAMES = ("vscode", "opencode", "codex", "claude-code", "qwen-code", "cline", "continue", "aider")
 
@@ -30,7 +30,7 @@ def setup(client: str, model: str | None, url: str | None, profile: str | None, 
     """
     from versus_proxy.cli.connection import connected
     from versus_proxy.cli.report import say, show_json
-    from versus_proxy.diagnose.clients import CLIENTS
+    from versus_proxy.clients.setups import CLIENTS
     from versus_proxy.diagnose.target import target_from_proxy, target_from_settings
     from versus_proxy.settings.values import parse_upstream
 
@@ -45,7 +45,9 @@ def setup(client: str, model: str | None, url: str | None, profile: str | None, 
             link.progress("Finding the window, which may load the model")
             if not any(flags.values()) and (running := await target_from_proxy(base, settings, model)):
                 return running
-            return await target_from_settings(link.ollama, link.gauge, settings.for_profile(profile), base, model)
+            return await target_from_settings(
+                link.guard.with_settings(**dict(settings.for_profile(profile))), base, model
+            )
 
     target = replace(asyncio.run(find()), needs_key=bool(settings.api_key))
     made = CLIENTS[client](target)

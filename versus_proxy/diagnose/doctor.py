@@ -7,13 +7,12 @@ from dataclasses import dataclass, field
 from versus_proxy.chat import Chat, Json, ProxyError
 from versus_proxy.diagnose.architecture import Architecture
 from versus_proxy.diagnose.findings import UNREACHABLE_FIX, CountCheck, Finding, ModelReport, findings_of
-from versus_proxy.diagnose.verdicts import Verdict
 from versus_proxy.guard.model import Model
-from versus_proxy.guard.window import Budget, divide
-from versus_proxy.ollama.client import Ollama
-from versus_proxy.ollama.gauge import Gauge
-from versus_proxy.ollama.learned import Learned
-from versus_proxy.settings import Settings
+from versus_proxy.guard.window import Budget
+from versus_proxy.ollama.upstream import OllamaGuard
+from versus_proxy.ollama.versions import features_of
+from versus_proxy.state.format import Verdict
+from versus_proxy.state.store import Store
 from versus_proxy.tokens.counter import TokenizerError
 from versus_proxy.tokens.named import from_name
 from versus_proxy.tokens.vocabulary import Vocabulary
@@ -44,10 +43,10 @@ class Report:
 
 @dataclass(frozen=True, slots=True)
 class Doctor:
-    settings: Settings
-    ollama: Ollama
-    gauge: Gauge
-    verdicts: Learned[Verdict]
+    """Examines one Ollama as the guard sees it."""
+
+    guard: OllamaGuard
+    verdicts: Store[Verdict]
     # By model: what a running proxy advertises, which knows the flags that it was started with.
     served: Mapping[str, Budget] = field(default_factory=dict)
     # The cache's cost may take the whole vocabulary to find out.
@@ -56,21 +55,22 @@ class Doctor:
     async def examine(
         self, names: Sequence[str] = (), *, load: bool = False, progress: Callable[[str], object] = str
     ) -> Report:
-        report = Report(self.ollama.address)
+        upstream = self.guard.upstream
+        report = Report(upstream.client.address)
         try:
-            tags = await self.gauge.catalog.tags(self.ollama)
-            report.version = await self.gauge.catalog.version(self.ollama)
+            tags = await upstream.catalog.tags(upstream.client)
+            report.version = await upstream.catalog.version(upstream.client)
         except ProxyError as error:
             return Report(report.upstream, False, findings=[Finding("problem", error.message, UNREACHABLE_FIX)])
         if not tags:
             report.findings.append(Finding("problem", "Ollama has no models.", "Get one with `ollama pull`."))
-        if not Model("", "", report.version).refuses_overflow:
+        if not features_of(report.version).refuses_overflow:
             message = f"Ollama {report.version} clips long prompts whatever it is told, so counts get a margin."
             report.findings.append(Finding("warning", message, "Upgrade to 0.12.6 or later."))
         for name in names or [tag["name"] for tag in tags]:
             progress(f"{'Loading' if load else 'Reading'} {name}")
             try:
-                model = await self.gauge.catalog.describe(self.ollama, name)
+                model = await self.guard.model(name)
                 if model.guardable:
                     report.models.append(await self._examine(model, load))
                 elif names:
@@ -83,10 +83,11 @@ class Doctor:
     async def _examine(self, model: Model, load: bool) -> ModelReport:
         check = await self._check_count(model) if load else None
         architecture = await self._architecture(model)
-        window = self.gauge.windows.expected(model)
-        running, verdict = await self.gauge.windows.running(self.ollama, model), self.verdicts.read(model.digest)
-        budget = self.served.get(model.name) or divide(window, model, {}, self.settings)
-        named = self.settings.for_model(model.name).tokenizer
+        window = self.guard.expected_window(model)
+        running = await self.guard.upstream.catalog.runner(self.guard.upstream.client, model)
+        verdict = self.verdicts.read(model.digest)
+        budget = self.served.get(model.name) or self.guard.expected_budget(model)
+        named = self.guard.settings.for_model(model.name).tokenizer
         report = ModelReport(
             model=model.name,
             trained_length=model.trained,
@@ -94,7 +95,7 @@ class Doctor:
             window=budget.window,
             window_source=window.source if budget.window == window.tokens else "running proxy",
             budget=budget.prompt,
-            tokenizer=named or Vocabulary(architecture.info, model.version).name(),
+            tokenizer=named or Vocabulary(architecture.info, model.features.llama_server).name(),
             tools="tools" in model.capabilities,
             hybrid=architecture.is_hybrid,
             cpu_share=1 - running.get("size_vram", 0) / running["size"] if running and running.get("size") else None,
@@ -112,20 +113,18 @@ class Doctor:
 
     async def _architecture(self, model: Model) -> Architecture:
         async def shown(**more: bool) -> Json:
-            return (await self.ollama.call("/api/show", {"model": model.name, **more})).get("model_info") or {}
+            show = await self.guard.upstream.client.call("/api/show", {"model": model.name, **more})
+            return show.get("model_info") or {}
 
         plain = Architecture(await shown())
         return Architecture(await shown(verbose=True)) if self.sizes_cache and plain.needs_verbose else plain
 
     async def _check_count(self, model: Model) -> CountCheck | None:
-        """Preparing the chat is also what learns the server's default window."""
+        """Counting is also what learns the server's default window."""
         chat = Chat({"model": model.name, "messages": [{"role": "user", "content": SAMPLE}], "stream": False})
-        prepared = await self.gauge.prepare(self.ollama, chat, model, self.settings)
-        ours = await prepared.meter.exact(prepared.chat)
-        reply = await self.ollama.call("/api/chat", prepared.chat.with_options(num_predict=1).body)
+        ours = await self.guard.count(chat)
+        reply = await self.guard.upstream.client.call("/api/chat", ours.chat.with_options(num_predict=1).body)
         counted = reply.get("prompt_eval_count")
-        return (
-            CountCheck(ours.uncorrected, counted, "estimate" if ours.label == "estimate" else "exact")
-            if counted
-            else None
-        )
+        if not counted:
+            return None
+        return CountCheck(ours.size.uncorrected, counted, "estimate" if ours.size.label == "estimate" else "exact")

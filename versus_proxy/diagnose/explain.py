@@ -2,16 +2,15 @@
 
 from dataclasses import dataclass
 
-from versus_proxy.chat import Chat, Json, ProxyError
-from versus_proxy.dialects.base import Dialect
-from versus_proxy.guard.fit import Decision, acting, fit
-from versus_proxy.guard.meter import Meter
+from versus_proxy.chat import Chat
+from versus_proxy.guard.decisions import Decision, Refusal
+from versus_proxy.guard.guard import Guard
 from versus_proxy.guard.parts import break_down
-from versus_proxy.ollama.client import Ollama
-from versus_proxy.ollama.gauge import Gauge
+from versus_proxy.guard.upstream import Upstream
 from versus_proxy.recording.format import Recording, RecordingError
-from versus_proxy.recording.verify import Guard
-from versus_proxy.settings import Policy
+from versus_proxy.recording.record import Record
+from versus_proxy.recording.verify import Verifier
+from versus_proxy.trim import count_by_kind
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,38 +31,42 @@ class Explanation:
     refusal: str | None
 
 
-async def explain_request(ollama: Ollama, gauge: Gauge, policy: Policy, dialect: Dialect, body: Json) -> Explanation:
-    chat = dialect.decode(body)
-    if not chat.messages:
-        raise ProxyError("there are no messages to count")
-    model = await gauge.local_model(ollama, chat.model)
-    chat = await gauge.shaped(dialect.for_model(chat, model), model, policy)
-    prepared = await gauge.prepare(ollama, chat, model, policy)
-    decision = await fit(prepared.chat, prepared.meter, prepared.window, acting(policy))
-    count = await prepared.meter.exact(prepared.chat)
-    return _explain(prepared.chat, prepared.meter, decision, count.tokens, count.label)
+async def explain_request(guard: Guard[Upstream], chat: Chat) -> Explanation:
+    if unguarded := await guard.unguarded(chat):
+        return _explain(unguarded, unguarded.size.tokens, unguarded.size.label)
+    decision = await guard.acting().fit(chat)
+    size = (await guard.count(chat)).size
+    return _explain(decision, size.tokens, size.label)
 
 
-async def explain_turn(recording: Recording, turn: int | None, guard: Guard) -> Explanation:
+async def explain_turn(recording: Recording, turn: int | None, verifier: Verifier) -> Explanation:
     """With no `turn`, the last one that reached the guard."""
-    chosen, last = None, 0
-    for last, record in recording.chats():
-        chosen = record if last == turn or (turn is None and record.facts) else chosen
+    record = _chosen(recording, turn)
+    again = await verifier.decide(record, never_observe=True)
+    decision = again.decision
+    went_whole = record.decision and record.decision.action == "pass" and not record.decision.would
+    if went_whole and record.prompt_tokens and not again.reshaped:
+        return _explain(decision, record.prompt_tokens, "exact")
+    label = "bound" if decision.cuts and decision.size.label == "exact" else decision.size.label
+    return _explain(decision, decision.untrimmed, label)
+
+
+def _chosen(recording: Recording, turn: int | None) -> Record:
+    chosen = None
+    number = 0
+    for number, record in recording.chats():
+        if number == turn or (turn is None and record.facts):
+            chosen = record
     if chosen is None:
-        raise RecordingError(f"there is no such turn; the recording has {last}")
-    again = await guard.decide(chosen, never_observe=True)
-    decision, recorded = again.decision, chosen.decision
-    if recorded and chosen.prompt_tokens and (recorded.action, recorded.would) == ("pass", None) and not again.reshaped:
-        return _explain(again.chat, again.meter, decision, chosen.prompt_tokens, "exact")
-    label = "bound" if decision.cuts and decision.count.label == "exact" else decision.count.label
-    return _explain(again.chat, again.meter, decision, decision.untrimmed, label)
+        raise RecordingError(f"there is no such turn; the recording has {number}")
+    return chosen
 
 
-def _explain(chat: Chat, meter: Meter, decision: Decision, tokens: int, label: str) -> Explanation:
-    parts = break_down(chat, meter.model, meter.scale, tokens)
-    after = break_down(decision.chat, meter.model, meter.scale, decision.count.tokens) if decision.cuts else parts
+def _explain(decision: Decision, tokens: int, label: str) -> Explanation:
+    parts = break_down(decision.asked, decision.sizer.model, decision.sizer.costs, tokens)
+    after = decision.parts() if decision.cuts else parts
     return Explanation(
-        model=chat.model,
+        model=decision.asked.model,
         prompt_tokens=tokens,
         count=label,
         window=decision.budget.window,
@@ -72,9 +75,9 @@ def _explain(chat: Chat, meter: Meter, decision: Decision, tokens: int, label: s
         parts=parts.kinds,
         servers=parts.servers,
         tools=parts.tools,
-        hidden_tools=chat.hidden_tools,
+        hidden_tools=decision.asked.hidden_tools,
         action=decision.action,
-        cuts=decision.cuts,
+        cuts=count_by_kind(decision.cuts),
         parts_after=after.kinds,
-        refusal=decision.refusal.message if decision.refusal else None,
+        refusal=decision.error.message if isinstance(decision, Refusal) else None,
     )

@@ -80,7 +80,7 @@ def findings_of(report: ModelReport, model: Model) -> Iterator[Finding]:
 
 def _window_findings(report: ModelReport, model: Model) -> Iterator[Finding]:
     window, assumes = report.window or 0, report.vscode_assumes or 0
-    if report.window_source == "assumed" and not model.reports_window:
+    if report.window_source == "assumed" and not model.features.reports_window:
         fix = "Upgrade Ollama, or start the proxy with --context-length."
         yield Finding("note", f"This Ollama doesn't report its default window, so {window:,} is assumed.", fix)
     elif report.window_source == "assumed":

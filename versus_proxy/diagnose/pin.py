@@ -4,9 +4,7 @@ from dataclasses import dataclass
 
 from versus_proxy.chat import Json, ProxyError
 from versus_proxy.ollama.catalog import full_name
-from versus_proxy.ollama.client import Ollama
-from versus_proxy.ollama.gauge import Gauge
-from versus_proxy.settings import Settings
+from versus_proxy.ollama.upstream import OllamaGuard
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,16 +14,17 @@ class Pinned:
     parameters: Json
 
 
-async def pin(ollama: Ollama, gauge: Gauge, settings: Settings, name: str, tokens: int | None = None) -> Pinned:
-    model = await gauge.local_model(ollama, name)
-    window = gauge.windows.expected(model, {"num_ctx": tokens})
+async def pin(guard: OllamaGuard, name: str, tokens: int | None = None) -> Pinned:
+    ollama = guard.upstream.client
+    model = await guard.local_model(name)
+    window = guard.expected_window(model, {"num_ctx": tokens})
     if window.source == "assumed":
         raise ProxyError("no window is set for this model; give one, such as --context-length 64k")
     size = f"{window.tokens // 1024}k" if window.tokens % 1024 == 0 else str(window.tokens)
     variant = f"{model.name.removesuffix(':latest')}-cx{size}"
-    taken = any(full_name(tag["name"]) == full_name(variant) for tag in await gauge.catalog.tags(ollama))
-    if taken and (await gauge.catalog.describe(ollama, variant)).weights != model.weights:
+    taken = any(full_name(tag["name"]) == full_name(variant) for tag in await guard.upstream.catalog.tags(ollama))
+    if taken and (await guard.model(variant)).weights != model.weights:
         raise ProxyError(f"{variant} exists and has other weights; remove it with `ollama rm` first")
-    parameters = settings.for_model(model.name).samplers | {"num_ctx": window.tokens}
+    parameters = guard.settings.for_model(model.name).samplers | {"num_ctx": window.tokens}
     await ollama.call("/api/create", {"model": variant, "from": model.name, "parameters": parameters, "stream": False})
     return Pinned(variant, model.name, parameters)

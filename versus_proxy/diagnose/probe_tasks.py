@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from versus_proxy.chat import Json
+from versus_proxy.chat import Call, Json, Message
 
 SYSTEM = """\
 You are a coding agent inside the user's editor. You work on one repository, through the tools that you are given.
@@ -67,17 +67,17 @@ TOOLS = [
 @dataclass(frozen=True, slots=True)
 class Task:
     name: str
-    messages: list[Json]
+    messages: list[Message]
     tool: str
     # Text that each of these arguments must hold.
     arguments: dict[str, str]
 
 
-def _ask(text: str) -> Json:
+def _ask(text: str) -> Message:
     return {"role": "user", "content": text}
 
 
-_READ_SETTINGS = {"id": "call_1", "function": {"name": "read_file", "arguments": {"path": "shop/settings.py"}}}
+_READ_SETTINGS: Call = {"id": "call_1", "function": {"name": "read_file", "arguments": {"path": "shop/settings.py"}}}
 TASKS = [
     Task("read", [_ask("What does README.md say about installing?")], "read_file", {"path": "README.md"}),
     Task(

@@ -4,13 +4,13 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from versus_proxy.chat import Chat, ProxyError
-from versus_proxy.diagnose.clients import Target
+from versus_proxy.clients.setups import Target
 from versus_proxy.guard.model import Model
 from versus_proxy.guard.window import Budget, divide
 from versus_proxy.ollama.catalog import Catalog
 from versus_proxy.ollama.client import Ollama
-from versus_proxy.ollama.gauge import Gauge
-from versus_proxy.settings import Policy, Settings
+from versus_proxy.ollama.upstream import OllamaGuard
+from versus_proxy.settings import Settings
 
 
 @asynccontextmanager
@@ -41,12 +41,13 @@ async def target_from_proxy(url: str, settings: Settings, name: str | None) -> T
     return Target(url, name, Budget(counted["window"], counted["reserve"]))
 
 
-async def target_from_settings(ollama: Ollama, gauge: Gauge, policy: Policy, url: str, name: str | None) -> Target:
-    model = await (gauge.local_model(ollama, name) if name else _newest_for_agents(ollama, gauge.catalog))
-    window = gauge.windows.expected(model)
+async def target_from_settings(guard: OllamaGuard, url: str, name: str | None) -> Target:
+    upstream = guard.upstream
+    model = await (guard.local_model(name) if name else _newest_for_agents(upstream.client, upstream.catalog))
+    window = guard.expected_window(model)
     if window.source == "assumed":
-        window = await gauge.windows.settle(ollama, model, Chat({"model": model.name}), window)
-    return Target(url, name or model.name, divide(window, model, {}, policy))
+        window = await upstream.real_window(model, Chat({"model": model.name}), window)
+    return Target(url, name or model.name, divide(window, model, {}, guard.settings))
 
 
 async def _newest_for_agents(ollama: Ollama, catalog: Catalog) -> Model:

@@ -2,10 +2,19 @@
 
 from dataclasses import dataclass, field
 
-from versus_proxy.chat import Json, ProxyError, marker
-from versus_proxy.dialects import translated
-from versus_proxy.dialects.reading import Kind, expect, fields
-from versus_proxy.dialects.translated import native_message
+from versus_proxy.chat import Call, Json, Message, ProxyError, Tool, marker
+from versus_proxy.chat.messages import WEB_SEARCH
+from versus_proxy.chat.reading import Kind, expect, fields
+from versus_proxy.dialects.parts import (
+    native_call,
+    native_message,
+    native_tool,
+    role_of,
+    web_search_tool,
+)
+from versus_proxy.dialects.writing import (
+    json_text,
+)
 
 _BLOCK: dict[str, Kind] = {"source": object, "input": dict, "content": object}
 _BLOCK |= dict.fromkeys(("type", "text", "thinking", "id", "name", "tool_use_id"), str)
@@ -16,31 +25,33 @@ class _Content:
     texts: list[str] = field(default_factory=list)
     images: list[str] = field(default_factory=list)
     thinking: list[str] = field(default_factory=list)
-    calls: list[Json] = field(default_factory=list)
-    results: list[Json] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    results: list[Message] = field(default_factory=list)
 
-    def message(self, role: str, **more: object) -> Json:
+    def message(self, role: str, **more: object) -> Message:
         more |= {"images": self.images, "thinking": "".join(self.thinking), "tool_calls": self.calls}
         return native_message(role, "".join(self.texts), **more)
 
 
-def read_messages(request: Json, left_out: list[str]) -> list[Json]:
+def read_messages(request: Json, left_out: list[str]) -> list[Message]:
     system = _read(request.get("system"), left_out, "system").message("system")
     messages = [system] if system["content"] else []
     for i, given in enumerate(request.get("messages", ())):
-        message = fields(given, {"role": str, "content": (str, list)}, where := f"messages[{i}]")
-        role, content = translated.role_of(message, where), _read(message.get("content"), left_out, f"{where}.content")
+        where = f"messages[{i}]"
+        message = fields(given, {"role": str, "content": (str, list)}, where)
+        role = role_of(message, where)
+        content = _read(message.get("content"), left_out, f"{where}.content")
         said = [content.message(role)] if content.message(role) != native_message(role, "") else []
         messages += content.results + said if role == "user" else said + content.results
     return messages
 
 
-def read_tool(given: object, where: str) -> Json:
+def read_tool(given: object, where: str) -> Tool:
     tool = fields(given, {"type": str, "name": str, "description": object, "input_schema": object}, where)
-    if tool.get("type", "").startswith(translated.WEB_SEARCH):
-        return translated.web_search_tool()
+    if tool.get("type", "").startswith(WEB_SEARCH):
+        return web_search_tool()
     name = expect(tool.get("name"), str, f"{where}.name")
-    return translated.native_tool(name, tool.get("description"), tool.get("input_schema"))
+    return native_tool(name, tool.get("description"), tool.get("input_schema"))
 
 
 def _read(given: object, left_out: list[str], where: str) -> _Content:
@@ -62,7 +73,7 @@ def _read(given: object, left_out: list[str], where: str) -> _Content:
                 raise ProxyError(f"{here}.source must be base64 data; Ollama doesn't fetch images")
             case {"type": "tool_use" | "server_tool_use"}:
                 name = expect(block.get("name"), str, f"{here}.name")
-                content.calls.append(translated.native_call(block.get("id"), name, block.get("input"), f"{here}.input"))
+                content.calls.append(native_call(block.get("id"), name, block.get("input"), f"{here}.input"))
             case {"type": "tool_result"}:
                 result = _read(block.get("content"), left_out, f"{here}.content")
                 content.results.append(result.message("tool", tool_call_id=block.get("tool_use_id")))
@@ -78,4 +89,4 @@ def _read(given: object, left_out: list[str], where: str) -> _Content:
 def _search_results(found: object) -> str:
     if isinstance(found, list):
         return "".join(f"- {hit.get('title')}: {hit.get('url')}\n" for hit in found if isinstance(hit, dict))
-    return found if isinstance(found, str) else translated.json_text(found)
+    return found if isinstance(found, str) else json_text(found)

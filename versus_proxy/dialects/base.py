@@ -1,20 +1,21 @@
-"""What every dialect provides. One instance serves one request, so it may keep the stream's state."""
+"""What every dialect provides."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import ClassVar
 
 from versus_proxy.chat import Chat, Json, ProxyError
-from versus_proxy.guard.model import Model
+from versus_proxy.chat.events import Event
 
 
 class Dialect(ABC):
+    """Decodes one request and encodes its reply. It serves that request alone, so it may keep the stream's state."""
+
     name: ClassVar[str]
     stream_type: ClassVar[str]
-    translated: ClassVar[bool] = False
+    keeps_alive: ClassVar[bool] = False
 
     def __init__(self) -> None:
-        # What `decode` found that Ollama has no way to take. The user is told.
-        self.left_out: list[str] = []
         # Our own count, for a dialect that reports usage before Ollama has.
         self.prompt_tokens = 0
 
@@ -23,12 +24,12 @@ class Dialect(ABC):
         """The native request that `body` means."""
 
     @abstractmethod
-    def encode_chunk(self, chunk: Json) -> bytes:
-        """One native chunk as this dialect streams it. May be empty."""
+    def encode_events(self, events: Sequence[Event]) -> bytes:
+        """Events that arrived together, as this dialect streams them. May be empty."""
 
     @abstractmethod
-    def encode_reply(self, reply: Json) -> Json:
-        """A whole native reply."""
+    def encode_reply(self, events: Sequence[Event]) -> Json:
+        """All the events of a reply, as one body."""
 
     @abstractmethod
     def encode_error(self, error: ProxyError) -> Json:
@@ -37,10 +38,6 @@ class Dialect(ABC):
     @abstractmethod
     def encode_stream_error(self, error: ProxyError) -> bytes:
         """An error after the stream has started."""
-
-    def for_model(self, chat: Chat, model: Model) -> Chat:
-        """The decoded chat, once its model is known."""
-        return chat
 
     def keep_alive(self) -> bytes:
         """What a silent stream may carry without meaning anything."""

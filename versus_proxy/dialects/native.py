@@ -1,10 +1,17 @@
 """Ollama's own `/api/chat` and `/api/generate`."""
 
 import math
+from collections.abc import Sequence
+from datetime import UTC, datetime
 
-from versus_proxy.chat import Chat, Continuation, Json, ProxyError, to_json
+from versus_proxy.chat import Chat, Json, ProxyError, to_json
+from versus_proxy.chat.events import Event, Finished, Said, joined
+from versus_proxy.chat.messages import checked_message, checked_tool
+from versus_proxy.chat.reading import NUMBER, Kind, fields
 from versus_proxy.dialects.base import Dialect
-from versus_proxy.dialects.reading import NUMBER, Kind, expect, fields
+
+# Beyond this, JSON numbers lose their last digits.
+LARGEST_NUMBER = 2**53
 
 _SHARED: dict[str, Kind] = {
     "model": str,
@@ -20,35 +27,70 @@ _SHARED: dict[str, Kind] = {
 _CHAT = _SHARED | {"messages": list, "tools": list}
 _GENERATE = _SHARED | {"raw": bool, "context": list, "images": list}
 _GENERATE |= dict.fromkeys(("prompt", "suffix", "system", "template"), str)
-_MESSAGE: dict[str, Kind] = {"images": list, "tool_calls": list}
-_MESSAGE |= dict.fromkeys(("role", "content", "thinking", "tool_name", "tool_call_id"), str)
 
 
 class NativeChat(Dialect):
+    """Writes each list of events into the chunk that it came from, so fields that we don't know pass."""
+
     name = "ollama"
     stream_type = "application/x-ndjson"
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._model = ""
+
     def decode(self, body: Json) -> Chat:
-        return checked_chat(body)
+        chat = self._checked(body)
+        self._model = chat.model
+        return chat
 
-    def encode_chunk(self, chunk: Json) -> bytes:
-        return to_json(chunk) + b"\n"
+    def encode_events(self, events: Sequence[Event]) -> bytes:
+        return to_json(self.encode_reply(events)) + b"\n"
 
-    def encode_reply(self, reply: Json) -> Json:
-        return reply
+    def encode_reply(self, events: Sequence[Event]) -> Json:
+        said = joined(events)
+        chunk = self._envelope(events[-1])
+        self._write_words(chunk, said)
+        _put(chunk, "logprobs", said.logprobs or None)
+        if said.finished:
+            _put(chunk, "done_reason", said.finished.reason)
+            _put(chunk, "prompt_eval_count", said.finished.prompt_tokens)
+            _put(chunk, "eval_count", said.finished.reply_tokens)
+        return chunk
 
     def encode_error(self, error: ProxyError) -> Json:
         return {"error": error.message} | ({"code": error.code} if error.code else {})
 
     def encode_stream_error(self, error: ProxyError) -> bytes:
-        return self.encode_chunk(self.encode_error(error))
+        return to_json(self.encode_error(error)) + b"\n"
+
+    def _checked(self, body: Json) -> Chat:
+        return checked_chat(body)
+
+    def _envelope(self, event: Event) -> Json:
+        is_end = isinstance(event, Finished)
+        if event.chunk and (is_end or not event.chunk.get("done")):
+            return event.chunk.copy()
+        now = datetime.now(UTC).isoformat().replace("+00:00", "Z")
+        return {"model": self._model, "created_at": now, "done": is_end}
+
+    def _write_words(self, chunk: Json, said: Said) -> None:
+        message = {"role": "assistant"} | chunk.get("message", {}) | {"content": said.text}
+        _put(message, "thinking", said.thinking or None)
+        _put(message, "tool_calls", said.calls or None)
+        chunk["message"] = message
 
 
 class NativeGenerate(NativeChat):
     name = "ollama-generate"
 
-    def decode(self, body: Json) -> Chat:
-        return Chat(_request(body, _GENERATE), "generate")
+    def _checked(self, body: Json) -> Chat:
+        return checked_generate(body)
+
+    def _write_words(self, chunk: Json, said: Said) -> None:
+        chunk["response"] = said.text
+        _put(chunk, "thinking", said.thinking or None)
+        _put(chunk, "tool_calls", said.calls or None)
 
 
 def checked_chat(body: Json) -> Chat:
@@ -57,13 +99,18 @@ def checked_chat(body: Json) -> Chat:
     if "messages" in body:
         body["messages"] = [checked_message(message, f"messages[{i}]") for i, message in enumerate(body["messages"])]
     if "tools" in body:
-        body["tools"] = [_tool(tool, f"tools[{i}]") for i, tool in enumerate(body["tools"])]
+        body["tools"] = [checked_tool(tool, f"tools[{i}]") for i, tool in enumerate(body["tools"])]
     return Chat(body)
+
+
+def checked_generate(body: Json) -> Chat:
+    return Chat(_request(body, _GENERATE), "generate")
 
 
 def model_name(body: Json) -> str:
     named = fields(body, {"model": str, "name": str}, "")
-    if not (name := str(named.get("model") or named.get("name", "")).strip()):
+    name = str(named.get("model") or named.get("name", "")).strip()
+    if not name:
         raise ProxyError("model is required")
     return name
 
@@ -75,30 +122,13 @@ def _request(body: Json, kinds: dict[str, Kind]) -> Json:
         body["options"] = {name: value for name, value in body["options"].items() if value is not None}
         sizes = {name: body["options"].get(name) for name in ("num_ctx", "num_predict")}
         for name, size in fields(sizes, dict.fromkeys(sizes, NUMBER), "options").items():
-            if not -math.inf < size < 2**53:
+            if not -math.inf < size < LARGEST_NUMBER:
                 raise ProxyError(f"options.{name} is out of range")
     return body
 
 
-def checked_message(message: object, where: str) -> Json:
-    checked = fields(message, _MESSAGE, where)
-    if "role" in checked:
-        checked["role"] = checked["role"].lower()
-    if "tool_calls" in checked:
-        checked["tool_calls"] = [_call(c, f"{where}.tool_calls[{i}]") for i, c in enumerate(checked["tool_calls"])]
-    return Continuation(checked) if isinstance(message, Continuation) else checked
-
-
-def _call(call: object, where: str) -> Json:
-    checked = fields(call, {"id": str, "function": dict}, where)
-    return checked | {
-        "function": fields(checked.get("function"), {"name": str, "arguments": dict}, f"{where}.function")
-    }
-
-
-def _tool(tool: object, where: str) -> Json:
-    checked = fields(expect(tool or {}, dict, where), {"type": str, "function": dict}, where)
-    function = fields(
-        checked.get("function"), {"name": str, "description": object, "parameters": object}, f"{where}.function"
-    )
-    return checked | {"function": function}
+def _put(target: Json, key: str, value: object) -> None:
+    if value is None:
+        target.pop(key, None)
+    else:
+        target[key] = value

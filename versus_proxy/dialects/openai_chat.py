@@ -1,12 +1,32 @@
 """OpenAI's `/v1/chat/completions` and `/v1/completions`."""
 
 import time
+from collections.abc import Sequence
 
-from versus_proxy.chat import Chat, Continuation, Json, ProxyError, tool_name
-from versus_proxy.dialects import translated
-from versus_proxy.dialects.native import NativeGenerate
-from versus_proxy.dialects.reading import Kind, expect, fields
-from versus_proxy.dialects.translated import Translated, native_message, sse
+from versus_proxy.chat import Call, Chat, Json, Message, ProxyError, tool_name
+from versus_proxy.chat.events import Event, Finished, Said, joined
+from versus_proxy.chat.messages import as_continuation
+from versus_proxy.chat.reading import Kind, expect, fields
+from versus_proxy.dialects.native import checked_generate
+from versus_proxy.dialects.parts import (
+    image_data,
+    native_call,
+    native_message,
+    output_format,
+    role_of,
+    think_level,
+)
+from versus_proxy.dialects.translation import Translation
+from versus_proxy.dialects.writing import (
+    calls_of,
+    debug_info,
+    end_of,
+    json_text,
+    new_id,
+    openai_error,
+    sse,
+    token_counts,
+)
 
 _COMPLETION: dict[str, Kind] = {"max_tokens": int, "n": int, "stream_options": dict}
 _CHAT = _COMPLETION | {"messages": list, "max_completion_tokens": int, "response_format": dict}
@@ -15,12 +35,12 @@ _MESSAGE: dict[str, Kind] = {"content": (str, list), "tool_calls": list}
 _MESSAGE |= dict.fromkeys(("role", "reasoning", "name", "tool_call_id"), str)
 
 
-class OpenAIChat(Translated):
+class OpenAIChat(Translation):
     name = "openai-chat"
 
     def __init__(self) -> None:
         super().__init__()
-        self._id = translated.new_id("chatcmpl-")
+        self._id = new_id("chatcmpl-")
         self._created = int(time.time())
         self._role: Json = {"role": "assistant"}
         self._calls = 0
@@ -38,35 +58,36 @@ class OpenAIChat(Translated):
             [part for i, message in given for part in _messages(message, called, f"messages[{i}]")],
             {"num_predict": request.get("max_completion_tokens", request.get("max_tokens"))},
             tools=request.get("tools"),
-            format=translated.output_format(request.get("response_format"), "response_format"),
-            think=translated.think_level(effort, "reasoning_effort"),
+            format=output_format(request.get("response_format"), "response_format"),
+            think=think_level(effort, "reasoning_effort"),
             logprobs=request.get("logprobs"),
             top_logprobs=request.get("top_logprobs"),
         )
 
-    def encode_chunk(self, chunk: Json) -> bytes:
-        message = chunk.get("message", {})
-        deltas: list[Json] = [{"content": "", "reasoning": message["thinking"]}] if message.get("thinking") else []
-        if (calls := self._tool_calls(chunk)) or message.get("content"):
-            deltas.append({"content": message.get("content", "")} | calls)
-        if not deltas and (self._role or chunk.get("logprobs")):
+    def encode_events(self, events: Sequence[Event]) -> bytes:
+        said = joined(events)
+        deltas: list[Json] = [{"content": "", "reasoning": said.thinking}] if said.thinking else []
+        if said.calls or said.text:
+            deltas.append({"content": said.text} | self._tool_calls(said))
+        if not deltas and (self._role or said.logprobs):
             deltas.append({"content": ""})
         choices: list[Json] = [{"delta": delta, "finish_reason": None} for delta in deltas]
         if choices:
-            choices[0] |= {"delta": self._role | deltas[0]} | _logprobs(chunk)
+            choices[0] |= {"delta": self._role | deltas[0]} | _logprobs(said)
             self._role = {}
-        if chunk.get("done"):
-            choices.append({"delta": {}, "finish_reason": self._finish_reason(chunk)})
-        return self._stream("chat.completion.chunk", choices, chunk)
+        if said.finished:
+            choices.append({"delta": {}, "finish_reason": self._finish_reason(said.finished)})
+        return self._stream("chat.completion.chunk", choices, said.finished)
 
-    def encode_reply(self, reply: Json) -> Json:
-        said = reply.get("message", {})
-        message = native_message("assistant", said.get("content", ""), reasoning=said.get("thinking"))
-        choice = {"message": message | self._tool_calls(reply), "finish_reason": self._finish_reason(reply)}
-        return self._whole("chat.completion", choice | _logprobs(reply), reply)
+    def encode_reply(self, events: Sequence[Event]) -> Json:
+        said = joined(events)
+        finished = end_of(said)
+        message = {**native_message("assistant", said.text, reasoning=said.thinking), **self._tool_calls(said)}
+        choice = {"message": message, "finish_reason": self._finish_reason(finished)}
+        return self._whole("chat.completion", choice | _logprobs(said), finished)
 
     def encode_error(self, error: ProxyError) -> Json:
-        return translated.openai_error(error)
+        return openai_error(error)
 
     def encode_stream_error(self, error: ProxyError) -> bytes:
         return sse(self.encode_error(error))
@@ -78,27 +99,29 @@ class OpenAIChat(Translated):
         if self.request.get("n", 1) > 1:
             self.left_out.append("n")
 
-    def _tool_calls(self, chunk: Json) -> Json:
+    def _tool_calls(self, said: Said) -> Json:
         calls = []
-        for call_id, name, arguments in translated.calls_of(chunk):
-            function = {"name": name, "arguments": translated.json_text(arguments)}
+        for call_id, name, arguments in calls_of(said):
+            function = {"name": name, "arguments": json_text(arguments)}
             calls.append({"id": call_id, "index": self._calls, "type": "function", "function": function})
             self._calls += 1
         return {"tool_calls": calls} if calls else {}
 
-    def _finish_reason(self, done: Json) -> str:
-        return "length" if done.get("done_reason") == "length" else "tool_calls" if self._calls else "stop"
+    def _finish_reason(self, finished: Finished) -> str:
+        if finished.reason == "length":
+            return "length"
+        return "tool_calls" if self._calls else "stop"
 
-    def _stream(self, kind: str, choices: list[Json], chunk: Json) -> bytes:
+    def _stream(self, kind: str, choices: list[Json], finished: Finished | None) -> bytes:
         events = [sse(self._envelope(kind, [choice])) for choice in choices]
-        if chunk.get("done"):
+        if finished:
             if self.request.get("stream_options", {}).get("include_usage"):
-                events.append(sse(self._envelope(kind, []) | _usage(chunk)))
+                events.append(sse(self._envelope(kind, []) | _usage(finished)))
             events.append(b"data: [DONE]\n\n")
         return b"".join(events)
 
-    def _whole(self, kind: str, choice: Json, reply: Json) -> Json:
-        return self._envelope(kind, [choice]) | _usage(reply) | translated.debug_info(reply)
+    def _whole(self, kind: str, choice: Json, finished: Finished) -> Json:
+        return self._envelope(kind, [choice]) | _usage(finished) | debug_info(finished)
 
     def _envelope(self, kind: str, choices: list[Json]) -> Json:
         return {
@@ -116,26 +139,28 @@ class OpenAICompletion(OpenAIChat):
 
     def decode(self, body: Json) -> Chat:
         request = self.read(body, _COMPLETION | {"prompt": str, "suffix": str, "logprobs": int})
-        self._id = translated.new_id("cmpl-")
+        self._id = new_id("cmpl-")
         self._note_extra_choices()
         if not request.get("prompt"):
             raise ProxyError("prompt is required")
         logprobs = {"logprobs": True, "top_logprobs": request["logprobs"]} if "logprobs" in request else {}
         options = {"num_predict": request.get("max_tokens")}
-        return NativeGenerate().decode(
-            self.native(options, prompt=request["prompt"], suffix=request.get("suffix"), **logprobs)
-        )
+        body = self.native(options, prompt=request["prompt"], suffix=request.get("suffix"), **logprobs)
+        return self.marked(checked_generate(body))
 
-    def encode_chunk(self, chunk: Json) -> bytes:
-        return self._stream("text_completion", [self._choice(chunk)], chunk)
+    def encode_events(self, events: Sequence[Event]) -> bytes:
+        said = joined(events)
+        return self._stream("text_completion", [self._choice(said)], said.finished)
 
-    def encode_reply(self, reply: Json) -> Json:
-        return self._whole("text_completion", self._choice(reply), reply)
+    def encode_reply(self, events: Sequence[Event]) -> Json:
+        said = joined(events)
+        finished = end_of(said)
+        return self._whole("text_completion", self._choice(said), finished)
 
-    def _choice(self, chunk: Json) -> Json:
-        reason = self._finish_reason(chunk) if chunk.get("done") else None
-        choice: Json = {"text": chunk.get("response", ""), "finish_reason": reason}
-        if tokens := chunk.get("logprobs"):
+    def _choice(self, said: Said) -> Json:
+        reason = self._finish_reason(said.finished) if said.finished else None
+        choice: Json = {"text": said.text, "finish_reason": reason}
+        if tokens := said.logprobs:
             choice["logprobs"] = {
                 "tokens": [token["token"] for token in tokens],
                 "token_logprobs": [token["logprob"] for token in tokens],
@@ -144,10 +169,10 @@ class OpenAICompletion(OpenAIChat):
         return choice
 
 
-def _messages(given: object, called: dict[str, str], where: str) -> list[Json]:
+def _messages(given: object, called: dict[str, str], where: str) -> list[Message]:
     """Like Ollama, make a message of each content part, so that the prompt is the same."""
     message = fields(given, _MESSAGE, where)
-    role, content = translated.role_of(message, where), message.get("content") or ""
+    role, content = role_of(message, where), message.get("content") or ""
     calls = [_call(call, f"{where}.tool_calls[{i}]") for i, call in enumerate(message.get("tool_calls", ()))]
     called |= {call["id"]: tool_name(call) for call in calls}
     call_id = message.get("tool_call_id", "")
@@ -157,7 +182,7 @@ def _messages(given: object, called: dict[str, str], where: str) -> list[Json]:
     given_parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
     parts = [_part(part, f"{where}.content[{i}]") for i, part in enumerate(given_parts)]
     first, *rest = (native_message(role, text, images=images, **answer) for text, images in parts)
-    messages: list[Json] = [first, *map(Continuation, rest)]
+    messages = [first, *map(as_continuation, rest)]
     last = messages[-1]
     last |= native_message(role, last["content"], thinking=message.get("reasoning"), tool_calls=calls)
     return messages
@@ -168,23 +193,23 @@ def _part(given: object, where: str) -> tuple[str, list[str]]:
         case {"type": "text", "text": str(text)} | {"type": "refusal", "refusal": str(text)}:
             return text, []
         case {"type": "image_url", "image_url": {"url": url} | url}:
-            return "", [translated.image_data(url, f"{where}.image_url")]
+            return "", [image_data(url, f"{where}.image_url")]
         case {"type": "input_audio", "input_audio": {"data": str(data)}}:
             return "", [data]
     raise ProxyError(f"{where} must be a text, image_url or input_audio part")
 
 
-def _call(given: object, where: str) -> Json:
+def _call(given: object, where: str) -> Call:
     call = fields(given, {"id": str, "function": dict}, where)
     function = fields(call.get("function"), {"name": str, "arguments": (str, dict)}, f"{where}.function")
     arguments = function.get("arguments")
-    return translated.native_call(call.get("id", ""), function.get("name"), arguments, f"{where}.function.arguments")
+    return native_call(call.get("id", ""), function.get("name"), arguments, f"{where}.function.arguments")
 
 
-def _logprobs(chunk: Json) -> Json:
-    return {"logprobs": {"content": chunk["logprobs"]}} if chunk.get("logprobs") else {}
+def _logprobs(said: Said) -> Json:
+    return {"logprobs": {"content": said.logprobs}} if said.logprobs else {}
 
 
-def _usage(done: Json) -> Json:
-    prompt, reply = translated.token_counts(done)
+def _usage(finished: Finished) -> Json:
+    prompt, reply = token_counts(finished)
     return {"usage": {"prompt_tokens": prompt, "completion_tokens": reply, "total_tokens": prompt + reply}}

@@ -1,13 +1,28 @@
 """OpenAI's `/v1/responses`."""
 
 import time
+from collections.abc import Sequence
 from itertools import count
 
 from versus_proxy.chat import Chat, Json, ProxyError
-from versus_proxy.dialects import translated
-from versus_proxy.dialects.reading import Kind
+from versus_proxy.chat.events import Event, Finished, Said, joined
+from versus_proxy.chat.reading import Kind
+from versus_proxy.dialects.parts import (
+    output_format,
+    think_level,
+)
 from versus_proxy.dialects.responses_request import Tools, read_messages
-from versus_proxy.dialects.translated import Translated, new_id, sse
+from versus_proxy.dialects.translation import Translation
+from versus_proxy.dialects.writing import (
+    calls_of,
+    debug_info,
+    end_of,
+    json_text,
+    new_id,
+    openai_error,
+    sse,
+    token_counts,
+)
 
 _REQUEST: dict[str, Kind] = {"input": (str, list), "instructions": str, "max_output_tokens": int, "include": list}
 _REQUEST |= {"reasoning": dict, "text": dict, "top_logprobs": int, "previous_response_id": str, "conversation": object}
@@ -19,9 +34,8 @@ _ECHOED |= {"tools": [], "tool_choice": "auto", "truncation": "disabled", "tempe
 _ECHOED |= dict.fromkeys(("frequency_penalty", "presence_penalty", "top_logprobs"), 0)
 
 
-class Responses(Translated):
+class Responses(Translation):
     name = "openai-responses"
-    first_with_search = (0, 32, 10)
 
     def __init__(self) -> None:
         super().__init__()
@@ -49,8 +63,8 @@ class Responses(Translated):
             read_messages(request),
             {"num_predict": request.get("max_output_tokens")},
             tools=self._tools.native,
-            format=translated.output_format(request.get("text", {}).get("format"), "text.format"),
-            think=translated.think_level(request.get("reasoning", {}).get("effort"), "reasoning.effort"),
+            format=output_format(request.get("text", {}).get("format"), "text.format"),
+            think=think_level(request.get("reasoning", {}).get("effort"), "reasoning.effort"),
             logprobs=bool(wants_logprobs) or None,
             top_logprobs=request.get("top_logprobs"),
         )
@@ -58,19 +72,22 @@ class Responses(Translated):
         self._expects_cut = "max_output_tokens" in request or chat.structured
         return chat
 
-    def encode_chunk(self, chunk: Json) -> bytes:
-        self._take(chunk)
-        if chunk.get("done"):
-            response = self._finished(chunk)
+    def encode_events(self, events: Sequence[Event]) -> bytes:
+        said = joined(events)
+        self._take(said)
+        if said.finished:
+            response = self._finished(said.finished)
             self._emit(response["status"], response=response)
         return self._flush()
 
-    def encode_reply(self, reply: Json) -> Json:
-        self._take(reply)
-        return self._finished(reply) | translated.debug_info(reply)
+    def encode_reply(self, events: Sequence[Event]) -> Json:
+        said = joined(events)
+        finished = end_of(said)
+        self._take(said)
+        return self._finished(finished) | debug_info(finished)
 
     def encode_error(self, error: ProxyError) -> Json:
-        return translated.openai_error(error)
+        return openai_error(error)
 
     def encode_stream_error(self, error: ProxyError) -> bytes:
         problem = {"code": error.code or "server_error", "message": error.message}
@@ -91,20 +108,20 @@ class Responses(Translated):
             self._emit(event, response=self._response("in_progress"))
         return True
 
-    def _take(self, chunk: Json) -> None:
+    def _take(self, said: Said) -> None:
         self._start()
-        message = chunk.get("message", {})
-        if thinking := message.get("thinking"):
+        if thinking := said.thinking:
             self._open("reasoning")
             self._texts.append(thinking)
             self._emit_for_item("reasoning_summary_text.delta", summary_index=0, delta=thinking)
-        if text := message.get("content"):
+        if text := said.text:
             self._open("message")
-            logprobs = [{"bytes": [], "top_logprobs": []} | token for token in chunk.get("logprobs") or ()]
+            required: Json = {"bytes": [], "top_logprobs": []}
+            logprobs = [required | token for token in said.logprobs]
             self._texts.append(text)
             self._logprobs += logprobs
             self._emit_for_item("output_text.delta", content_index=0, delta=text, logprobs=logprobs)
-        for call in translated.calls_of(chunk):
+        for call in calls_of(said):
             self._close()
             self._call(*call)
 
@@ -131,7 +148,7 @@ class Responses(Translated):
     def _call(self, call_id: str, name: str, arguments: Json) -> None:
         tool = self._tools.declared(name)
         kind, key = ("custom_tool_call", "input") if tool.custom else ("function_call", "arguments")
-        text = _free_text(arguments) if tool.custom else translated.json_text(arguments)
+        text = _free_text(arguments) if tool.custom else json_text(arguments)
         item = {"id": new_id("fc_"), "type": kind, "status": "in_progress", "call_id": call_id, "name": tool.name}
         self._add(item | {key: ""} | ({"namespace": tool.namespace} if tool.namespace else {}))
         self._emit_for_item(f"{kind}_{key}.delta", delta=text)
@@ -147,10 +164,10 @@ class Responses(Translated):
         self._output.append(self._item | filled)
         self._item = {}
 
-    def _finished(self, done: Json) -> Json:
+    def _finished(self, finished: Finished) -> Json:
         self._close()
-        cut = done.get("done_reason") == "length" and self._expects_cut
-        prompt, reply = translated.token_counts(done)
+        cut = finished.reason == "length" and self._expects_cut
+        prompt, reply = token_counts(finished)
         usage: Json = {"input_tokens": prompt, "output_tokens": reply, "total_tokens": prompt + reply}
         usage |= {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
         ending = {"incomplete_details": {"reason": "max_output_tokens"}} if cut else {"completed_at": int(time.time())}
@@ -184,7 +201,7 @@ class Responses(Translated):
 def _free_text(arguments: Json) -> str:
     """Models rename the one argument."""
     values = [arguments["input"]] if "input" in arguments else list(arguments.values())
-    return values[0] if len(values) == 1 and isinstance(values[0], str) else translated.json_text(arguments)
+    return values[0] if len(values) == 1 and isinstance(values[0], str) else json_text(arguments)
 
 
 def _text_part(text: str, logprobs: list[Json]) -> Json:

@@ -4,10 +4,17 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from versus_proxy.chat import Json, ProxyError
-from versus_proxy.dialects import translated
-from versus_proxy.dialects.reading import Kind, expect, fields
-from versus_proxy.dialects.translated import native_message, native_tool
+from versus_proxy.chat import Call, Json, Message, ProxyError, Tool
+from versus_proxy.chat.messages import WEB_SEARCH
+from versus_proxy.chat.reading import Kind, expect, fields
+from versus_proxy.dialects.parts import (
+    image_data,
+    native_call,
+    native_message,
+    native_tool,
+    role_of,
+    web_search_tool,
+)
 
 _ITEM: dict[str, Kind] = {"content": (str, list), "output": (str, list), "summary": list, "arguments": (str, dict)}
 _ITEM |= dict.fromkeys(("type", "role", "call_id", "name", "namespace", "input", "encrypted_content"), str)
@@ -36,7 +43,7 @@ class Tools:
         by_own_name = [tool for tool in self._declared.values() if tool.name == called]
         return self._declared.get(called) or (by_own_name[0] if len(by_own_name) == 1 else Declared(called))
 
-    def _read(self, given: object, namespace: str, where: str) -> Iterator[Json]:
+    def _read(self, given: object, namespace: str, where: str) -> Iterator[Tool]:
         tool = fields(given, _TOOL, where)
         kind, name = tool.get("type", "function"), tool.get("name", "")
         if kind == "namespace":
@@ -53,13 +60,13 @@ class Tools:
                 description = f"{description or ''}\nThe input follows this grammar:\n{grammar}".lstrip()
             yield native_tool(_qualified(namespace, name), description, schema)
         # Ollama's search always goes out to the web, which a client may have ruled out.
-        elif kind == translated.WEB_SEARCH and tool.get("external_web_access") is not False:
-            yield translated.web_search_tool()
+        elif kind == WEB_SEARCH and tool.get("external_web_access") is not False:
+            yield web_search_tool()
         else:
             self._left_out.append(kind)
 
 
-def read_messages(request: Json) -> list[Json]:
+def read_messages(request: Json) -> list[Message]:
     messages = [native_message("system", request["instructions"])] if request.get("instructions") else []
     given = request.get("input") or []
     thinking = ""
@@ -72,9 +79,7 @@ def read_messages(request: Json) -> list[Json]:
                     item.get("encrypted_content") or _content(item.get("content") or item.get("summary"), where)[0]
                 )
             case "message":
-                _add_message(
-                    messages, translated.role_of(item, where), *_content(item.get("content"), f"{where}.content")
-                )
+                _add_message(messages, role_of(item, where), *_content(item.get("content"), f"{where}.content"))
             case "function_call" | "custom_tool_call":
                 if not messages or messages[-1]["role"] != "assistant":
                     messages.append(native_message("assistant", ""))
@@ -89,10 +94,12 @@ def read_messages(request: Json) -> list[Json]:
                 raise ProxyError(f"{where} is of the type {other!r}, which Ollama can't take")
         if thinking and item.get("type") != "reasoning" and messages[-1]["role"] == "assistant":
             messages[-1]["thinking"], thinking = thinking, ""
-    return messages + [native_message("assistant", "", thinking=thinking)] * bool(thinking)
+    if thinking:
+        messages.append(native_message("assistant", "", thinking=thinking))
+    return messages
 
 
-def _add_message(messages: list[Json], role: str, text: str, images: list[str]) -> None:
+def _add_message(messages: list[Message], role: str, text: str, images: list[str]) -> None:
     if role == "assistant" and messages and messages[-1].get("tool_calls"):
         # Templates need a call and its result side by side.
         messages[-1]["content"] = "\n".join(filter(None, [messages[-1]["content"], text]))
@@ -100,10 +107,10 @@ def _add_message(messages: list[Json], role: str, text: str, images: list[str]) 
         messages.append(native_message(role, text, images=images))
 
 
-def _call(item: Json, where: str) -> Json:
+def _call(item: Json, where: str) -> Call:
     arguments = {"input": item.get("input", "")} if item["type"] == "custom_tool_call" else item.get("arguments")
     name = _qualified(item.get("namespace", ""), item.get("name", ""))
-    return translated.native_call(item.get("call_id"), name, arguments, f"{where}.arguments")
+    return native_call(item.get("call_id"), name, arguments, f"{where}.arguments")
 
 
 def _content(given: str | list[object] | None, where: str) -> tuple[str, list[str]]:
@@ -115,7 +122,7 @@ def _content(given: str | list[object] | None, where: str) -> tuple[str, list[st
             case {"text": str(text)} | {"refusal": str(text)}:
                 texts.append(text)
             case {"type": "input_image"} as image:
-                images.append(translated.image_data(image.get("image_url", ""), f"{where}[{i}].image_url"))
+                images.append(image_data(image.get("image_url", ""), f"{where}[{i}].image_url"))
             case _:
                 raise ProxyError(f"{where}[{i}] must be text or an image; Ollama can't take files")
     return "".join(texts), images

@@ -1,1 +1,1 @@
-"""Pure decisions about one chat: its window, its size, what to cut, and how its reply ends."""
+"""The decision about one chat: its window, its size, and whether it is sent as it is, trimmed or refused."""

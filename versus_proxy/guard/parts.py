@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from versus_proxy.chat import Chat, call_arguments, tool_name
 from versus_proxy.guard.model import Model
-from versus_proxy.guard.scale import Scale, as_go_json
-from versus_proxy.guard.surface import by_server
+from versus_proxy.guard.tools import by_server
+from versus_proxy.tokens.costs import TokenCosts, as_go_json
 
 PART_NAMES = ("system", "tools", "history", "results", "images", "template")
 
@@ -23,19 +23,19 @@ class Parts:
         return by_server(self.tools)
 
 
-def break_down(chat: Chat, model: Model, scale: Scale, total: int) -> Parts:
+def break_down(chat: Chat, model: Model, costs: TokenCosts, total: int) -> Parts:
     tools = Counter[str]()
     for tool in chat.tools:
-        tools[tool_name(tool)] += scale.text(as_go_json(tool))
+        tools[tool_name(tool)] += costs.text(as_go_json(tool))
     kinds = dict.fromkeys(PART_NAMES, 0) | {"tools": tools.total()}
     if chat.messages and chat.messages[0].get("role") != "system":
-        kinds["system"] = scale.text(model.system)
+        kinds["system"] = costs.text(model.system)
     for message in [*model.messages, *chat.messages]:
         kind = {"system": "system", "tool": "results"}.get(message.get("role", ""), "history")
-        kinds[kind] += scale.text(message.get("content", "")) + scale.text(message.get("thinking", ""))
-        kinds["images"] += scale.image * len(message.get("images", ()))
+        kinds[kind] += costs.text(message.get("content", "")) + costs.text(message.get("thinking", ""))
+        kinds["images"] += costs.image * len(message.get("images", ()))
         for call in message.get("tool_calls", ()):
-            kinds["history"] += sum(map(scale.value, call_arguments(call).values()))
+            kinds["history"] += sum(map(costs.value, call_arguments(call).values()))
 
     # A template may render less than it was sent: schemas in a shorter form, no old thinking.
     shrink = min(1.0, total / max(1, sum(kinds.values())))

@@ -4,13 +4,12 @@ import re
 
 from versus_proxy.chat import Chat, ProxyError
 from versus_proxy.guard.parts import Parts
-from versus_proxy.guard.surface import UNGROUPED
+from versus_proxy.guard.tools import UNGROUPED
 from versus_proxy.guard.window import Budget, Window
 
-_OLLAMA_OVERFLOW = re.compile(r"exceeds? (the )?(available |maximum |model's )*context|longer than the context", re.I)
+NAMED_PARTS = 3
 # OpenCode repeats a request for a minute if these digits are anywhere in the error.
 _LIKE_A_STATUS = re.compile("429|50[0234]|524")
-_REPORTED_SIZE = re.compile(r"(?:request \(|n_prompt_tokens\W+|input length \()(\d+)")
 
 
 def too_long(chat: Chat, tokens: int, limit: int, parts: Parts, window: Window, budget: Budget) -> ProxyError:
@@ -39,16 +38,6 @@ def fixed_too_large(chat: Chat, tokens: int, limit: int, parts: Parts, window: W
     )
 
 
-def is_overflow(error: ProxyError) -> bool:
-    return bool(_OLLAMA_OVERFLOW.search(error.message))
-
-
-def reported_size(error: ProxyError) -> int | None:
-    """The prompt's size, where Ollama's overflow error gives it."""
-    match = _REPORTED_SIZE.search(error.message)
-    return int(match[1]) if match else None
-
-
 def _tool_costs(parts: Parts) -> str:
     servers = _largest({glob: tokens for glob, tokens in parts.servers.items() if glob != UNGROUPED})
     costs = {"MCP servers": servers, "tools": _largest(parts.tools)}
@@ -56,7 +45,7 @@ def _tool_costs(parts: Parts) -> str:
 
 
 def _largest(sizes: dict[str, int]) -> str:
-    top = sorted(sizes.items(), key=lambda item: -item[1])[:3]
+    top = sorted(sizes.items(), key=lambda item: -item[1])[:NAMED_PARTS]
     return ", ".join(f"{name} ({_figure(tokens)})" for name, tokens in top if tokens)
 
 

@@ -6,7 +6,7 @@ that `properties` and `anyOf` lead to. Anything goes under other keys.
 
 import json
 
-from versus_proxy.chat import Json, ProxyError, tool_name
+from versus_proxy.chat import Json, ProxyError, Tool, tool_name
 
 TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")
 _TEXT = (str, type(None))
@@ -18,9 +18,9 @@ class _BeyondRepairError(Exception):
     pass
 
 
-def repaired(tool: Json) -> Json:
+def repaired(tool: Tool) -> Tool:
     """Equal to `tool` if Ollama can take it as it is."""
-    function = dict(tool["function"])
+    function = tool["function"].copy()
     if not isinstance(function.get("description", ""), str):
         function["description"] = _as_text(function["description"])
     try:
@@ -32,7 +32,7 @@ def repaired(tool: Json) -> Json:
             "Fix the tool, or hide it with deny_tools.",
             code="invalid_tool_schema",
         ) from None
-    return tool | {"function": function}
+    return {**tool, "function": function}
 
 
 def _parameters(given: object) -> Json:

@@ -5,9 +5,9 @@ The result depends on the model alone, so every proxy, after every restart, find
 
 import re
 
-from versus_proxy.chat import Json
-from versus_proxy.guard.scale import Allowance
-from versus_proxy.tokens.counter import Counter
+from versus_proxy.chat import Call, Json, Message
+from versus_proxy.tokens.costs import Allowance
+from versus_proxy.tokens.counter import TokenCounter
 
 LANDMARK = re.compile(r"Landmark[A-H]")
 TOOL, KEY, VALUE = "look", "key", "one\ntwo"
@@ -15,20 +15,20 @@ TOOL, KEY, VALUE = "look", "key", "one\ntwo"
 SEAM = 2
 
 
-def sample_history() -> list[Json]:
-    def said(role: str, letter: str, **more: object) -> Json:
-        return {"role": role, "content": f"Landmark{letter}", **more}
+def sample_history() -> list[Message]:
+    def said(role: str, letter: str) -> Message:
+        return {"role": role, "content": f"Landmark{letter}"}
 
-    def tool_round(letter: str, arguments: Json) -> list[Json]:
-        call = {"id": "call_1a2b3c4d", "function": {"name": TOOL, "arguments": arguments}}
-        result = said("tool", letter, tool_call_id=call["id"])
+    def tool_round(letter: str, arguments: Json) -> list[Message]:
+        call: Call = {"id": "call_1a2b3c4d", "function": {"name": TOOL, "arguments": arguments}}
+        result = said("tool", letter) | {"tool_call_id": call["id"]}
         return [{"role": "assistant", "content": "", "tool_calls": [call]}, result]
 
     talk = [said("user", "A"), said("assistant", "B"), said("user", "C")]
     return [*talk, *tool_round("D", {}), *tool_round("E", {}), *tool_round("F", {KEY: VALUE})]
 
 
-def measure_allowance(rendered: str, counter: Counter) -> Allowance:
+def measure_allowance(rendered: str, counter: TokenCounter) -> Allowance:
     """Count the text between the landmarks. What the template doesn't show keeps its cautious default."""
     found = "".join(landmark[-1] for landmark in LANDMARK.findall(rendered))
     gaps = LANDMARK.split(rendered)[1:]

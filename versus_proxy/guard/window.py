@@ -11,6 +11,9 @@ ASSUMED_WINDOW = 32768
 # The smallest default of the versions whose ps has no window to learn from.
 OLD_DEFAULT_WINDOW = 2048
 DEFAULT_RESERVE = 4096
+DEFAULT_RESERVE_SHARE = 0.25
+# One reserve serves requests of every window, so it must not swallow a small one.
+LARGEST_RESERVE_SHARE = 0.75
 SHORTEST_ANSWER = 256
 SMALLEST_WINDOW = 4
 SMALLEST_VISION_WINDOW = 2048
@@ -20,6 +23,8 @@ Source = Literal["request", "model setting", "Modelfile", "context-length", "ser
 
 @dataclass(frozen=True, slots=True)
 class Window:
+    """How many tokens the prompt and the reply have together, and what set that."""
+
     tokens: int
     source: Source
 
@@ -35,6 +40,8 @@ class Window:
 
 @dataclass(frozen=True, slots=True)
 class Budget:
+    """How a window divides into prompt and reply."""
+
     window: int
     reserve: int
     reply_limit: int | None = None
@@ -56,16 +63,19 @@ def choose_window(model: Model, options: Json, settings: Settings, server_defaul
         (model.num_ctx, "Modelfile"),
         (settings.context_length, "context-length"),
         (server_default, "server default"),
-        (ASSUMED_WINDOW if model.reports_window else OLD_DEFAULT_WINDOW, "assumed"),
+        (ASSUMED_WINDOW if model.features.reports_window else OLD_DEFAULT_WINDOW, "assumed"),
     ]
     tokens, source = next((tokens, source) for tokens, source in choices if tokens)
     smallest = SMALLEST_VISION_WINDOW if "vision" in model.capabilities else SMALLEST_WINDOW
-    return Window(min(max(tokens, smallest), model.trained or max(tokens, smallest)), source)
+    tokens = max(tokens, smallest)
+    return Window(min(tokens, model.trained or tokens), source)
 
 
 def divide(window: Window, model: Model, options: Json, policy: Policy) -> Budget:
-    # One reserve serves requests of every window, so it must not swallow a small one.
-    usual = min(policy.reserve, window.tokens * 3 // 4) if policy.reserve else min(DEFAULT_RESERVE, window.tokens // 4)
+    if policy.reserve:
+        usual = min(policy.reserve, int(window.tokens * LARGEST_RESERVE_SHARE))
+    else:
+        usual = min(DEFAULT_RESERVE, int(window.tokens * DEFAULT_RESERVE_SHARE))
     limit = _positive(options.get("num_predict", model.num_predict))
     return Budget(window.tokens, min(usual, limit or usual), limit)
 

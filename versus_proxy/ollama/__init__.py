@@ -1,1 +1,1 @@
-"""Everything that talks to Ollama, and what we remember about its models."""
+"""Everything that talks to Ollama: its quirks, its error wordings and its versions."""

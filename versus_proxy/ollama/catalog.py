@@ -3,17 +3,23 @@
 import time
 from dataclasses import replace
 
+from cachetools import LRUCache
+
 from versus_proxy.chat import Json
 from versus_proxy.guard.model import Model
-from versus_proxy.ollama.client import Ollama, OllamaError
+from versus_proxy.guard.upstream import UpstreamError
+from versus_proxy.ollama.client import Ollama
+from versus_proxy.ollama.show import model_from_show
 
 VERSION_SECONDS = 30
 KEPT_MODELS = 256
 
 
 class Catalog:
+    """Knows which models Ollama has, which are running, and the facts of each."""
+
     def __init__(self) -> None:
-        self._models: dict[tuple[str, str], Model] = {}
+        self._models: LRUCache[tuple[str, str], Model] = LRUCache(KEPT_MODELS)
         self._version = ""
         self._version_expires = 0.0
 
@@ -33,18 +39,30 @@ class Catalog:
         key = (digest or "", await self.version(ollama))
         if not digest or key not in self._models:
             show = await ollama.call("/api/show", {"model": name})
-            if len(self._models) >= KEPT_MODELS:
-                self._models.clear()
-            self._models[key] = Model.from_show(name, digest or f"{name} {show.get('modified_at')}", key[1], show)
+            self._models[key] = model_from_show(name, digest or f"{name} {show.get('modified_at')}", key[1], show)
         return replace(self._models[key], name=name)
 
-    async def weights(self, ollama: Ollama, running: Json) -> str | None:
+    async def runners(self, ollama: Ollama) -> list[Json]:
+        return (await ollama.call("/api/ps")).get("models") or []
+
+    async def runner(self, ollama: Ollama, model: Model) -> Json | None:
+        """The model's entry in ps. Models with the same weights share a runner, under the first one's name."""
+        entries = await self.runners(ollama)
+        for entry in entries:
+            if entry.get("digest") == model.digest:
+                return entry
+        for entry in entries:
+            if await self._weights(ollama, entry) == model.weights:
+                return entry
+        return None
+
+    async def _weights(self, ollama: Ollama, running: Json) -> str | None:
         """The weights behind an entry of ps, whose name may since have been deleted or given to another model."""
         if known := self._models.get((running.get("digest", ""), self._version)):
             return known.weights
         try:
             return (await self.describe(ollama, running["name"])).weights
-        except OllamaError:
+        except UpstreamError:
             return None
 
     async def tags(self, ollama: Ollama) -> list[Json]:
@@ -54,7 +72,7 @@ class Catalog:
         if time.monotonic() >= self._version_expires:
             try:
                 self._version = str((await ollama.call("/api/version")).get("version", ""))
-            except OllamaError:
+            except UpstreamError:
                 # Gateways in front of Ollama may not offer this route.
                 self._version = ""
             self._version_expires = time.monotonic() + VERSION_SECONDS

@@ -1,7 +1,6 @@
 """The only HTTP client."""
 
 import asyncio
-import json
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
@@ -10,27 +9,23 @@ from typing import Self
 import aiohttp
 from yarl import URL
 
-from versus_proxy.chat import Chat, Json, ProxyError, to_json
-from versus_proxy.dialects.chunks import LineSplitter, checked_chunk
+from versus_proxy.chat import Chat, Json, to_json
+from versus_proxy.chat.events import Event
+from versus_proxy.chat.wire import LARGE_JSON
+from versus_proxy.guard.upstream import UnreachableError
+from versus_proxy.ollama.errors import error_from_response
+from versus_proxy.ollama.replies import ReplyReader, parse_answer
 
 CONNECT_SECONDS = 10
-# Below this, handing the work to a thread costs more than the few milliseconds that it blocks.
-LARGE_JSON = 512 * 1024
 
 # Is shown the status and each piece of a reply.
 Tap = Callable[[int, bytes], None]
 
 
-class OllamaError(ProxyError):
-    """An error that Ollama itself answered with."""
-
-
-class UnreachableError(ProxyError):
-    """Ollama didn't answer, or stopped answering."""
-
-
 @dataclass(frozen=True, slots=True)
 class Ollama:
+    """Makes HTTP requests of one Ollama."""
+
     session: aiohttp.ClientSession
     url: URL
     via: str
@@ -92,22 +87,24 @@ class Ollama:
         method, data = ("GET", None) if body is None else ("POST", to_json(body))
         async with self.open(method, path, data, {"Content-Type": "application/json"}) as response:
             raw = await self._accepted(response)
-        return await asyncio.to_thread(self._parse, raw) if len(raw) > LARGE_JSON else self._parse(raw)
+        if len(raw) > LARGE_JSON:
+            return await asyncio.to_thread(parse_answer, raw, self.address)
+        return parse_answer(raw, self.address)
 
-    async def stream(self, chat: Chat, tap: Tap | None = None) -> AsyncGenerator[Json]:
-        """The reply's chunks. An error raises, whether it came as a status or as a line."""
+    async def stream(self, chat: Chat, tap: Tap | None = None) -> AsyncGenerator[list[Event]]:
+        """The events of each chunk. An error raises, whether it came as a status or as a line."""
         headers = {"Content-Type": "application/json"}
         async with self.open("POST", f"/api/{chat.route}", to_json(chat.body), headers) as response:
             if response.status != 200:
                 await self._accepted(response, tap)
-            lines = LineSplitter()
+            reader = ReplyReader(self.address)
             async for data in self.read(response):
                 if tap:
                     tap(response.status, data)
-                for line in lines.feed(data):
-                    yield self._chunk(line)
-            for line in lines.feed(b"\n"):
-                yield self._chunk(line)
+                for events in reader.feed(data):
+                    yield events
+            for events in reader.end():
+                yield events
 
     async def _accepted(self, response: aiohttp.ClientResponse, tap: Tap | None = None) -> bytes:
         raw = b"".join([data async for data in self.read(response)])
@@ -115,30 +112,8 @@ class Ollama:
             tap(response.status, raw)
         if response.status == 200:
             return raw
-        try:
-            problem = json.loads(raw)["error"]
-            message = str(problem["message"] if isinstance(problem, dict) else problem)
-        except (ValueError, LookupError, TypeError):
-            message = f"{self.address} answered {response.status} {response.reason} to {response.url.path}"
-        raise OllamaError(message, response.status if response.status >= 400 else 502)
-
-    def _chunk(self, line: bytes) -> Json:
-        parsed = self._parse(line)
-        try:
-            return checked_chunk(parsed)
-        except ProxyError as error:
-            raise UnreachableError(f"{self.address} did not answer as Ollama does: {error.message}", 502) from None
-
-    def _parse(self, raw: bytes) -> Json:
-        try:
-            parsed = json.loads(raw)
-        except (ValueError, RecursionError):
-            parsed = None
-        if not isinstance(parsed, dict):
-            raise UnreachableError(f"{self.address} did not answer with Ollama's JSON", 502)
-        if "error" in parsed:
-            raise OllamaError(str(parsed["error"]), 500)
-        return parsed
+        otherwise = f"{self.address} answered {response.status} {response.reason} to {response.url.path}"
+        raise error_from_response(raw, response.status, otherwise)
 
 
 def _reason(error: Exception) -> str:
@@ -146,4 +121,6 @@ def _reason(error: Exception) -> str:
         return "the name does not resolve"
     if isinstance(error, aiohttp.ClientConnectorError) and isinstance(error.os_error, ConnectionRefusedError):
         return "connection refused; is it running?"
-    return "no answer in time" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
+    if isinstance(error, TimeoutError):
+        return "no answer in time"
+    return str(error) or type(error).__name__

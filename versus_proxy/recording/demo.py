@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from versus_proxy.chat import Chat
-from versus_proxy.guard.turns import is_real_user
 from versus_proxy.recording.format import Recording
-from versus_proxy.recording.verify import Guard
+from versus_proxy.recording.verify import Verifier
 from versus_proxy.settings import Settings
+from versus_proxy.trim.groups import is_real_user
 
 FOLDER = Path(__file__).with_name("demo_recording")
 
@@ -36,21 +36,22 @@ class DemoTurn:
 
 async def demo_turns() -> AsyncIterator[DemoTurn]:
     recording = Recording(FOLDER)
-    guard, records = Guard(recording, Settings()), list(recording)
+    verifier = Verifier(recording, Settings())
+    records = list(recording)
     for turn, (rendering, run) in enumerate(zip(records[0::2], records[1::2], strict=True), 1):
-        again = await guard.decide(run, never_observe=True)
-        decision, task = again.decision, _task(again.chat)
+        decision = (await verifier.decide(run, never_observe=True)).decision
+        task = _task(decision.asked)
         prompt = json.loads(rendering.response.text)["_debug_info"]["rendered_template"]
         read = run.prompt_tokens or 0
         # Clipping keeps a tail, and the tools and the task are at the head.
-        whole = read >= again.meter.counter.count_prompt(prompt)
+        whole = read >= decision.sizer.counter.count_prompt(prompt)
         alone = Side(read, whole and task in prompt, whole, str(run.response.status))
         # A chat that passes is the very one that Ollama counted.
         passed = decision.action == "pass"
         guarded = Side(
-            read if passed else decision.count.tokens,
+            read if passed else decision.size.tokens,
             _task(decision.chat) == task,
-            decision.chat.tools == again.chat.tools,
+            decision.chat.tools == decision.asked.tools,
             decision.action,
         )
         yield DemoTurn(turn, decision.window.tokens, read if passed else decision.untrimmed, alone, guarded)

@@ -3,7 +3,7 @@
 from versus_proxy.chat import Chat, Json, ProxyError, to_json
 from versus_proxy.dialects.routes import Address
 from versus_proxy.ollama.catalog import full_name
-from versus_proxy.ollama.side import render_key
+from versus_proxy.ollama.rendering import render_key
 from versus_proxy.recording.format import Recording
 from versus_proxy.recording.matching import Index, Meaning, Take, meaning_of
 from versus_proxy.recording.record import Facts, Record, Response
@@ -34,7 +34,9 @@ class Library:
         return self._answered.take(meaning_of(method, route, body))
 
     def _add(self, record: Record) -> None:
-        request, self.chats = record.request, self.chats + bool(record.dialect)
+        request = record.request
+        if record.dialect:
+            self.chats += 1
         label = f"turn {self.chats}" if record.dialect else f"{request.method} {request.path}"
         route, finished = Address.of(request.path).route, record.ending != "hang-up"
         if record.response.status:

@@ -13,6 +13,9 @@ PER_REQUEST = {"_capturingTokenCorrelationId", "_otelTraceContext", "request_id"
 PER_REQUEST |= {"metadata", "client_metadata", "prompt_cache_key"}
 CALL_IDS = ("id", "call_id", "tool_call_id", "tool_use_id")
 SHOWN_DIFFERENCES = 5
+# Characters shown of a difference, and how many of them come before it.
+EXCERPT = 120
+EXCERPT_LEAD = 30
 
 # Canonical JSON by its place in the request.
 Meaning = dict[str, str]
@@ -122,11 +125,13 @@ def _shared_start(one: str, other: str) -> int:
 
 
 def _difference(place: str, recorded: str | None, asked: str | None) -> str:
-    start = max(0, _shared_start(recorded or "", asked or "") - 30)
+    start = max(0, _shared_start(recorded or "", asked or "") - EXCERPT_LEAD)
 
     def excerpt(text: str | None) -> str:
         if text is None:
             return "(absent)"
-        return "..." * bool(start) + text[start : start + 120] + "..." * (len(text) > start + 120)
+        before = "..." if start else ""
+        after = "..." if len(text) > start + EXCERPT else ""
+        return before + text[start : start + EXCERPT] + after
 
     return f"{place}\n  recorded: {excerpt(recorded)}\n  received: {excerpt(asked)}"

@@ -1,15 +1,12 @@
-"""One exchange as it is stored. docs/recordings.md describes each field."""
+"""One exchange as it is stored. docs/recordings.md describes each field.
 
-import hashlib
+These classes are the format. They share no type with the rest of the code, so no change there can spoil a recording.
+"""
+
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Literal
 
-from versus_proxy.chat import Json, to_json
-from versus_proxy.guard.anchors import Anchor
-from versus_proxy.guard.count import Corrections
-from versus_proxy.guard.fit import Decision
-from versus_proxy.guard.model import Model
-from versus_proxy.guard.window import Window
+Json = dict[str, Any]
 
 # Milliseconds since the request came, and the bytes as text. A byte that isn't UTF-8 is a lone surrogate.
 Chunk = tuple[float, str]
@@ -55,19 +52,52 @@ class Outcome:
     would: str | None
     prompt_digest: str
 
-    @classmethod
-    def of(cls, decision: Decision) -> Self:
-        return cls(
-            action=decision.action,
-            tokens=decision.count.tokens,
-            count=decision.count.label,
-            window=decision.window.tokens,
-            budget=decision.budget.prompt,
-            cuts=decision.cuts,
-            refusal=decision.refusal.code if decision.refusal else None,
-            would=decision.would,
-            prompt_digest=hashlib.sha256(to_json([decision.chat.messages, decision.chat.tools])).hexdigest()[:16],
-        )
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    name: str
+    digest: str
+    ollama_version: str = ""
+    trained: int | None = None
+    num_ctx: int | None = None
+    num_predict: int | None = None
+    system: str = ""
+    messages: list[Json] = field(default_factory=list)
+    capabilities: list[str] = field(default_factory=list)
+    weights: str = ""
+    remote: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    tokens: int
+    source: Literal["request", "model setting", "Modelfile", "context-length", "server default", "assumed"]
+
+    @property
+    def ours(self) -> bool:
+        """Whether the proxy's own settings gave it."""
+        return self.source in ("model setting", "context-length")
+
+
+@dataclass(frozen=True, slots=True)
+class Margin:
+    ratio: float = 0.0
+    extra: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Corrections:
+    margins: dict[Literal["parts", "trimmed", "rendered"], Margin] = field(default_factory=dict)
+    image_tokens: int = 0
+    rule: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Anchor:
+    """Ollama's count of the history's first messages, from an earlier turn."""
+
+    messages: int
+    tokens: int
 
 
 @dataclass(frozen=True, slots=True)

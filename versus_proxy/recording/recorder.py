@@ -5,29 +5,30 @@ import secrets
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from structlog.typing import FilteringBoundLogger
 
 from versus_proxy.chat import Json, ProxyError
-from versus_proxy.dialects.reading import parse_object
+from versus_proxy.chat.reading import parse_object
 from versus_proxy.exchange import Exchange, Reply, Transcript
 from versus_proxy.guard.model import Model
 from versus_proxy.ollama.client import Ollama
 from versus_proxy.ollama.counters import fetch_vocabulary
-from versus_proxy.ollama.side import render_key
+from versus_proxy.recording.facts import facts_of, outcome_of
 from versus_proxy.recording.format import SUFFIX, FileWriter, save_vocabulary
 from versus_proxy.recording.masking import Masker
-from versus_proxy.recording.record import Facts, Outcome, Record, Request, Response, Sent
-from versus_proxy.settings import Policy, Settings
+from versus_proxy.recording.record import Facts, Record, Request, Response, Sent
+from versus_proxy.settings import Settings
 
 # Any other header may be somebody's credential.
 KEPT_HEADERS = ("content-type", "user-agent", "anthropic-version", "anthropic-beta")
 
 
 class Recorder:
+    """Stores each exchange in the folder's newest file."""
+
     def __init__(self, folder: Path, settings: Settings, log: FilteringBoundLogger) -> None:
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -55,7 +56,7 @@ class Recorder:
         self._end_file()
 
     async def _record(self, exchange: Exchange, transcript: Transcript, ollama: Ollama) -> None:
-        vocabulary = await self._vocabulary(ollama, exchange.prepared.meter.model) if exchange.prepared else None
+        vocabulary = await self._vocabulary(ollama, exchange.guarded_model) if exchange.guarded_model else None
         await asyncio.get_running_loop().run_in_executor(self._thread, self._write, exchange, transcript, vocabulary)
 
     async def _vocabulary(self, ollama: Ollama, model: Model) -> str | None:
@@ -79,7 +80,7 @@ class Recorder:
             dialect=exchange.dialect,
             profile=exchange.profile,
             model=exchange.model,
-            decision=Outcome.of(exchange.decision) if exchange.decision else None,
+            decision=outcome_of(exchange.decision) if exchange.decision else None,
             prompt_tokens=exchange.prompt_tokens,
             upstream=[Sent(body, _response(reply)) for body, reply in transcript.upstream],
             facts=self._facts(exchange, vocabulary),
@@ -93,23 +94,9 @@ class Recorder:
             self._end_file()
 
     def _facts(self, exchange: Exchange, vocabulary: str | None) -> Facts | None:
-        if not ((prepared := exchange.prepared) and exchange.first_decision):
+        if not (exchange.turn and exchange.turn.decisions):
             return None
-        meter = prepared.meter
-        return Facts(
-            # The path of the weights names the user.
-            model=replace(meter.model, weights=meter.model.digest),
-            window=prepared.window,
-            policy=self._settings.for_profile(exchange.profile).model_dump(include=set(Policy.model_fields)),
-            model_settings=self._settings.for_model(meter.model.name).model_dump(exclude_unset=True),
-            corrections=meter.corrections,
-            anchor=meter.anchor,
-            can_render=meter.renders,
-            renderings={render_key(chat): text for chat, text in prepared.renderings},
-            tokenizer=meter.counter.name,
-            vocabulary=vocabulary,
-            first_decision=Outcome.of(exchange.first_decision),
-        )
+        return facts_of(exchange.turn.decisions[0], self._settings.for_profile(exchange.profile), vocabulary)
 
     def _end_file(self) -> None:
         writer, self._writer = self._writer, None

@@ -1,1 +1,1 @@
-"""The HTTP server: admission, the chat pipeline and pass-through."""
+"""HTTP only: the route table, admission, the reply writer, pass-through and replay."""

@@ -31,6 +31,8 @@ LOCAL_ORIGINS = (
 
 
 class Admission:
+    """Checks a request's host, origin and key."""
+
     def __init__(self, settings: Settings) -> None:
         self._names = (*LOCAL_NAMES, socket.gethostname(), *settings.allowed_hosts)
         self._origins = (*LOCAL_ORIGINS, *(origin.rstrip("/") for origin in settings.allowed_origins))

@@ -6,28 +6,29 @@ import re
 from versus_proxy.chat import Json, ProxyError
 from versus_proxy.dialects.native import model_name
 from versus_proxy.guard.model import Model
-from versus_proxy.guard.window import Budget, divide
+from versus_proxy.guard.window import Budget
 from versus_proxy.ollama.catalog import full_name, is_cloud
-from versus_proxy.ollama.client import Ollama
-from versus_proxy.ollama.gauge import Gauge
-from versus_proxy.settings import Policy
+from versus_proxy.ollama.show import model_from_show
+from versus_proxy.ollama.upstream import OllamaGuard
 
 LENGTH_KEYS = ("context_length", "max_context_length")
 
 
 class Advertiser:
-    def __init__(self, gauge: Gauge, ollama: Ollama, policy: Policy) -> None:
-        self._gauge = gauge
-        self._ollama = ollama
-        self._policy = policy
+    """Answers a client's questions about models."""
+
+    def __init__(self, guard: OllamaGuard) -> None:
+        self._guard = guard
+        self._ollama = guard.upstream.client
+        self._catalog = guard.upstream.catalog
 
     async def show(self, body: Json) -> Json:
         name = model_name(body)
         show = await self._ollama.call("/api/show", body)
-        model = Model.from_show(full_name(name), "", "", show)
+        model = model_from_show(full_name(name), "", "", show)
         if is_cloud(name) or not model.guardable:
             return show
-        budget = self._budget(model)
+        budget = self._guard.expected_budget(model)
         info = show.get("model_info") or {}
         return _with_length(show, budget) | {
             "parameters": _with_num_ctx(show.get("parameters", ""), f"{'num_ctx':<30} {budget.window}", model),
@@ -51,27 +52,25 @@ class Advertiser:
 
         async def honest(entry: Json) -> Json:
             name = full_name(str(entry.get("id")))
-            if not (budget := await self._listed_budget(tags[name]) if name in tags else None):
+            budget = await self._listed_budget(tags[name]) if name in tags else None
+            if not budget:
                 return entry
             windows = dict.fromkeys(("context_length", "context_window", "max_model_len"), budget.window)
             return entry | windows | {"max_input_tokens": budget.prompt, "max_output_tokens": budget.reserve}
 
         answer = await self._ollama.call(target)
-        tags = {full_name(tag["name"]): tag for tag in await self._gauge.catalog.tags(self._ollama)}
+        tags = {full_name(tag["name"]): tag for tag in await self._catalog.tags(self._ollama)}
         if "data" not in answer:
             return await honest(answer)
         return answer | {"data": await asyncio.gather(*map(honest, answer["data"] or []))}
 
     async def _listed_budget(self, tag: Json) -> Budget | None:
         try:
-            model = await self._gauge.catalog.describe_listed(self._ollama, tag)
+            model = await self._catalog.describe_listed(self._ollama, tag)
         except ProxyError:
             # One damaged model must not take the whole list with it.
             return None
-        return self._budget(model) if model.guardable else None
-
-    def _budget(self, model: Model) -> Budget:
-        return divide(self._gauge.windows.expected(model), model, {}, self._policy)
+        return self._guard.expected_budget(model) if model.guardable else None
 
 
 def _with_length(entry: Json, budget: Budget) -> Json:

@@ -1,4 +1,4 @@
-"""Wiring: which handler serves which route."""
+"""The proxy as an aiohttp application."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -6,26 +6,25 @@ from collections.abc import AsyncIterator
 from aiohttp import web
 from structlog.typing import FilteringBoundLogger
 
-from versus_proxy.chat import Json, ProxyError
-from versus_proxy.dialects.base import Dialect
-from versus_proxy.dialects.native import NativeChat, NativeGenerate
-from versus_proxy.dialects.reading import fields, parse_object
-from versus_proxy.dialects.routes import DIALECTS, Address
+from versus_proxy.chat import ProxyError
+from versus_proxy.dialects.routes import Address
 from versus_proxy.exchange import Exchange, Transcript
+from versus_proxy.guard.guard import Guard
 from versus_proxy.ollama.client import Ollama
-from versus_proxy.ollama.gauge import Gauge
+from versus_proxy.ollama.upstream import OllamaGuard, guard_over
 from versus_proxy.recording.recorder import Recorder
 from versus_proxy.server.admission import Admission
-from versus_proxy.server.advertise import Advertiser
-from versus_proxy.server.bodies import BODY, json_response, read_body
-from versus_proxy.server.count import count
-from versus_proxy.server.log import log_exchange, make_logger
-from versus_proxy.server.passthrough import client_headers, pass_through
-from versus_proxy.server.pipeline import Pipeline
+from versus_proxy.server.bodies import BODY, address_of, json_response, read_body
+from versus_proxy.server.passthrough import client_headers
+from versus_proxy.server.reply import error_reply
+from versus_proxy.server.routes import Route, route_table
 from versus_proxy.server.run import catch_all
-from versus_proxy.server.status import Status
-from versus_proxy.server.visit import Visit
 from versus_proxy.settings import Settings
+from versus_proxy.state import StateFolder
+from versus_proxy.status.board import Board
+from versus_proxy.status.log import make_logger
+
+LONGEST_REASON = 300
 
 
 def create_app(settings: Settings, log: FilteringBoundLogger | None = None) -> web.Application:
@@ -37,100 +36,66 @@ def create_app(settings: Settings, log: FilteringBoundLogger | None = None) -> w
 
 
 class Proxy:
-    ollama: Ollama
+    """Admits each request, hands it to its route with a guard of its own, and reports what came of it."""
+
+    _guard: OllamaGuard
 
     def __init__(self, settings: Settings, log: FilteringBoundLogger) -> None:
         self.settings = settings
-        self.log = log
         self.admission = Admission(settings)
-        self.gauge = Gauge(settings, log)
-        self.status = Status(settings, self.gauge, log)
-        self.recorder = Recorder(settings.record, settings, log) if settings.record else None
+        self._log = log
+        self._state = StateFolder(settings.state_dir, log)
+        self._board = Board(self._state, log)
+        self._routes = route_table(self._board)
+        self._recorder = Recorder(settings.record, settings, log) if settings.record else None
 
     async def running(self, _: web.Application) -> AsyncIterator[None]:
-        async with Ollama.connect(self.settings.upstream, self.admission.via) as self.ollama:
+        async with Ollama.connect(self.settings.upstream, self.admission.via) as client:
+            self._guard = guard_over(client, self.settings, self._state, self._log)
             yield
-            if self.recorder:
-                await self.recorder.close()
+            if self._recorder:
+                await self._recorder.close()
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
-        address = Address.of(request.rel_url.raw_path_qs)
-        dialect = address.dialect()
+        address = address_of(request)
+        route = next(route for route in self._routes if route.matches(request.method, address.route))
         try:
             self.admission.check(request)
             if (preflight := self.admission.preflight(request)) is not None:
                 return preflight
-            if address.route != "/versus/health":
+            if route.needs_key:
                 self.admission.check_key(request)
-            ollama = self.ollama.on_behalf(client_headers(request, self.admission.own_headers))
-            if request.method in ("GET", "HEAD") and f"{address.route}/".startswith("/versus/"):
-                return await self.status.answer(address.route, ollama)
-            is_chat = request.method == "POST" and address.route in DIALECTS
-            exchange = Exchange(dialect.name if is_chat else None, address.profile)
-            if self.recorder and (is_chat or _is_worth_recording(request.method, address.route)):
-                exchange.transcript = Transcript(request.method, address.target.partition("?")[0], request.headers)
-            policy = self.settings.for_profile(address.profile)
-            visit = Visit(request, address.target, policy, ollama, self.gauge, exchange, self._report)
-            return await (Pipeline(visit, dialect).run() if is_chat else self._other(visit, address.route, dialect))
+            settings = self.settings.for_profile(address.profile)
         except ProxyError as error:
-            self.log.warning("turned away", status=error.status, reason=error.message[:300])
-            return json_response(dialect.encode_error(error), error.status)
+            self._log.warning("turned away", status=error.status, reason=error.message[:LONGEST_REASON])
+            return json_response(address.dialect().encode_error(error), error.status)
+        return await self._serve(request, address, route, settings)
+
+    async def _serve(
+        self, request: web.Request, address: Address, route: Route, settings: Settings
+    ) -> web.StreamResponse:
+        exchange = Exchange(address.dialect().name if route.is_chat else None, address.profile)
+        if self._recorder and route.recorded:
+            exchange.transcript = Transcript(request.method, address.target.partition("?")[0], request.headers)
+        headers = client_headers(request, self.admission.own_headers)
+        guard = Guard(self._guard.upstream.on_behalf(headers, exchange.sending), self._guard.experience, settings)
+        try:
+            if exchange.transcript:
+                await read_body(request)
+            return await route.handler(request, guard, exchange)
+        except ProxyError as error:
+            return error_reply(exchange, address.dialect(), error)
         except ConnectionError:
             # The client left between two writes.
             raise asyncio.CancelledError from None
-
-    async def _other(self, visit: Visit, route: str, dialect: Dialect) -> web.StreamResponse:
-        exchange = visit.exchange
-
-        def whole(body: Json, status: int) -> web.Response:
-            response, exchange.ending = json_response(body, status), "done" if status == 200 else "error"
-            exchange.answered(status, response.headers, response.body)
-            return response
-
-        try:
-            if exchange.transcript:
-                await read_body(visit.request)
-            answer = await self._answer(visit, route, dialect)
-            return await pass_through(visit) if answer is None else whole(answer, 200)
-        except ProxyError as error:
-            return whole(dialect.encode_error(error), error.status)
         finally:
-            await self._report(visit)
+            # aiohttp writes the end of the reply after this, so a client that has seen it finds the exchange reported.
+            await self._report(request, guard, exchange)
 
-    async def _answer(self, visit: Visit, route: str, dialect: Dialect) -> Json | None:
-        """None for a route that is Ollama's to answer."""
-        request, advertiser = visit.request, Advertiser(visit.gauge, visit.ollama, visit.policy)
-        match request.method, route:
-            case "POST", "/api/show":
-                return await advertiser.show(parse_object(await read_body(request)))
-            case "GET", "/api/tags":
-                return await advertiser.tags()
-            case "GET", _ if f"{route}/".startswith("/v1/models/"):
-                return await advertiser.models(visit.target)
-            case "POST", "/v1/messages/count_tokens":
-                counted = await count(visit, dialect, parse_object(await read_body(request)))
-                return {"input_tokens": counted["prompt_tokens"]}
-            case "POST", "/versus/count":
-                body = parse_object(await read_body(request))
-                generate = "prompt" in fields(body, {"prompt": str}, "")
-                return await count(visit, NativeGenerate() if generate else NativeChat(), body)
-            case _ if f"{route}/".startswith("/versus/"):
-                raise ProxyError(f"versus-proxy has no route {request.method} {route}", 404)
-        return None
-
-    async def _report(self, visit: Visit) -> None:
-        exchange = visit.exchange
+    async def _report(self, request: web.Request, guard: OllamaGuard, exchange: Exchange) -> None:
         exchange.seconds = exchange.elapsed
         if exchange.dialect:
-            log_exchange(self.log, exchange)
-            self.status.observe(exchange)
-        if self.recorder and exchange.transcript:
-            exchange.transcript.body = visit.request.get(BODY, b"")
-            await self.recorder.record(exchange, exchange.transcript, visit.ollama)
-
-
-def _is_worth_recording(method: str, route: str) -> bool:
-    """What an agent asks beside its chats. Pulls and blobs are too large, and change nothing that a replay has."""
-    looks_up = ("/api/show", "/api/embed", "/api/embeddings", "/v1/embeddings", "/v1/messages/count_tokens")
-    listing = route.startswith(("/api/tags", "/api/ps", "/api/version", "/v1/models"))
-    return listing if method == "GET" else route in (*looks_up, "/versus/count")
+            self._board.observe(exchange)
+        if self._recorder and exchange.transcript:
+            exchange.transcript.body = request.get(BODY, b"")
+            await self._recorder.record(exchange, exchange.transcript, guard.upstream.client)

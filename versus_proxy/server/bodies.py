@@ -10,9 +10,14 @@ from aiohttp.http import HttpProcessingError
 
 from versus_proxy.chat import Json, ProxyError, to_json
 from versus_proxy.compression import zstd
+from versus_proxy.dialects.routes import Address
 
 MAX_BODY = 64 * 1024 * 1024
 BODY = web.RequestKey("body", bytes)
+
+
+def address_of(request: web.Request) -> Address:
+    return Address.of(request.rel_url.raw_path_qs)
 
 
 async def read_body(request: web.Request) -> bytes:

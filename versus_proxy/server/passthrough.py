@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from aiohttp import web
 
 from versus_proxy.chat import to_json
-from versus_proxy.ollama.client import UnreachableError
-from versus_proxy.server.bodies import BODY
-from versus_proxy.server.visit import Visit
+from versus_proxy.exchange import Exchange
+from versus_proxy.guard.upstream import UnreachableError
+from versus_proxy.ollama.upstream import OllamaGuard
+from versus_proxy.server.bodies import BODY, address_of
 
 HOP_BY_HOP = frozenset(
     ["connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "trailer"]
@@ -28,20 +29,20 @@ def client_headers(request: web.Request, without: frozenset[str] = frozenset()) 
     return dict(end_to_end(request.headers, ANSWERED_HERE | ABOUT_THE_BODY | without))
 
 
-async def pass_through(visit: Visit) -> web.StreamResponse:
-    request, exchange = visit.request, visit.exchange
+async def pass_through(request: web.Request, guard: OllamaGuard, exchange: Exchange) -> web.StreamResponse:
+    ollama = guard.upstream.client
     headers = {name: request.headers[name] for name in ABOUT_THE_BODY if name in request.headers}
     data: object = request.content if request.body_exists else None
     if BODY in request:
         # It has been read and decompressed.
         data, headers = request[BODY] or None, {"Content-Type": request.headers.get("Content-Type", "application/json")}
-    async with visit.ollama.open(request.method, visit.target, data, headers) as upstream:
+    async with ollama.open(request.method, address_of(request).target, data, headers) as upstream:
         response = web.StreamResponse(status=upstream.status, headers=end_to_end(upstream.headers))
         response.headers.update(exchange.headers())
         exchange.answered(response.status, response.headers)
         await response.prepare(request)
         try:
-            async for piece in visit.ollama.read(upstream):
+            async for piece in ollama.read(upstream):
                 exchange.wrote(piece)
                 await response.write(piece)
             exchange.ending = "done" if upstream.ok else "error"

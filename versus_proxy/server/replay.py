@@ -6,12 +6,11 @@ import time
 from aiohttp import web
 
 from versus_proxy.chat import ProxyError
-from versus_proxy.dialects.routes import Address
 from versus_proxy.recording.library import Library
 from versus_proxy.recording.matching import Take
 from versus_proxy.recording.recorder import read_as_json
 from versus_proxy.server.admission import Admission
-from versus_proxy.server.bodies import json_response, read_body
+from versus_proxy.server.bodies import address_of, json_response, read_body
 from versus_proxy.server.run import catch_all
 from versus_proxy.settings import Settings
 
@@ -21,7 +20,7 @@ def create_replay_app(library: Library, settings: Settings, speed: float | None 
     admission = Admission(settings)
 
     async def handle(request: web.Request) -> web.StreamResponse:
-        address = Address.of(request.rel_url.raw_path_qs)
+        address = address_of(request)
         try:
             admission.check(request)
             if (preflight := admission.preflight(request)) is not None:

@@ -68,7 +68,7 @@ class Settings(Policy):
         """The upstream without its credentials, fit to print."""
         return str(URL(self.upstream).with_user(None))
 
-    def for_profile(self, name: str | None) -> Policy:
+    def for_profile(self, name: str | None) -> "Settings":
         if name is None:
             return self
         for known, profile in self.profiles.items():

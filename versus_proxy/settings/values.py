@@ -26,8 +26,10 @@ def parse_list(value: object) -> object:
 def parse_upstream(value: str) -> str:
     """Read an address the way Ollama reads OLLAMA_HOST."""
     value = value.strip()
+    if value.startswith(":"):
+        value = f"127.0.0.1{value}"
     try:
-        url = URL(value if "://" in value else f"http://{'127.0.0.1' * value.startswith(':')}{value}")
+        url = URL(value if "://" in value else f"http://{value}")
         if "://" not in value and url.explicit_port is None:
             url = url.with_port(OLLAMA_PORT)
         if url.scheme not in ("http", "https") or not url.host or " " in value:

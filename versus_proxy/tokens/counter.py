@@ -1,8 +1,11 @@
 """Counts tokens, remembering recent texts because every turn repeats the whole history."""
 
 import re
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
+
+from cachetools import FIFOCache
 
 KEPT_COUNTS = 50_000
 
@@ -16,7 +19,9 @@ class TokenizerError(Exception):
 
 
 @dataclass(eq=False, slots=True)
-class Counter:
+class TokenCounter:
+    """Counts the tokens of a text, and remembers the result."""
+
     name: str
     tokenize: Callable[[str], int]
     exact: bool = True
@@ -26,24 +31,28 @@ class Counter:
     added: int = 0
     # A start token that Ollama takes off the prompt before it adds its own.
     stripped: str = ""
-    _counts: dict[tuple[int, int], int] = field(default_factory=dict, repr=False)
+    _counts: FIFOCache[tuple[int, int], int] = field(default_factory=lambda: FIFOCache(KEPT_COUNTS), repr=False)
+    # Several threads count at once. Reading a FIFO cache changes nothing, so only writing needs this.
+    _writing: threading.Lock = field(default_factory=threading.Lock, repr=False)
 
     def count(self, text: str) -> int:
         # Keyed by hash, so that no prompt text stays in memory.
         key = (len(text), hash(text))
-        if (tokens := self._counts.get(key)) is None:
-            if len(self._counts) >= KEPT_COUNTS:
-                self._counts.clear()
-            tokens = self._counts[key] = self.tokenize(_as_ollama_reads(text))
+        try:
+            return self._counts[key]
+        except KeyError:
+            tokens = self.tokenize(_as_ollama_reads(text))
+        with self._writing:
+            self._counts[key] = tokens
         return tokens
 
     def count_prompt(self, rendered: str) -> int:
         return self.added + self.count(rendered.removeprefix(self.stripped))
 
 
-def estimate() -> Counter:
+def estimate() -> TokenCounter:
     """For a model whose tokenizer is unknown. It errs high."""
-    return Counter("estimate", _estimated_tokens, exact=False, added=1)
+    return TokenCounter("estimate", _estimated_tokens, exact=False, added=1)
 
 
 def _estimated_tokens(text: str) -> int:

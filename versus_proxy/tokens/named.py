@@ -5,13 +5,13 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
-from versus_proxy.tokens.counter import Counter, TokenizerError
+from versus_proxy.tokens.counter import TokenCounter, TokenizerError
 from versus_proxy.tokens.rules import RULES
 
 FILE_ENDINGS = (".json", ".tiktoken", ".model")
 
 
-def from_name(name: str) -> Counter:
+def from_name(name: str) -> TokenCounter:
     """`name` is a tokenizer.json, a tiktoken rank file, a tiktoken encoding or a Hugging Face repo."""
     path = Path(name).expanduser()
     try:
@@ -27,15 +27,15 @@ def from_name(name: str) -> Counter:
         raise TokenizerError(f"{name}: {str(error).strip().partition(chr(10))[0]}") from None
 
 
-def _hugging_face(name: str, tokenizer: Tokenizer) -> Counter:
+def _hugging_face(name: str, tokenizer: Tokenizer) -> TokenCounter:
     tokenizer.truncation = tokenizer.padding = None
     compiled = tokenizer.compile()
-    return Counter(
+    return TokenCounter(
         name, lambda text: len(compiled.encode(text, add_special_tokens=False)), added=len(compiled.encode(""))
     )
 
 
-def _tiktoken(name: str, rank_file: Path | None) -> Counter:
+def _tiktoken(name: str, rank_file: Path | None) -> TokenCounter:
     import tiktoken
 
     if rank_file is None:
@@ -47,4 +47,4 @@ def _tiktoken(name: str, rank_file: Path | None) -> Counter:
             raise TokenizerError("a rank file must have a token for every byte")
         encoding = tiktoken.Encoding(name, pat_str=RULES["dbrx"].patterns[0], mergeable_ranks=ranks, special_tokens={})
     # A rank file has neither its split rule nor its special tokens, so its counts are only near.
-    return Counter(name, lambda text: len(encoding.encode(text, allowed_special="all")), exact=rank_file is None)
+    return TokenCounter(name, lambda text: len(encoding.encode(text, allowed_special="all")), exact=rank_file is None)

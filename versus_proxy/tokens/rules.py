@@ -2,9 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-# From this version llama.cpp tokenizes every GGUF model. Before it, Ollama had a Go tokenizer for new families.
-FIRST_WITH_LLAMA_SERVER = (0, 30)
-
 _ENDINGS = "'s|'t|'re|'ve|'m|'ll|'d"
 _LEAD = r"[^\r\n\p{L}\p{N}]?"
 _SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -81,20 +78,21 @@ _BY_ARCHITECTURE = {"gptoss": "gpt-4o", "mistral3": "tekken", "glm4moelite": "gl
 _GO_FAMILIES = ("qwen3", "qwen25vl", "gptoss", "gpt-oss", "deepseek2", "mistral3", "llama4", "glm4moelite", "gemma")
 
 
-def uses_go_tokenizer(architecture: str, ollama_version: tuple[int, ...]) -> bool:
-    return ollama_version < FIRST_WITH_LLAMA_SERVER and architecture.startswith(_GO_FAMILIES)
+def uses_go_tokenizer(architecture: str, llama_server: bool) -> bool:
+    """llama-server tokenizes every GGUF model. An Ollama without it has a Go tokenizer for new families."""
+    return not llama_server and architecture.startswith(_GO_FAMILIES)
 
 
-def likely_rule(declared: str, architecture: str, ollama_version: tuple[int, ...]) -> str:
-    if architecture.startswith("qwen") and uses_go_tokenizer(architecture, ollama_version):
+def likely_rule(declared: str, architecture: str, llama_server: bool) -> str:
+    if architecture.startswith("qwen") and uses_go_tokenizer(architecture, llama_server):
         return "qwen2"
-    if declared == "qwen35" and ollama_version < FIRST_WITH_LLAMA_SERVER:
+    if declared == "qwen35" and not llama_server:
         # The llama.cpp inside these versions doesn't know the rule.
         return "default"
     name = next((name for name, others in _OTHER_NAMES.items() if declared in others), declared)
     return name if name in RULES and name != "default" else _BY_ARCHITECTURE.get(architecture, "default")
 
 
-def rule_named(name: str, architecture: str, ollama_version: tuple[int, ...]) -> Rule:
+def rule_named(name: str, architecture: str, llama_server: bool) -> Rule:
     rule = RULES.get(name, RULES["default"])
-    return replace(rule, whole_words=True) if uses_go_tokenizer(architecture, ollama_version) else rule
+    return replace(rule, whole_words=True) if uses_go_tokenizer(architecture, llama_server) else rule

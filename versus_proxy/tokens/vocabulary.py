@@ -7,9 +7,8 @@ from typing import Any
 from tokenizers import AddedToken, CompiledTokenizer, Regex, Tokenizer, models, normalizers, pre_tokenizers
 
 from versus_proxy.chat import Json
-from versus_proxy.tokens.counter import Counter, TokenizerError
+from versus_proxy.tokens.counter import TokenCounter, TokenizerError
 from versus_proxy.tokens.rules import (
-    FIRST_WITH_LLAMA_SERVER,
     RULES,
     Rule,
     likely_rule,
@@ -26,8 +25,10 @@ END_TOKENS = ("</s>", "<eos>", "<|end|>", "<|endoftext|>", "<|end_of_text|>", "<
 
 @dataclass(frozen=True, slots=True)
 class Vocabulary:
+    """Builds the tokenizer that Ollama runs for one model."""
+
     info: Json
-    ollama_version: tuple[int, ...]
+    llama_server: bool
 
     def get(self, key: str, default: object = None) -> Any:
         return self.info.get(f"tokenizer.ggml.{key}", default)
@@ -42,14 +43,14 @@ class Vocabulary:
         return "gemma4" if "gemma4" in (self.get("pre"), self.architecture) else str(self.get("model"))
 
     def likely_rule(self) -> str | None:
-        return likely_rule(self.get("pre", ""), self.architecture, self.ollama_version) if self.kind == "gpt2" else None
+        return likely_rule(self.get("pre", ""), self.architecture, self.llama_server) if self.kind == "gpt2" else None
 
     def name(self, rule: str | None = None) -> str:
         names = {"gpt2": f"BPE ({rule or self.likely_rule()})", "llama": "SentencePiece", "gemma4": "Gemma 4"}
         return names.get(self.kind, "estimate")
 
     def rule(self, name: str | None) -> Rule:
-        return rule_named(name or "default", self.architecture, self.ollama_version)
+        return rule_named(name or "default", self.architecture, self.llama_server)
 
     def tokenizer(self, rule: str | None) -> CompiledTokenizer:
         if not self.get("tokens"):
@@ -60,24 +61,26 @@ class Vocabulary:
             ids = {token: number for number, token in enumerate(self.get("tokens"))}
             tokenizer = self._byte_level(ids, self.rule(rule)) if self.kind == "gpt2" else self._character_level(ids)
             typed = zip(self.get("tokens"), self.get("token_type") or (), strict=False)
-            by_text = END_TOKENS if self.kind == "gpt2" and self.ollama_version >= FIRST_WITH_LLAMA_SERVER else ()
+            by_text = END_TOKENS if self.kind == "gpt2" and self.llama_server else ()
             literal = [token for token, kind in typed if token and (kind in LITERAL_TYPES or token in by_text)]
             tokenizer.add_tokens([AddedToken(token, normalized=False) for token in literal])
             return tokenizer.compile()
         except (ValueError, TypeError) as error:
             raise TokenizerError(f"the vocabulary can't be used: {error}") from None
 
-    def counter(self, rule: str | None) -> Counter:
+    def counter(self, rule: str | None) -> TokenCounter:
         tokenizer = self.tokenizer(rule)
-        in_go = uses_go_tokenizer(self.architecture, self.ollama_version)
+        in_go = uses_go_tokenizer(self.architecture, self.llama_server)
         declared = self.get("add_bos_token", self.kind == "llama" or self.rule(self.likely_rule()).adds_start)
         forced = self.kind == "gemma4" and not in_go
-        strips = self.ollama_version >= FIRST_WITH_LLAMA_SERVER and (forced or self.get("add_bos_token"))
-        return Counter(
+        strips = self.llama_server and (forced or self.get("add_bos_token"))
+        start_tokens = 1 if declared or forced else 0
+        end_tokens = 1 if self.get("add_eos_token") else 0
+        return TokenCounter(
             name=self.name(rule),
             tokenize=lambda text: len(tokenizer.encode(text)),
             rule=rule,
-            added=bool(declared or forced) + bool(self.get("add_eos_token")),
+            added=start_tokens + end_tokens,
             stripped="<bos>" if strips else "",
         )
 
@@ -114,14 +117,14 @@ class Vocabulary:
         return [pair for token in best_first for pair in halves(token)]
 
 
-def from_vocabulary(model_info: Json, *, ollama_version: tuple[int, ...], rule: str | None = None) -> Counter:
-    vocabulary = Vocabulary(model_info, ollama_version)
+def from_vocabulary(model_info: Json, *, llama_server: bool, rule: str | None = None) -> TokenCounter:
+    vocabulary = Vocabulary(model_info, llama_server)
     return vocabulary.counter(rule or vocabulary.likely_rule())
 
 
-def matching_rule(model_info: Json, *, ollama_version: tuple[int, ...], rendered: str, tokens: int) -> str | None:
+def matching_rule(model_info: Json, *, llama_server: bool, rendered: str, tokens: int) -> str | None:
     """The split rule under which `rendered` has just the count that Ollama gave it."""
-    vocabulary = Vocabulary(model_info, ollama_version)
+    vocabulary = Vocabulary(model_info, llama_server)
     likely = vocabulary.likely_rule()
     if likely is None:
         return None

@@ -1,0 +1,67 @@
+"""What users stored with a release opens whole. The files beside this one are never written again."""
+
+import gzip
+import json
+import shutil
+from pathlib import Path
+
+from tests.cli.helpers import run_command
+from tests.conversations import code, say
+from versus_proxy.recording.format import Recording, record_json
+from versus_proxy.server.log import make_logger
+from versus_proxy.settings import load_settings
+from versus_proxy.state import StateFolder
+
+RELEASE = Path(__file__).with_name("3fdc259")
+
+
+def lost(then, now, where="it"):
+    """The places where `now` lacks or changes something of `then`. It may hold more keys."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        return [place for key in then for place in lost(then[key], now.get(key, KeyError), f"{where}.{key}")]
+    if isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
+        return [place for i, pair in enumerate(zip(then, now, strict=True)) for place in lost(*pair, f"{where}[{i}]")]
+    return [] if then == now else [where]
+
+
+def test_the_comparison_notices_a_loss():
+    assert lost({"a": [{"b": 1, "c": None}]}, {"a": [{"b": 2}], "d": 3}) == ["it.a[0].b", "it.a[0].c"]
+
+
+def test_a_recording_holds_all_that_its_release_exported():
+    exported = gzip.decompress((RELEASE / "recording.jsonl.gz").read_bytes()).splitlines()
+    recording = Recording(RELEASE / "recording")
+    today = [json.loads(record_json(record)) for record in recording]
+    assert (len(today), recording.damage) == (25, {})
+    assert lost([json.loads(line) for line in exported], today) == []
+
+
+async def test_a_recording_can_be_decided_again():
+    result = await run_command("recording", "verify", RELEASE / "recording", "--json")
+    turns = json.loads(result.stdout)["turns"]
+    assert len(turns) == 24 and sum(bool(turn["skipped"]) for turn in turns) == 1
+    assert [turn["changes"] for turn in turns if {"error", "action", "window", "budget"} & turn["changes"].keys()] == []
+
+
+def test_a_settings_file_with_every_key_means_the_same():
+    today = load_settings({}, None, RELEASE / "settings.toml").model_dump(mode="json")
+    assert lost(json.loads((RELEASE / "settings.json").read_text()), today) == []
+
+
+def test_a_state_folder_opens_whole():
+    state = StateFolder(RELEASE / "state", make_logger("text"))
+    assert state.windows.read("http://127.0.0.1:11434").tokens == 4096
+    margin = state.corrections.read("f00d 0.24.0 None").margins["parts"]
+    assert (margin.ratio, margin.extra) == (0.425, 15)
+    verdict = state.verdicts.read("f00d")
+    assert (verdict.verdict, [one.task for one in verdict.evidence]) == (
+        "unreliable",
+        ["read", "search", "run", "edit"],
+    )
+
+
+async def test_a_proxy_acts_on_what_its_release_learned(fake_proxy, tmp_path):
+    proxy = await fake_proxy(state_dir=shutil.copytree(RELEASE / "state", tmp_path / "released"))
+    reply = await proxy.chat(say("fake", code(300, 1)))
+    assert int(reply.headers["X-Versus-Prompt-Tokens"]) >= 900
+    assert proxy.logged("did badly") and not proxy.logged("can't be read")

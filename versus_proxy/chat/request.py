@@ -1,0 +1,85 @@
+"""The one request shape: Ollama's native chat."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+from versus_proxy.chat.messages import WEB_SEARCH, Message, Tool
+from versus_proxy.chat.wire import Json
+
+Route = Literal["chat", "generate"]
+
+
+@dataclass(frozen=True, slots=True)
+class Chat:
+    """A checked native request. Fields that we don't know stay in `body` and reach Ollama."""
+
+    body: Json
+    route: Route = "chat"
+    # The name of the client's dialect, unless that is Ollama's own.
+    translated_from: str | None = None
+    # Named by `tool_choice`, which the native request has no field for.
+    chosen_tools: frozenset[str] = frozenset()
+    hidden_tools: tuple[str, ...] = ()
+    # What the client sent that Ollama has no way to take. The user is told.
+    left_out: tuple[str, ...] = ()
+
+    @property
+    def model(self) -> str:
+        return str(self.body["model"])
+
+    @property
+    def messages(self) -> list[Message]:
+        """The history. A generate request is shown as the messages that its text amounts to."""
+        if self.route == "chat":
+            return self.body.get("messages") or []
+        if not self.body.get("prompt"):
+            return []
+        system = self.body.get("system", "") + self.body.get("template", "")
+        prompt = self.body["prompt"] + self.body.get("suffix", "")
+        user: Message = {"role": "user", "content": prompt, "images": self.body.get("images", [])}
+        return [{"role": "system", "content": system}, user] if system else [user]
+
+    @property
+    def tools(self) -> list[Tool]:
+        if self.route != "chat":
+            return []
+        return self.body.get("tools") or []
+
+    @property
+    def options(self) -> Json:
+        return self.body.get("options") or {}
+
+    @property
+    def stream(self) -> bool:
+        return self.body.get("stream") is not False
+
+    @property
+    def renders_only(self) -> bool:
+        """Whether the client asks for the prompt itself, and not for a reply."""
+        return bool(self.body.get("_debug_render_only"))
+
+    @property
+    def structured(self) -> bool:
+        return bool(self.body.get("format"))
+
+    @property
+    def takes_notices(self) -> bool:
+        """Whether a person reads the reply. Structured output, raw text and code completions go to a program."""
+        return not (self.structured or self.body.get("raw") or self.body.get("suffix"))
+
+    @property
+    def offers_search(self) -> bool:
+        return bool(self.translated_from) and any(tool.get("type") == WEB_SEARCH for tool in self.tools)
+
+    @property
+    def images(self) -> int:
+        return sum(len(message.get("images", ())) for message in self.messages)
+
+    def with_fields(self, **fields: Any) -> Self:
+        return replace(self, body=self.body | fields)
+
+    def with_options(self, **options: Any) -> Self:
+        return self.with_fields(options=self.options | options)
+
+    def without_field(self, name: str) -> Self:
+        return replace(self, body={key: value for key, value in self.body.items() if key != name})

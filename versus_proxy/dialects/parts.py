@@ -1,0 +1,60 @@
+"""The parts of an OpenAI or Anthropic request, in native form: messages, tools, calls, images and formats."""
+
+import re
+from collections.abc import Mapping
+from typing import cast
+
+from versus_proxy.chat import Call, Json, Message, ProxyError, Tool
+from versus_proxy.chat.messages import WEB_SEARCH
+from versus_proxy.chat.reading import expect, fields, parse_object
+
+_EFFORTS: dict[str, bool | str] = {"none": False, "minimal": "low", "xhigh": "max", "ultra": "max"}
+_EFFORTS |= {level: level for level in ("low", "medium", "high", "max")}
+
+
+def role_of(message: Json, where: str) -> str:
+    return expect(message.get("role"), str, f"{where}.role").lower()
+
+
+def native_message(role: str, content: str, **more: object) -> Message:
+    return cast(Message, {"role": role, "content": content} | {key: value for key, value in more.items() if value})
+
+
+def native_tool(name: object, description: object, parameters: object, kind: str = "function") -> Tool:
+    function = present({"name": name, "description": description, "parameters": parameters})
+    return cast(Tool, {"type": kind, "function": function})
+
+
+def web_search_tool() -> Tool:
+    query = {"type": "object", "required": ["query"], "properties": {"query": {"type": "string"}}}
+    return native_tool(WEB_SEARCH, "Look something up on the web.", query, WEB_SEARCH)
+
+
+def native_call(call_id: object, name: object, arguments: object, where: str) -> Call:
+    if isinstance(arguments, str):
+        text = arguments.encode(errors="backslashreplace").strip()
+        arguments = {} if text in (b"", b"null") else parse_object(text, where)
+    return cast(Call, {"id": call_id, "function": {"name": name, "arguments": expect(arguments or {}, dict, where)}})
+
+
+def image_data(url: object, where: str) -> str:
+    prefix = re.match(r"data:[^,]*;base64,", expect(url, str, where))
+    if not prefix:
+        raise ProxyError(f"{where} must be a base64 data URL; Ollama doesn't fetch images")
+    return str(url)[prefix.end() :]
+
+
+def think_level(effort: object, where: str) -> bool | str | None:
+    if effort and expect(effort, str, where) not in _EFFORTS:
+        raise ProxyError(f"{where} must be one of {', '.join(_EFFORTS)}")
+    return _EFFORTS.get(str(effort))
+
+
+def output_format(wanted: object, where: str) -> object:
+    checked = fields(wanted, {"type": str, "json_schema": dict}, where)
+    schema = checked.get("json_schema", checked).get("schema")
+    return {"json_object": "json", "json_schema": schema or "json"}.get(checked.get("type", "").strip().lower())
+
+
+def present(values: Mapping[str, object]) -> Json:
+    return {key: value for key, value in values.items() if value is not None and value != []}

@@ -1,0 +1,97 @@
+"""What the guard can decide about a chat."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from versus_proxy.chat import Chat, ProxyError
+from versus_proxy.guard.parts import Parts, break_down
+from versus_proxy.guard.size import PromptSize
+from versus_proxy.guard.sizer import PromptSizer
+from versus_proxy.guard.upstream import PromptTooLongError
+from versus_proxy.guard.window import Budget, Window
+from versus_proxy.trim import Cut
+
+Action = Literal["pass", "trim", "refuse", "unguarded"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Sized:
+    """A chat with its size and its window."""
+
+    chat: Chat
+    size: PromptSize
+    window: Window
+    budget: Budget
+    sizer: PromptSizer
+
+    def parts(self, tokens: int | None = None) -> Parts:
+        """Where its tokens go, scaled to `tokens` if a better total is known. Slow on a large chat."""
+        return break_down(self.chat, self.sizer.model, self.sizer.costs, tokens or self.size.tokens)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Decided(Sized):
+    # The chat with the user's settings applied and nothing cut, and its size.
+    asked: Chat
+    untrimmed: int
+    cuts: tuple[Cut, ...] = ()
+    # What would have been done, if `observe` hadn't passed the chat.
+    would: Action | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Fitted(_Decided):
+    """A chat that can be sent."""
+
+    # It goes as it came, whatever its size, and `cuts` are only those that a trim would have made.
+    observed: bool = False
+
+    @property
+    def action(self) -> Action:
+        return "trim" if self.cuts and not self.observed else "pass"
+
+    @property
+    def room(self) -> int:
+        """Tokens left for the reply."""
+        return max(1, self.budget.window - self.size.tokens)
+
+    @property
+    def capped(self) -> bool:
+        """Whether the window, and not the client's own limit, is what would stop a long reply."""
+        if self.observed:
+            return False
+        return self.budget.reply_limit is None or self.room < self.budget.reply_limit
+
+    def outgoing(self) -> Chat:
+        """The request for Ollama."""
+        if self.observed:
+            return self.chat
+        chat = self.chat.with_fields(truncate=False)
+        # Changing shift reloads the model, so cap the reply instead.
+        return chat.with_options(num_predict=self.room) if self.capped else chat
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Refusal(_Decided):
+    """A chat that can't be made to fit, with the error for the client."""
+
+    error: ProxyError
+    action: Action = "refuse"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Unguarded(_Decided):
+    """A chat that only Ollama's own route can run, with an estimate of its size."""
+
+    action: Action = "unguarded"
+
+
+Decision = Fitted | Refusal | Unguarded
+
+
+@dataclass(frozen=True, slots=True)
+class Rejection:
+    """Ollama found a prompt too long that we thought fitted."""
+
+    fitted: Fitted
+    error: PromptTooLongError

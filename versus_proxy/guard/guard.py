@@ -1,0 +1,146 @@
+"""The one way to a decision. Serving, counting, explaining, probing and verifying all come through here."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Generic, TypeVar
+
+from versus_proxy.chat import Chat, Json, ProxyError
+from versus_proxy.guard.calibration import Experience
+from versus_proxy.guard.decisions import Fitted, Refusal, Rejection, Sized, Unguarded
+from versus_proxy.guard.fitting import Fitting
+from versus_proxy.guard.model import Model
+from versus_proxy.guard.rejections import as_refusal, warier_sizer
+from versus_proxy.guard.shape import with_settings, within_abilities
+from versus_proxy.guard.sizer import PromptSizer
+from versus_proxy.guard.upstream import Upstream
+from versus_proxy.guard.window import Budget, Window, choose_window, divide
+from versus_proxy.guard.work import maybe_in_thread
+from versus_proxy.settings import Settings
+
+U_co = TypeVar("U_co", bound=Upstream, covariant=True)
+
+# After this many rejections, Ollama's word is final.
+MOST_REJECTIONS = 2
+
+
+class Guard(Generic[U_co]):
+    """Decides what may be sent to one upstream under one set of settings.
+
+    It is made for one request or command, and asks about each model once. What lasts is in `upstream` and `experience`.
+    """
+
+    def __init__(self, upstream: U_co, experience: Experience, settings: Settings) -> None:
+        self.upstream = upstream
+        self.experience = experience
+        self.settings = settings
+        self._models: dict[str, Model] = {}
+
+    def with_settings(self, **changes: object) -> "Guard[U_co]":
+        return Guard(self.upstream, self.experience, self.settings.model_copy(update=changes))
+
+    def acting(self) -> "Guard[U_co]":
+        """The guard whose decision `observe` reports."""
+        return self.with_settings(on_overflow="trim") if self.settings.on_overflow == "observe" else self
+
+    async def model(self, name: str) -> Model:
+        if name not in self._models:
+            self._models[name] = await self.upstream.describe(name)
+        return self._models[name]
+
+    async def local_model(self, name: str) -> Model:
+        model = await self.model(name)
+        if not model.guardable:
+            raise ProxyError(f"{name} is not a local chat model, so it has no window to count or guard")
+        return model
+
+    def expected_window(self, model: Model, options: Json | None = None) -> Window:
+        """The window, as far as it is known without loading anything."""
+        return choose_window(model, options or {}, self.settings, self.upstream.default_window(model))
+
+    def expected_budget(self, model: Model) -> Budget:
+        return divide(self.expected_window(model), model, {}, self.settings)
+
+    async def fit(self, chat: Chat, rejections: Sequence[Rejection] = ()) -> Fitted | Refusal:
+        """`rejections` are Ollama's, of earlier forms of this same chat."""
+        if not rejections:
+            return await (await self._fitting(chat)).decide()
+        if len(rejections) >= MOST_REJECTIONS:
+            return as_refusal(rejections[-1])
+        sent = rejections[-1].fitted
+        window = await self.upstream.real_window(sent.sizer.model, sent.asked, sent.window, doubt=True)
+        sizer = await warier_sizer(rejections[-1], window)
+        return await Fitting(sent.asked, sizer, window, self.settings).decide(exactly=True)
+
+    async def count(self, chat: Chat) -> Sized:
+        """The exact size of a chat with nothing cut. Margins are for deciding, so none is added."""
+        fitting = await self._fitting(chat)
+        sizer = fitting.sizer.with_margins({})
+        size = await sizer.exact(fitting.chat)
+        return Sized(chat=fitting.chat, size=size, window=fitting.window, budget=fitting.budget, sizer=sizer)
+
+    def learn(self, fitted: Fitted, prompt_tokens: int) -> None:
+        """Take note of Ollama's own count of a prompt that it has run."""
+        self.experience.learn(fitted, prompt_tokens, self.settings.for_model(fitted.sizer.model.name).tokenizer)
+
+    async def shaped(self, chat: Chat) -> Chat:
+        """The chat with the user's settings applied."""
+        model = await self.local_model(chat.model)
+        chat = within_abilities(chat, model)
+        return await maybe_in_thread(lambda: with_settings(chat, model, self.settings), parts=len(chat.tools))
+
+    def with_window(self, chat: Chat, model: Model) -> Chat:
+        """Send a window that only we know of, so that it is true by construction."""
+        window = self.expected_window(model, chat.options)
+        if window.ours or (window.source != "request" and "num_ctx" in chat.options):
+            return chat.with_options(num_ctx=window.tokens)
+        return chat
+
+    async def unguarded(self, chat: Chat) -> Unguarded | None:
+        """For a chat that offers web search, which goes as it came to Ollama's own route. None for any other."""
+        if not chat.offers_search:
+            return None
+        shaped = await self.shaped(chat)
+        if not shaped.offers_search:
+            return None
+        model = await self.model(chat.model)
+        chat = within_abilities(chat, model)
+        chat = replace(chat, left_out=("settings",) if shaped.body != chat.body else ())
+        window = self._window_without_ours(model)
+        section = self.settings.for_model(model.name)
+        counter = await self.upstream.counter(model, section.tokenizer, None)
+        # That route ignores our window, so rendering would load the model with the wrong one.
+        sizer = PromptSizer(model, counter, self.upstream, self._image_tokens(model), renders=False)
+        size = await sizer.exact(chat)
+        budget = divide(window, model, chat.options, self.settings)
+        return Unguarded(
+            chat=chat, asked=chat, size=size, untrimmed=size.tokens, window=window, budget=budget, sizer=sizer
+        )
+
+    async def _fitting(self, chat: Chat) -> Fitting:
+        model = await self.local_model(chat.model)
+        if not chat.messages:
+            raise ProxyError("there are no messages to count")
+        chat = await self.shaped(chat)
+        expected = self.expected_window(model, chat.options)
+        chat = self.with_window(chat, model)
+
+        tokenizer = self.settings.for_model(model.name).tokenizer
+        recalled = await self.experience.recall(chat, model, tokenizer)
+        building = self.upstream.counter(model, tokenizer, recalled.corrections.rule)
+        window = await self.upstream.real_window(model, chat, expected)
+        if not building.done() and not window.servers:
+            # The model loads while its tokenizer is built. Finding the server's window has loaded it already.
+            await self.upstream.load(chat)
+        counter = await building
+
+        renders = self.upstream.can_render(model)
+        sizer = PromptSizer(model, counter, self.upstream, self._image_tokens(model), renders, recalled)
+        return Fitting(chat, sizer, window, self.settings)
+
+    def _image_tokens(self, model: Model) -> int:
+        return self.settings.for_model(model.name).image_tokens or self.settings.image_tokens
+
+    def _window_without_ours(self, model: Model) -> Window:
+        default = self.upstream.default_window(model)
+        believed: Json = {"models": {}, "context_length": None if default else self.settings.context_length}
+        return choose_window(model, {}, self.settings.model_copy(update=believed), default)

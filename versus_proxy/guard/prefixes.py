@@ -1,0 +1,53 @@
+"""Ollama's own counts of recent prompts. A turn that extends one only needs a bound on what is new."""
+
+import marshal
+from dataclasses import dataclass
+
+from cachetools import FIFOCache
+
+from versus_proxy.chat import Chat
+
+KEPT_PREFIXES = 512
+# marshal is several times faster than repr, and this version of it writes equal values the same way.
+_WITHOUT_REFERENCES = 2
+
+
+@dataclass(frozen=True, slots=True)
+class CountedPrefix:
+    """The first messages of a history, which Ollama has counted as a prompt."""
+
+    messages: int
+    tokens: int
+
+
+class CountedPrefixes:
+    """Remembers Ollama's count of a history by its key, and finds the longest one that a new history starts with."""
+
+    def __init__(self) -> None:
+        self._tokens: FIFOCache[int, int] = FIFOCache(KEPT_PREFIXES)
+
+    def longest(self, keys: list[int]) -> CountedPrefix | None:
+        for length in range(len(keys), 0, -1):
+            if tokens := self._tokens.get(keys[length - 1]):
+                return CountedPrefix(length, tokens)
+        return None
+
+    def remember(self, key: int, tokens: int) -> None:
+        self._tokens[key] = tokens
+
+
+def prefix_keys(chat: Chat, model_key: str) -> list[int]:
+    """One key for each prefix of the history, covering all that shapes its rendering."""
+    shape = {name: chat.body.get(name) for name in ("think", "tools", "raw", "context")}
+    key = hash((model_key, chat.route, _hashable(shape)))
+    keys = []
+    for message in chat.messages:
+        key = hash((key, *map(_hashable, message.values())))
+        keys.append(key)
+    return keys
+
+
+def _hashable(value: object) -> str | bytes:
+    if type(value) is str:
+        return value
+    return marshal.dumps(value, _WITHOUT_REFERENCES)  # type: ignore[arg-type]

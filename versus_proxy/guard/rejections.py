@@ -1,0 +1,47 @@
+"""What to make of it when Ollama rejects a prompt that we thought fitted."""
+
+from dataclasses import replace
+
+from versus_proxy.guard import refusal
+from versus_proxy.guard.decisions import Refusal, Rejection
+from versus_proxy.guard.size import Margin, PromptSize
+from versus_proxy.guard.sizer import PromptSizer
+from versus_proxy.guard.window import Window
+
+# How far past the window to assume a prompt was, when Ollama rejected it without a figure.
+ASSUMED_OVERFLOW = 1.1
+
+
+async def warier_sizer(rejection: Rejection, window: Window) -> PromptSizer:
+    """A sizer whose margins are large enough to have foreseen the rejection."""
+    sent = rejection.fitted
+    exact = await sent.sizer.exact(sent.chat)
+    actual = _size_of_rejected(rejection, exact, window)
+    by_parts = _margin_from(sent.size if sent.cuts else exact, actual)
+    return sent.sizer.with_margins({"parts": by_parts, "trimmed": by_parts, "rendered": _margin_from(exact, actual)})
+
+
+def as_refusal(rejection: Rejection) -> Refusal:
+    """Ollama's own error, in the words that clients understand."""
+    sent = rejection.fitted
+    tokens = _size_of_rejected(rejection, sent.size, sent.window)
+    return Refusal(
+        error=refusal.too_long(sent.chat, tokens, sent.budget.prompt, sent.parts(tokens), sent.window, sent.budget),
+        chat=sent.chat,
+        asked=sent.asked,
+        size=replace(sent.size, tokens=tokens, label="estimate"),
+        untrimmed=sent.untrimmed,
+        cuts=sent.cuts,
+        window=sent.window,
+        budget=sent.budget,
+        sizer=sent.sizer,
+    )
+
+
+def _margin_from(ours: PromptSize, actual: int) -> Margin:
+    return Margin(max(0, actual / max(1, ours.uncorrected) - 1))
+
+
+def _size_of_rejected(rejection: Rejection, ours: PromptSize, window: Window) -> int:
+    size = rejection.error.tokens or ours.tokens
+    return size if size >= window.tokens else int(window.tokens * ASSUMED_OVERFLOW)

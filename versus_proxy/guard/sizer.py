@@ -1,0 +1,143 @@
+"""Three ways to size one chat, from the cheapest to the exact one."""
+
+import asyncio
+from dataclasses import dataclass, field, replace
+
+from versus_proxy.chat import Chat, Message, ProxyError
+from versus_proxy.guard.model import Model
+from versus_proxy.guard.prefixes import CountedPrefix
+from versus_proxy.guard.size import Corrections, Label, Margin, Method, PromptSize
+from versus_proxy.guard.template import measure_allowance, sample_history
+from versus_proxy.guard.upstream import Upstream
+from versus_proxy.tokens.costs import TokenCosts
+from versus_proxy.tokens.counter import TokenCounter
+
+# An Ollama that can't refuse would clip whatever we miss.
+OLD_OLLAMA_MARGIN = 0.05
+# A cautious frame may be too high by one part in this many.
+FRAME_SLACK_PARTS = 3
+# An estimate may be this many times too high.
+ESTIMATE_ERROR = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Recalled:
+    """What earlier turns have taught us that bears on one chat."""
+
+    corrections: Corrections = field(default_factory=Corrections)
+    prefix: CountedPrefix | None = None
+    # Names the whole history, so that Ollama's count of it can be remembered.
+    history_key: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """All that a prompt holds besides its messages, and what this template adds to each of those."""
+
+    tokens: int
+    costs: TokenCosts
+    # Whether Ollama rendered it; if not, it is a cautious guess.
+    rendered: bool
+
+
+@dataclass(frozen=True, slots=True)
+class PromptSizer:
+    """Sizes the prompts of one turn."""
+
+    model: Model
+    counter: TokenCounter
+    upstream: Upstream
+    image_tokens: int
+    renders: bool
+    recalled: Recalled = field(default_factory=Recalled)
+    # What Ollama has rendered for this turn so far.
+    renderings: list[tuple[Chat, str | None]] = field(default_factory=list)
+
+    @property
+    def costs(self) -> TokenCosts:
+        return TokenCosts(self.counter, max(self.image_tokens, self.recalled.corrections.image_tokens))
+
+    def with_margins(self, margins: dict[Method, Margin]) -> "PromptSizer":
+        """The same sizer with these margins in place of all that was learned about text."""
+        return replace(self, recalled=Recalled(Corrections(margins, self.costs.image), None, self.recalled.history_key))
+
+    def margin(self, method: Method) -> Margin:
+        learned = self.recalled.corrections.margin(method)
+        if self.model.features.refuses_overflow:
+            return learned
+        return replace(learned, ratio=max(learned.ratio, OLD_OLLAMA_MARGIN))
+
+    def corrected(self, tokens: int, method: Method, label: Label = "bound") -> PromptSize:
+        with_margin = self.margin(method).add(tokens)
+        if not (self.counter.exact and self.renders):
+            label = "estimate"
+        elif label == "exact" and with_margin != tokens:
+            label = "bound"
+        return PromptSize(with_margin, label, method, tokens)
+
+    def bound(self, chat: Chat) -> tuple[PromptSize, int]:
+        """An upper bound that needs nothing from Ollama, and how much of it is allowance and may be slack."""
+        costs = self.costs
+        known = self.recalled.prefix
+        slack = 0
+        if known is None:
+            known = CountedPrefix(0, self.cautious_frame(chat))
+            slack = known.tokens // FRAME_SLACK_PARTS
+        new = chat.messages[known.messages :]
+        size = self.corrected(known.tokens + sum(map(costs.message, new)), "parts")
+        slack += costs.allowance.message * len(new) + size.tokens - size.uncorrected
+        return size, slack
+
+    def plausible(self, chat: Chat) -> int:
+        """The least that Ollama could count for the whole of `chat`."""
+        least = self.costs.at_least(chat.messages)
+        return least if self.counter.exact else least // ESTIMATE_ERROR
+
+    def cautious_frame(self, chat: Chat) -> int:
+        costs = self.costs
+        built_in = sum(map(costs.message, self.model.messages))
+        if self.model.system and not _has_system(chat):
+            built_in += costs.message({"content": self.model.system})
+        return costs.allowance.prompt + built_in + costs.tools(chat.tools) + len(chat.body.get("context", ()))
+
+    async def exact(self, chat: Chat) -> PromptSize:
+        rendered = await self.render(chat)
+        if rendered is None:
+            size, _ = await asyncio.to_thread(self.bound, chat)
+            return replace(size, label="estimate")
+        tokens = await asyncio.to_thread(self.counter.count_prompt, rendered)
+        label: Label = "estimate" if chat.images else "exact"
+        return self.corrected(tokens + chat.images * self.costs.image, "rendered", label)
+
+    async def frame(self, chat: Chat) -> Frame:
+        system: Message = {"role": "system", "content": "."}
+        user: Message = {"role": "user", "content": "."}
+        stand_ins = [system, user] if _has_system(chat) else [user]
+        sample, frame = await asyncio.gather(
+            self._render_sample(chat.with_fields(messages=sample_history(), tools=[])),
+            self.render(chat.with_fields(messages=stand_ins)),
+        )
+        costs = replace(self.costs, allowance=measure_allowance(sample or "", self.counter))
+        if frame is None:
+            return Frame(await asyncio.to_thread(self.cautious_frame, chat), costs, rendered=False)
+        return Frame(await asyncio.to_thread(self.counter.count_prompt, frame), costs, rendered=True)
+
+    async def render(self, chat: Chat) -> str | None:
+        rendered = await self.upstream.render(self.model, chat) if self.renders else None
+        self.renderings.append((chat, rendered))
+        return rendered
+
+    def rendering_of(self, chat: Chat) -> str | None:
+        """What Ollama has already rendered for this very chat."""
+        return next((text for rendered, text in self.renderings if rendered is chat), None)
+
+    async def _render_sample(self, sample: Chat) -> str | None:
+        try:
+            return await self.render(sample)
+        except ProxyError:
+            # Some templates reject tool messages, which says nothing about the user's own chat.
+            return None
+
+
+def _has_system(chat: Chat) -> bool:
+    return bool(chat.messages) and chat.messages[0].get("role") == "system"

@@ -1,0 +1,74 @@
+"""The tools that a model is shown, and which MCP server each belongs to."""
+
+import re
+from collections import Counter
+from typing import cast
+
+from versus_proxy.chat import Chat, Json, Tool, tool_name
+from versus_proxy.chat.messages import OfferedFunction
+from versus_proxy.guard.schemas import repaired
+from versus_proxy.settings import Policy
+from versus_proxy.settings.schema import matches
+
+# mcp__github__issue, a Responses namespace, mcp_github_issue, github_issue.
+_PREFIX = re.compile(r"mcp__.+?(?:__|\.)|.+?(?:__|[./:])|mcp_[^_]+_|[^_-]+[_-]")
+UNGROUPED = "other"
+
+
+def shown_tools(chat: Chat, policy: Policy) -> tuple[list[Tool], list[str]]:
+    """The tools to send, and the names of those that the user's rules hide."""
+    hidden = [name for name in map(tool_name, chat.tools) if _is_ruled_out(name, policy)]
+    if hidden:
+        called = {tool_name(call) for message in chat.messages for call in message.get("tool_calls", ())}
+        hidden = [name for name in hidden if name not in called and name not in chat.chosen_tools]
+    gone = set(hidden)
+    tools = [repaired(tool) for tool in chat.tools if tool_name(tool) not in gone]
+    if limit := policy.description_limit:
+        tools = [_with_short_descriptions(tool, limit) for tool in tools]
+    return tools, hidden
+
+
+def by_server(tools: dict[str, int]) -> dict[str, int]:
+    """Costs under globs that `deny_tools` takes, largest first. A lone read_file is no server."""
+    prefixes = {name: match[0] if (match := _PREFIX.match(name)) else "" for name in tools}
+    members = Counter(prefixes.values())
+    servers = Counter[str]()
+    for name, prefix in prefixes.items():
+        is_server = prefix and (members[prefix] > 1 or prefix.startswith("mcp_") or prefix.endswith(("__", ".")))
+        servers[f"{prefix}*" if is_server else UNGROUPED] += tools[name]
+    return dict(servers.most_common())
+
+
+def _is_ruled_out(name: str, policy: Policy) -> bool:
+    return matches(name, policy.deny_tools) or not matches(name, policy.allow_tools or ("*",))
+
+
+def _with_short_descriptions(tool: Tool, limit: int) -> Tool:
+    return {**tool, "function": cast(OfferedFunction, _shortened(dict(tool["function"]), limit))}
+
+
+def _shortened(schema: Json, limit: int) -> Json:
+    short = dict(schema)
+    for key, value in schema.items():
+        if key == "description" and isinstance(value, str):
+            short[key] = _opening(value, limit)
+        elif key in ("parameters", "items") and isinstance(value, dict):
+            short[key] = _shortened(value, limit)
+        elif key in ("properties", "$defs") and isinstance(value, dict):
+            short[key] = {name: _shortened(s, limit) if isinstance(s, dict) else s for name, s in value.items()}
+        elif key == "anyOf" and isinstance(value, list):
+            short[key] = [_shortened(s, limit) if isinstance(s, dict) else s for s in value]
+    return short
+
+
+def _opening(text: str, limit: int) -> str:
+    """Whole sentences if they fill half of the limit, else whole words."""
+    if len(text) <= limit:
+        return text
+    head = text[: limit + 1]
+    sentence_end = max(head.rfind(". ") + 1, head.rfind("\n"))
+    word_end = head.rfind(" ")
+    for end in (sentence_end, word_end):
+        if end > limit // 2:
+            return text[:end].rstrip()
+    return text[:limit].rstrip()

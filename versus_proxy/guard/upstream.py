@@ -1,0 +1,65 @@
+"""What the guard and a turn need from the server behind them: Ollama, or a recording of it."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from typing import Protocol
+
+from versus_proxy.chat import Chat, ProxyError
+from versus_proxy.chat.events import Event
+from versus_proxy.guard.model import Model
+from versus_proxy.guard.window import Window
+from versus_proxy.tokens.counter import TokenCounter
+
+
+class UpstreamError(ProxyError):
+    """An error that the upstream itself answered with."""
+
+
+class PromptTooLongError(UpstreamError):
+    """The prompt doesn't fit the window."""
+
+    def __init__(self, message: str, status: int = 400, tokens: int | None = None) -> None:
+        super().__init__(message, status)
+        # The prompt's size, where the upstream gives it.
+        self.tokens = tokens
+
+
+class UnreadableCallError(UpstreamError):
+    """The upstream's parser failed on what the model wrote."""
+
+    def __init__(self, message: str, status: int = 500, *, unfinished: bool = False) -> None:
+        super().__init__(message, status)
+        # The parser met the end of the text inside a call.
+        self.unfinished = unfinished
+
+
+class UnreachableError(ProxyError):
+    """The upstream didn't answer, or stopped answering."""
+
+
+class Upstream(Protocol):
+    async def describe(self, name: str) -> Model:
+        """A model's facts. Loads nothing."""
+
+    def default_window(self, model: Model) -> int | None:
+        """The window of a request that sets none, if that is known without loading anything."""
+
+    async def real_window(self, model: Model, chat: Chat, expected: Window, *, doubt: bool = False) -> Window:
+        """The window that `chat` will run with. With `doubt`, nothing that was learned before is trusted."""
+
+    async def load(self, chat: Chat) -> None:
+        """Load the model just as `chat` is about to."""
+
+    def counter(self, model: Model, named: str | None, rule: str | None) -> asyncio.Future[TokenCounter]:
+        """The model's tokenizer, or the one `named`. It is being built from now on."""
+
+    async def split_rule(self, model: Model, rendered: str, tokens: int) -> str | None:
+        """The rule for splitting words under which `rendered` has just so many tokens."""
+
+    def can_render(self, model: Model) -> bool: ...
+
+    async def render(self, model: Model, chat: Chat) -> str | None:
+        """The prompt that the model would read, or None if that can't be had."""
+
+    def generate(self, chat: Chat) -> AsyncGenerator[list[Event]]:
+        """The events of each chunk of the reply. Closing it stops the generation."""

@@ -1,0 +1,94 @@
+"""From the guard's own types to the stored ones, and back."""
+
+import hashlib
+from typing import cast
+
+from versus_proxy.chat import Message, to_json
+from versus_proxy.guard.decisions import Decision, Refusal
+from versus_proxy.guard.model import Model
+from versus_proxy.guard.prefixes import CountedPrefix
+from versus_proxy.guard.size import Corrections, Margin
+from versus_proxy.guard.sizer import Recalled
+from versus_proxy.ollama.rendering import render_key
+from versus_proxy.ollama.versions import features_of
+from versus_proxy.recording import record as stored
+from versus_proxy.settings import Policy, Settings
+from versus_proxy.trim import count_by_kind
+
+DIGEST_LENGTH = 16
+
+
+def outcome_of(decision: Decision) -> stored.Outcome:
+    prompt = to_json([decision.chat.messages, decision.chat.tools])
+    return stored.Outcome(
+        action=decision.action,
+        tokens=decision.size.tokens,
+        count=decision.size.label,
+        window=decision.window.tokens,
+        budget=decision.budget.prompt,
+        cuts=count_by_kind(decision.cuts),
+        refusal=decision.error.code if isinstance(decision, Refusal) else None,
+        would=decision.would,
+        prompt_digest=hashlib.sha256(prompt).hexdigest()[:DIGEST_LENGTH],
+    )
+
+
+def facts_of(first: Decision, settings: Settings, vocabulary: str | None) -> stored.Facts:
+    sizer = first.sizer
+    corrections = sizer.recalled.corrections
+    margins = {method: stored.Margin(margin.ratio, margin.extra) for method, margin in corrections.margins.items()}
+    prefix = sizer.recalled.prefix
+    return stored.Facts(
+        model=_stored_model(sizer.model),
+        window=stored.Window(first.window.tokens, first.window.source),
+        policy=settings.model_dump(include=set(Policy.model_fields)),
+        model_settings=settings.for_model(sizer.model.name).model_dump(exclude_unset=True),
+        corrections=stored.Corrections(margins, corrections.image_tokens, corrections.rule),
+        anchor=stored.Anchor(prefix.messages, prefix.tokens) if prefix else None,
+        can_render=sizer.renders,
+        renderings={render_key(chat): text for chat, text in sizer.renderings},
+        tokenizer=sizer.counter.name,
+        vocabulary=vocabulary,
+        first_decision=outcome_of(first),
+    )
+
+
+def live_model(model: stored.Model) -> Model:
+    return Model(
+        name=model.name,
+        digest=model.digest,
+        ollama_version=model.ollama_version,
+        features=features_of(model.ollama_version),
+        trained=model.trained,
+        num_ctx=model.num_ctx,
+        num_predict=model.num_predict,
+        system=model.system,
+        messages=cast(list[Message], model.messages),
+        capabilities=model.capabilities,
+        weights=model.weights,
+        remote=model.remote,
+    )
+
+
+def recalled_from(facts: stored.Facts) -> Recalled:
+    known = facts.corrections
+    margins = {method: Margin(margin.ratio, margin.extra) for method, margin in known.margins.items()}
+    prefix = CountedPrefix(facts.anchor.messages, facts.anchor.tokens) if facts.anchor else None
+    return Recalled(Corrections(margins, known.image_tokens, known.rule), prefix)
+
+
+def _stored_model(model: Model) -> stored.Model:
+    return stored.Model(
+        name=model.name,
+        digest=model.digest,
+        ollama_version=model.ollama_version,
+        trained=model.trained,
+        num_ctx=model.num_ctx,
+        num_predict=model.num_predict,
+        system=model.system,
+        messages=[dict(message) for message in model.messages],
+        capabilities=model.capabilities,
+        # The path of the weights names the user.
+        weights=model.digest,
+        remote=model.remote,
+    )

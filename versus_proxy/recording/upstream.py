@@ -1,0 +1,116 @@
+"""One recorded turn as the guard's upstream, so that the turn can be decided and run again with no Ollama."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass
+from http import HTTPStatus
+
+from versus_proxy.chat import Chat
+from versus_proxy.chat.events import Event
+from versus_proxy.guard.decisions import Fitted
+from versus_proxy.guard.model import Model
+from versus_proxy.guard.sizer import Recalled
+from versus_proxy.guard.window import Window
+from versus_proxy.ollama.errors import error_from_response
+from versus_proxy.ollama.rendering import render_key
+from versus_proxy.ollama.replies import ReplyReader
+from versus_proxy.recording.facts import live_model
+from versus_proxy.recording.format import Recording, RecordingError
+from versus_proxy.recording.record import Facts, Sent
+from versus_proxy.tokens.counter import TokenCounter, TokenizerError, estimate
+from versus_proxy.tokens.named import from_name
+from versus_proxy.tokens.vocabulary import from_vocabulary
+
+
+class RecordedCounters:
+    """Builds the tokenizers of one recording, each once."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        self._built: dict[object, TokenCounter] = {}
+
+    def get(self, facts: Facts, model: Model, named: str | None, rule: str | None) -> TokenCounter:
+        if named == facts.model_settings.get("tokenizer") and named != facts.tokenizer:
+            # The recording proxy couldn't use it, so it isn't tried here either.
+            named = None
+        key = (named, facts.vocabulary, model.features, rule)
+        if key not in self._built:
+            try:
+                self._built[key] = from_name(named) if named else self._from_vocabulary(facts, model, rule)
+            except TokenizerError as error:
+                raise RecordingError(f"the tokenizer can't be built: {error}") from None
+        return self._built[key]
+
+    def _from_vocabulary(self, facts: Facts, model: Model, rule: str | None) -> TokenCounter:
+        if facts.tokenizer == estimate().name:
+            return estimate()
+        vocabulary = self._recording.vocabulary(facts.vocabulary) if facts.vocabulary else {}
+        return from_vocabulary(vocabulary, llama_server=model.features.llama_server, rule=rule)
+
+
+class RecordedUpstream:
+    """Answers as Ollama did in one turn."""
+
+    def __init__(self, facts: Facts, sent: list[Sent], counters: RecordedCounters, window: int | None = None) -> None:
+        """`window` replaces the turn's, wherever that came from."""
+        # Whether the guard has asked for a rendering that wasn't recorded.
+        self.missed_a_rendering = False
+        self._facts = facts
+        self._generations = iter(sent)
+        self._counters = counters
+        self._what_if = window
+
+    async def describe(self, name: str) -> Model:
+        return live_model(self._facts.model)
+
+    def default_window(self, model: Model) -> int | None:
+        return self._facts.window.tokens
+
+    async def real_window(self, model: Model, chat: Chat, expected: Window, *, doubt: bool = False) -> Window:
+        if self._what_if:
+            return Window(min(self._what_if, model.trained or self._what_if), "context-length")
+        return expected if expected.ours else Window(self._facts.window.tokens, self._facts.window.source)
+
+    async def load(self, chat: Chat) -> None:
+        """There is nothing to load."""
+
+    def counter(self, model: Model, named: str | None, rule: str | None) -> asyncio.Future[TokenCounter]:
+        built = asyncio.Future[TokenCounter]()
+        built.set_result(self._counters.get(self._facts, model, named, rule))
+        return built
+
+    async def split_rule(self, model: Model, rendered: str, tokens: int) -> str | None:
+        return self._facts.corrections.rule
+
+    def can_render(self, model: Model) -> bool:
+        return self._facts.can_render
+
+    async def render(self, model: Model, chat: Chat) -> str | None:
+        key = render_key(chat)
+        if key not in self._facts.renderings:
+            self.missed_a_rendering = True
+        return self._facts.renderings.get(key)
+
+    async def generate(self, chat: Chat) -> AsyncGenerator[list[Event]]:
+        """The recorded generations, in their order."""
+        sent = next(self._generations, None)
+        if sent is None:
+            raise RecordingError("this turn needs a generation that was not recorded")
+        body = sent.response.text.encode(errors="surrogateescape")
+        if sent.response.status != HTTPStatus.OK:
+            raise error_from_response(body, sent.response.status, f"Ollama answered {sent.response.status}")
+        for events in ReplyReader("the recording").feed(body + b"\n"):
+            yield events
+
+
+@dataclass(frozen=True, slots=True)
+class RecordedExperience:
+    """What the proxy had learned when the turn was recorded."""
+
+    recalled: Recalled
+
+    async def recall(self, chat: Chat, model: Model, tokenizer: str | None) -> Recalled:
+        return self.recalled
+
+    def learn(self, fitted: Fitted, actual: int, tokenizer: str | None) -> None:
+        """The next turn's record has what was learned."""

@@ -1,0 +1,64 @@
+"""The handlers of what clients ask beside their chats: models, their windows, and the size of a request."""
+
+import asyncio
+from http import HTTPStatus
+
+from aiohttp import web
+
+from versus_proxy.chat import Json, ProxyError
+from versus_proxy.chat.reading import fields, parse_object
+from versus_proxy.dialects.anthropic import Anthropic
+from versus_proxy.dialects.native import checked_chat, checked_generate
+from versus_proxy.exchange import Exchange
+from versus_proxy.ollama.upstream import OllamaGuard
+from versus_proxy.server.advertise import Advertiser
+from versus_proxy.server.bodies import address_of, read_body
+from versus_proxy.server.reply import whole_reply
+
+
+async def show(request: web.Request, guard: OllamaGuard, exchange: Exchange) -> web.Response:
+    return whole_reply(exchange, await Advertiser(guard).show(await _body(request)))
+
+
+async def tags(request: web.Request, guard: OllamaGuard, exchange: Exchange) -> web.Response:
+    return whole_reply(exchange, await Advertiser(guard).tags())
+
+
+async def models(request: web.Request, guard: OllamaGuard, exchange: Exchange) -> web.Response:
+    return whole_reply(exchange, await Advertiser(guard).models(address_of(request).target))
+
+
+async def count_anthropic(request: web.Request, guard: OllamaGuard, exchange: Exchange) -> web.Response:
+    chat = await asyncio.to_thread(Anthropic().decode, await _body(request))
+    return whole_reply(exchange, {"input_tokens": (await guard.count(chat)).size.tokens})
+
+
+async def count(request: web.Request, guard: OllamaGuard, exchange: Exchange) -> web.Response:
+    body = await _body(request)
+    is_generate = "prompt" in fields(body, {"prompt": str}, "")
+    sized = await guard.count(await asyncio.to_thread(checked_generate if is_generate else checked_chat, body))
+    parts = await asyncio.to_thread(sized.parts)
+    answer = {
+        "model": sized.chat.model,
+        "prompt_tokens": sized.size.tokens,
+        "count": sized.size.label,
+        "window": sized.budget.window,
+        "window_source": sized.window.source,
+        "reserve": sized.budget.reserve,
+        "budget": sized.budget.prompt,
+        "fits": sized.size.tokens <= sized.budget.prompt,
+        "tokenizer": sized.sizer.counter.name,
+        "parts": parts.kinds,
+        "tools": parts.tools,
+        "servers": parts.servers,
+        "hidden_tools": sized.chat.hidden_tools,
+    }
+    return whole_reply(exchange, answer)
+
+
+async def not_found(request: web.Request, guard: OllamaGuard, exchange: Exchange) -> web.Response:
+    raise ProxyError(f"versus-proxy has no route {request.method} {address_of(request).route}", HTTPStatus.NOT_FOUND)
+
+
+async def _body(request: web.Request) -> Json:
+    return await asyncio.to_thread(parse_object, await read_body(request))

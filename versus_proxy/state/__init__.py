@@ -1,0 +1,22 @@
+"""The state folder: facts that outlive the process."""
+
+from pathlib import Path
+
+from structlog.typing import FilteringBoundLogger
+
+from versus_proxy.state.format import ServerDefault, StoredCorrections, Verdict
+from versus_proxy.state.store import Store
+
+__all__ = ["StateFolder"]
+
+
+class StateFolder:
+    """One store for each kind of fact."""
+
+    def __init__(self, folder: Path, log: FilteringBoundLogger) -> None:
+        # By Ollama's address.
+        self.windows = Store(folder / "windows", ServerDefault, log)
+        # By digest, Ollama version and tokenizer setting.
+        self.corrections = Store(folder / "corrections", StoredCorrections, log)
+        # By digest, so that a re-pulled model counts as unprobed.
+        self.verdicts = Store(folder / "verdicts", Verdict, log)

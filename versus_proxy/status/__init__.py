@@ -1,0 +1,1 @@
+"""The log, the metrics and the page. They only read the records of exchanges."""

@@ -1,0 +1,85 @@
+"""The cost of a chat's parts: their text by the tokenizer, and an allowance for the template around it."""
+
+import json
+import math
+from dataclasses import dataclass
+
+from versus_proxy.chat import Call, Message, Tool, call_arguments, tool_name
+from versus_proxy.tokens.counter import TokenCounter
+
+# A template may write a schema a little longer than we do.
+TOOL_TEXT_GROWTH = 1.02
+# Texts that a template joins may share tokens, but never more than this leaves.
+SUREST_PERCENT = 97
+
+_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Allowance:
+    """Tokens that a template adds. The defaults are above those of the templates we know."""
+
+    prompt: int = 96
+    message: int = 20
+    call: int = 24
+    argument: int = 10
+    escapes_arguments: bool = True
+    tool_preamble: int = 320
+    tool: int = 12
+    tool_property: int = 10
+
+
+@dataclass(frozen=True, slots=True)
+class TokenCosts:
+    """Prices one part of a chat: a text, a call, a message or the tools."""
+
+    counter: TokenCounter
+    image: int
+    allowance: Allowance = Allowance()
+
+    def text(self, text: str) -> int:
+        return self.counter.count(text) if text else 0
+
+    def value(self, value: object) -> int:
+        """One argument of a tool call."""
+        plain = isinstance(value, str) and not self.allowance.escapes_arguments
+        return self.text(str(value) if plain else as_go_json(value))
+
+    def call(self, call: Call) -> int:
+        arguments = call_arguments(call).items()
+        cost = sum(self.allowance.argument + self.text(key) + self.value(value) for key, value in arguments)
+        return self.allowance.call + self.text(tool_name(call)) + cost
+
+    def message(self, message: Message) -> int:
+        return (
+            self.allowance.message
+            + self.text(message.get("content", ""))
+            + self.text(message.get("thinking", ""))
+            + self.text(message.get("tool_name", ""))
+            + self.image * len(message.get("images", ()))
+            + sum(map(self.call, message.get("tool_calls", ())))
+        )
+
+    def tools(self, tools: list[Tool]) -> int:
+        if not tools:
+            return 0
+        text = as_go_json(tools)
+        properties = text.count('"type":')
+        wrapping = self.allowance.tool * len(tools) + self.allowance.tool_property * properties
+        return self.allowance.tool_preamble + wrapping + math.ceil(self.text(text) * TOOL_TEXT_GROWTH)
+
+    def at_least(self, messages: list[Message]) -> int:
+        """What no template leaves out. Many drop old thinking, also when it is inside the content."""
+        total = 0
+        for message in messages:
+            if message.get("role") != "assistant" or "</think>" not in message.get("content", ""):
+                total += self.text(message.get("content", ""))
+            for call in message.get("tool_calls", ()):
+                total += sum(self.text(value) for value in call_arguments(call).values() if isinstance(value, str))
+        return total * SUREST_PERCENT // 100
+
+
+def as_go_json(value: object) -> str:
+    """JSON at its most costly: with spaces, and with the HTML escapes that Go's encoder writes."""
+    text = _ENCODER.encode(value)
+    return text.replace("<", r"\u003c").replace(">", r"\u003e").replace("&", r"\u0026")

@@ -1,0 +1,25 @@
+"""The record of what a trim took out."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+CutKind = Literal["thinking", "images", "output", "arguments", "middle", "messages"]
+
+
+@dataclass(frozen=True, slots=True)
+class Cut:
+    """One loss from one message. It holds none of the message's text."""
+
+    kind: CutKind
+    # The message's place in the history that the client sent.
+    position: int
+    role: str
+    tool: str | None
+    tokens: int
+
+
+def count_by_kind(cuts: Iterable[Cut]) -> dict[str, int]:
+    """How many messages each kind of cut touched."""
+    return dict(Counter[str](cut.kind for cut in cuts))
