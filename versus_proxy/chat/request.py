@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 from versus_proxy.chat.messages import WEB_SEARCH, Message, Tool
+from versus_proxy.chat.repairs import Repair
 from versus_proxy.chat.wire import Json
 
 Route = Literal["chat", "generate"]
@@ -22,6 +23,8 @@ class Chat:
     hidden_tools: tuple[str, ...] = ()
     # What the client sent that Ollama has no way to take. The user is told.
     left_out: tuple[str, ...] = ()
+    # What we changed in a history that Ollama would have rejected.
+    mended: tuple[Repair, ...] = ()
 
     @property
     def model(self) -> str:

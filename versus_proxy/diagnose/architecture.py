@@ -21,11 +21,6 @@ class Architecture:
         return str(self.info.get("general.architecture"))
 
     @property
-    def is_hybrid(self) -> bool:
-        """Recurrent layers keep one state for all that came before, so their cache can't shift."""
-        return any(key.startswith((f"{self.name}.ssm.", f"{self.name}.shortconv.")) for key in self.info)
-
-    @property
     def needs_verbose(self) -> bool:
         """A plain show leaves lists out."""
         return any(self.info.get(f"{self.name}.{key}", 0) in (None, []) for key in PER_LAYER_KEYS)

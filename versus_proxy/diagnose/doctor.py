@@ -97,7 +97,7 @@ class Doctor:
             budget=budget.prompt,
             tokenizer=named or Vocabulary(architecture.info, model.features.llama_server).name(),
             tools="tools" in model.capabilities,
-            hybrid=architecture.is_hybrid,
+            hybrid=model.hybrid,
             cpu_share=1 - running.get("size_vram", 0) / running["size"] if running and running.get("size") else None,
             kv_bytes_per_1k=architecture.kv_bytes(1024),
             verdict=verdict.verdict if verdict else None,

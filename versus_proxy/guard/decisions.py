@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from versus_proxy.chat import Chat, ProxyError
+from versus_proxy.guard.model import Model
 from versus_proxy.guard.parts import Parts, break_down
 from versus_proxy.guard.size import PromptSize
 from versus_proxy.guard.sizer import PromptSizer
@@ -24,9 +25,13 @@ class Sized:
     budget: Budget
     sizer: PromptSizer
 
+    @property
+    def model(self) -> Model:
+        return self.sizer.model
+
     def parts(self, tokens: int | None = None) -> Parts:
         """Where its tokens go, scaled to `tokens` if a better total is known. Slow on a large chat."""
-        return break_down(self.chat, self.sizer.model, self.sizer.costs, tokens or self.size.tokens)
+        return break_down(self.chat, self.model, self.sizer.costs, tokens or self.size.tokens)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -35,6 +40,8 @@ class _Decided(Sized):
     asked: Chat
     untrimmed: int
     cuts: tuple[Cut, ...] = ()
+    # The tools that the model is shown in a shorter form.
+    abridged: tuple[str, ...] = ()
     # What would have been done, if `observe` hadn't passed the chat.
     would: Action | None = None
 
@@ -45,10 +52,14 @@ class Fitted(_Decided):
 
     # It goes as it came, whatever its size, and `cuts` are only those that a trim would have made.
     observed: bool = False
+    # For the user, to be added to the reply.
+    notices: tuple[str, ...] = ()
+    # The window that the client has been told, if that isn't the real one.
+    client_window: int | None = None
 
     @property
     def action(self) -> Action:
-        return "trim" if self.cuts and not self.observed else "pass"
+        return "trim" if (self.cuts or self.abridged) and not self.observed else "pass"
 
     @property
     def room(self) -> int:

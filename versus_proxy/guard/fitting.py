@@ -38,6 +38,7 @@ class Fitting:
             window=self.window,
             budget=self.budget,
             sizer=self.sizer,
+            client_window=self._policy.client_window,
         )
         decision = whole if size.tokens <= self.budget.prompt else await self._over_budget(whole)
         if not self._observes:

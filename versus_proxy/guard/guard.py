@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Generic, TypeVar
 
-from versus_proxy.chat import Chat, Json, ProxyError
+from versus_proxy.chat import Chat, Json, Message, ProxyError
 from versus_proxy.guard.calibration import Experience
 from versus_proxy.guard.decisions import Fitted, Refusal, Rejection, Sized, Unguarded
 from versus_proxy.guard.fitting import Fitting
 from versus_proxy.guard.model import Model
+from versus_proxy.guard.refits import with_appended, with_more_room
 from versus_proxy.guard.rejections import as_refusal, warier_sizer
 from versus_proxy.guard.shape import with_settings, within_abilities
 from versus_proxy.guard.sizer import PromptSizer
@@ -70,6 +71,12 @@ class Guard(Generic[U_co]):
         window = await self.upstream.real_window(sent.sizer.model, sent.asked, sent.window, doubt=True)
         sizer = await warier_sizer(rejections[-1], window)
         return await Fitting(sent.asked, sizer, window, self.settings).decide(exactly=True)
+
+    async def with_more_room(self, fitted: Fitted, room: int) -> Fitted:
+        return await with_more_room(fitted, room, self.settings)
+
+    def with_appended(self, fitted: Fitted, messages: list[Message]) -> Fitted | None:
+        return with_appended(fitted, messages)
 
     async def count(self, chat: Chat) -> Sized:
         """The exact size of a chat with nothing cut. Margins are for deciding, so none is added."""

@@ -33,6 +33,16 @@ class Model:
     capabilities: list[str] = field(default_factory=list)
     weights: str = ""
     remote: bool = False
+    architecture: str = ""
+    # It has recurrent layers, so its cache can only go back to a checkpoint.
+    hybrid: bool = False
+    mlx: bool = False
+    # A second model drafts its tokens.
+    drafts: bool = False
+    # Go's or Jinja's, unless Ollama has a renderer built in for it.
+    template: str = ""
+    renderer: str = ""
+    parser: str = ""
 
     @property
     def guardable(self) -> bool:

@@ -25,6 +25,9 @@ def within_abilities(chat: Chat, model: Model) -> Chat:
 def with_settings(chat: Chat, model: Model, settings: Settings) -> Chat:
     section = settings.for_model(model.name)
     kept = {name: value for name, value in chat.options.items() if name not in section.drop_options}
+    if settings.client_window and kept.get("num_ctx") == settings.client_window:
+        # The client only repeats what we told it.
+        del kept["num_ctx"]
     options = section.samplers | kept
     if options != chat.options:
         chat = chat.with_fields(options=options)

@@ -9,21 +9,39 @@ from versus_proxy.ollama.versions import features_of
 
 def model_from_show(name: str, digest: str, ollama_version: str, show: Json) -> Model:
     info = show.get("model_info") or {}
-    weights = re.search(r"^FROM (.+)$", show.get("modelfile", ""), re.MULTILINE)
+    architecture = str(info.get("general.architecture", ""))
     return Model(
         name=name,
         digest=digest,
         ollama_version=ollama_version,
         features=features_of(ollama_version),
-        trained=info.get(f"{info.get('general.architecture')}.context_length") or None,
+        trained=info.get(f"{architecture}.context_length") or None,
         num_ctx=_parameter(show, "num_ctx"),
         num_predict=_parameter(show, "num_predict"),
         system=show.get("system", ""),
         messages=show.get("messages") or [],
         capabilities=show.get("capabilities") or [],
-        weights=weights[1] if weights else digest,
+        weights=_instruction(show, "FROM") or digest,
         remote=bool(show.get("remote_host")),
+        architecture=architecture,
+        hybrid=is_hybrid(info),
+        mlx=(show.get("details") or {}).get("format") == "safetensors",
+        drafts=bool(_instruction(show, "DRAFT") or _parameter(show, "draft_num_predict")),
+        template=show.get("template", ""),
+        renderer=_instruction(show, "RENDERER"),
+        parser=_instruction(show, "PARSER"),
     )
+
+
+def is_hybrid(info: Json) -> bool:
+    """Recurrent layers keep one state for all that came before, so their cache can't shift."""
+    name = info.get("general.architecture")
+    return any(key.startswith((f"{name}.ssm.", f"{name}.shortconv.")) for key in info)
+
+
+def _instruction(show: Json, name: str) -> str:
+    match = re.search(rf"^{name} (.+)$", show.get("modelfile", ""), re.MULTILINE)
+    return match[1] if match else ""
 
 
 def _parameter(show: Json, name: str) -> int | None:

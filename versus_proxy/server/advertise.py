@@ -1,7 +1,8 @@
-"""Show and tags, with the window that a model will really run with in every place a client looks."""
+"""Show and tags, with the window that clients are to plan for in every place where one looks."""
 
 import asyncio
 import re
+from dataclasses import replace
 
 from versus_proxy.chat import Json, ProxyError
 from versus_proxy.dialects.native import model_name
@@ -25,15 +26,17 @@ class Advertiser:
     async def show(self, body: Json) -> Json:
         name = model_name(body)
         show = await self._ollama.call("/api/show", body)
-        model = model_from_show(full_name(name), "", "", show)
+        model = model_from_show(full_name(name), "", await self._catalog.version(self._ollama), show)
         if is_cloud(name) or not model.guardable:
             return show
-        budget = self._guard.expected_budget(model)
+        budget = self._budget(model)
         info = show.get("model_info") or {}
-        return _with_length(show, budget) | {
+        if not self._guard.settings.show_trained_length:
+            info = info | {f"{model.architecture or 'general'}.context_length": budget.window}
+        return _with_length(show, budget.window) | {
             "parameters": _with_num_ctx(show.get("parameters", ""), f"{'num_ctx':<30} {budget.window}", model),
             "modelfile": _with_num_ctx(show.get("modelfile", ""), f"PARAMETER num_ctx {budget.window}", model) + "\n",
-            "model_info": info | {f"{info.get('general.architecture', 'general')}.context_length": budget.window},
+            "model_info": info,
             "max_output_tokens": budget.reserve,
         }
 
@@ -42,10 +45,15 @@ class Advertiser:
             if not any(key in place for key in LENGTH_KEYS for place in (tag, tag.get("details") or {})):
                 return tag
             budget = await self._listed_budget(tag)
-            return _with_length(tag, budget) if budget else tag
+            return _with_length(tag, budget.window) if budget else tag
 
         listing = await self._ollama.call("/api/tags")
         return listing | {"models": await asyncio.gather(*map(honest, listing.get("models") or []))}
+
+    async def runners(self, window: int) -> Json:
+        """ps, for a client that is told another window than the real one."""
+        listing = await self._ollama.call("/api/ps")
+        return listing | {"models": [_with_length(entry, window) for entry in listing.get("models") or []]}
 
     async def models(self, target: str) -> Json:
         """OpenAI's list, or one entry of it. No field for a window is standard, so each usual one is given."""
@@ -70,12 +78,16 @@ class Advertiser:
         except ProxyError:
             # One damaged model must not take the whole list with it.
             return None
-        return self._guard.expected_budget(model) if model.guardable else None
+        return self._budget(model) if model.guardable else None
+
+    def _budget(self, model: Model) -> Budget:
+        real = self._guard.expected_budget(model)
+        return replace(real, window=self._guard.settings.client_window or real.window)
 
 
-def _with_length(entry: Json, budget: Budget) -> Json:
-    honest = entry | {key: budget.window for key in LENGTH_KEYS if key in entry}
-    return honest | ({"details": _with_length(entry["details"], budget)} if entry.get("details") else {})
+def _with_length(entry: Json, window: int) -> Json:
+    honest = entry | {key: window for key in LENGTH_KEYS if key in entry}
+    return honest | ({"details": _with_length(entry["details"], window)} if entry.get("details") else {})
 
 
 def _with_num_ctx(text: str, line: str, model: Model) -> str:

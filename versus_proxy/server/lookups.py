@@ -13,6 +13,7 @@ from versus_proxy.exchange import Exchange
 from versus_proxy.ollama.upstream import OllamaGuard
 from versus_proxy.server.advertise import Advertiser
 from versus_proxy.server.bodies import address_of, read_body
+from versus_proxy.server.passthrough import pass_through
 from versus_proxy.server.reply import whole_reply
 
 
@@ -22,6 +23,12 @@ async def show(request: web.Request, guard: OllamaGuard, exchange: Exchange) -> 
 
 async def tags(request: web.Request, guard: OllamaGuard, exchange: Exchange) -> web.Response:
     return whole_reply(exchange, await Advertiser(guard).tags())
+
+
+async def runners(request: web.Request, guard: OllamaGuard, exchange: Exchange) -> web.StreamResponse:
+    if not guard.settings.client_window:
+        return await pass_through(request, guard, exchange)
+    return whole_reply(exchange, await Advertiser(guard).runners(guard.settings.client_window))
 
 
 async def models(request: web.Request, guard: OllamaGuard, exchange: Exchange) -> web.Response:
@@ -46,6 +53,9 @@ async def count(request: web.Request, guard: OllamaGuard, exchange: Exchange) ->
         "window_source": sized.window.source,
         "reserve": sized.budget.reserve,
         "budget": sized.budget.prompt,
+        "client_window": guard.settings.client_window,
+        "on_overflow": guard.settings.on_overflow,
+        "steady_vscode": guard.settings.steady_vscode,
         "fits": sized.size.tokens <= sized.budget.prompt,
         "tokenizer": sized.sizer.counter.name,
         "parts": parts.kinds,

@@ -43,6 +43,7 @@ def route_table(board: Board) -> list[Route]:
         Route(["POST"], DIALECTS, serve_chat, is_chat=True, recorded=True),
         Route(["POST"], ["/api/show"], lookups.show, recorded=True),
         Route(["GET"], ["/api/tags"], lookups.tags, recorded=True),
+        Route(["GET"], ["/api/ps"], lookups.runners, recorded=True),
         Route(["GET"], ["/v1/models", "/v1/models/*"], lookups.models, recorded=True),
         Route(["POST"], ["/v1/messages/count_tokens"], lookups.count_anthropic, recorded=True),
         Route(["POST"], ["/versus/count"], lookups.count, recorded=True),
@@ -51,7 +52,7 @@ def route_table(board: Board) -> list[Route]:
         Route(read, ["/versus/metrics"], partial(status.metrics, board)),
         Route(read, status.PAGE_FILES, status.page),
         Route(["*"], ["/versus", "/versus/*"], lookups.not_found),
-        Route(["GET"], ["/api/ps", "/api/version"], pass_through, recorded=True),
+        Route(["GET"], ["/api/version"], pass_through, recorded=True),
         Route(["POST"], ["/api/embed", "/api/embeddings", "/v1/embeddings"], pass_through, recorded=True),
         Route(["*"], ["*"], pass_through),
     ]

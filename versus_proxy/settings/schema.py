@@ -9,8 +9,10 @@ from pydantic import Field, SecretStr
 from yarl import URL
 
 from versus_proxy.chat import Json, ProxyError
+from versus_proxy.settings.keeping import Keeping
 from versus_proxy.settings.options import OptionNames, Samplers
-from versus_proxy.settings.section import Section, unknown
+from versus_proxy.settings.profiles import BUILT_IN
+from versus_proxy.settings.section import unknown
 from versus_proxy.settings.values import Folder, Names, Patterns, Size, Upstream
 
 
@@ -19,22 +21,21 @@ def matches(name: str, globs: tuple[str, ...]) -> bool:
     return any(fnmatchcase(name.lower(), glob.lower()) for glob in globs)
 
 
-class Policy(Section):
+class Policy(Keeping):
     """How chats are guarded. A profile can set any of these."""
 
     on_overflow: Literal["trim", "refuse", "observe"] = "trim"
     reserve: Size | None = None
     image_tokens: Size = 2048
-    keep_results: Names = (
-        *("*get_phase_state", "*get_phase_guidance", "*get_decisions"),
-        *("*todowrite", "*todoread", "*todo_write", "*todo_list", "*write_todos", "*update_plan"),
-    )
-    keep_arguments: Names = ("*record_decision",)
     allow_tools: Names = ()
     deny_tools: Names = ()
     description_limit: Size | None = None
     stop_loops: bool = True
     steady_vscode: bool = True
+    repair: bool = True
+    shrink_tools: bool = True
+    client_window: Size | None = None
+    show_trained_length: bool = False
 
 
 class ModelSettings(Samplers):
@@ -73,8 +74,10 @@ class Settings(Policy):
             return self
         for known, profile in self.profiles.items():
             if known.lower() == name.lower():
-                return self.model_copy(update=profile.model_dump(exclude_unset=True))
-        raise ProxyError(unknown("profile", name, self.profiles), 404, "unknown_profile")
+                return self.model_copy(update={key: getattr(profile, key) for key in profile.model_fields_set})
+        if name.lower() in BUILT_IN:
+            return self.model_copy(update=BUILT_IN[name.lower()])
+        raise ProxyError(unknown("profile", name, [*self.profiles, *BUILT_IN]), 404, "unknown_profile")
 
     def for_model(self, name: str) -> ModelSettings:
         """Every section whose glob matches, later ones winning."""

@@ -18,6 +18,8 @@ class Cut:
     role: str
     tool: str | None
     tokens: int
+    # Whether it took words that the user wrote.
+    instruction: bool = False
 
 
 def count_by_kind(cuts: Iterable[Cut]) -> dict[str, int]:

@@ -5,6 +5,7 @@ from contextlib import aclosing
 
 from versus_proxy.chat import Chat
 from versus_proxy.chat.events import Event
+from versus_proxy.chat.repairs import Repair
 from versus_proxy.guard.decisions import Fitted, Refusal
 from versus_proxy.guard.guard import Guard
 from versus_proxy.guard.upstream import Upstream
@@ -22,6 +23,7 @@ class Turn:
         self.chat = chat
         self.decisions: list[Fitted | Refusal] = []
         self.attempts: list[Attempt] = []
+        self.repairs: list[Repair] = []
         self.ending: Ending | None = None
         self._guard = guard
 

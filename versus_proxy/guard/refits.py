@@ -1,0 +1,26 @@
+"""Fitting a chat again within one turn: with more room for the reply, or with messages added at its end."""
+
+from dataclasses import replace
+
+from versus_proxy.chat import Message
+from versus_proxy.guard.decisions import Fitted
+from versus_proxy.guard.fitting import Fitting
+from versus_proxy.settings import Policy
+
+
+async def with_more_room(fitted: Fitted, room: int, policy: Policy) -> Fitted:
+    """The client's chat, trimmed to leave `room` for the reply or as near as can be. `fitted` if that gains nothing."""
+    roomier = policy.model_copy(update={"reserve": room})
+    decision = await Fitting(fitted.asked, fitted.sizer, fitted.window, roomier).decide(exactly=True)
+    return decision if isinstance(decision, Fitted) and decision.room > fitted.room else fitted
+
+
+def with_appended(fitted: Fitted, messages: list[Message]) -> Fitted | None:
+    """The same prompt with `messages` after it, so that Ollama's cache holds. None if that leaves no room to answer."""
+    added = sum(map(fitted.sizer.costs.message, messages))
+    size = replace(fitted.size, tokens=fitted.size.tokens + added, uncorrected=fitted.size.uncorrected + added)
+    if size.tokens > fitted.budget.ceiling:
+        return None
+    if size.label == "exact":
+        size = replace(size, label="bound")
+    return replace(fitted, chat=fitted.chat.with_fields(messages=[*fitted.chat.messages, *messages]), size=size)
