@@ -1,7 +1,6 @@
-"""explain, pin and setup."""
+"""explain and pin."""
 
 import json
-import tomllib
 
 import pytest
 
@@ -10,7 +9,6 @@ from tests.conversations import TOOLS, agent_chat, code, say, tool
 from tests.dialects.requests import PATHS, request
 from tests.fixtures import post
 from tests.recording.helpers import SHIPPED, records
-from versus_proxy.cli.setup import NAMES
 from versus_proxy.recording import demo
 
 SERVED = [*TOOLS, tool("mcp__docs__find", code(200)), tool("mcp__docs__open")]
@@ -67,26 +65,3 @@ async def test_pin_bakes_the_window_and_samplers_in_and_leaves_the_original(olla
     ollama.create("talker-cx8k", "spm")
     assert "has other weights" in (await run_command(*command, "--context-length", "8k")).output
     ollama.delete("talker-cx8k")
-
-
-@pytest.mark.parametrize("client", NAMES)
-async def test_setup_prints_the_real_numbers(ollama, client):
-    result = await run_command("setup", client, "--upstream", ollama.url, "--model", "caller")
-    assert "http://127.0.0.1:11435" in result.stdout and ("3072" if client == "vscode" else "4096") in result.stdout
-    if parse := {"codex": tomllib.loads, "cline": None, "continue": None, "aider": None}.get(client, json.loads):
-        assert parse(result.stdout)
-
-
-@pytest.mark.parametrize("client", NAMES)
-async def test_setup_makes_room_for_a_key_without_printing_it(ollama, monkeypatch, client):
-    monkeypatch.setenv("VERSUS_API_KEY", "sesame")
-    output = (await run_command("setup", client, "--upstream", ollama.url, "--context-length", "8k")).output
-    assert "api_key" in output.lower() and "sesame" not in output
-
-
-async def test_setup_asks_the_running_proxy(live_proxy):
-    proxy = await live_proxy(context_length="8k", profiles={"web": {"reserve": 1000}})
-    result = await run_command("setup", "vscode", "--url", proxy.url, "--profile", "web", "--model", "talker")
-    settings = json.loads(result.stdout)
-    assert settings["github.copilot.chat.summarizeAgentConversationHistoryThreshold"] == 7192
-    assert settings["ollama.endpoint"] == f"{proxy.url}/p/web" and "land at about 5,897" in result.stderr

@@ -1,65 +1,132 @@
 """`versus-proxy setup`."""
 
 import asyncio
+import os
+import sys
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
+from urllib.parse import unquote
 
 import click
 
+from versus_proxy.cli.choice import Choice, choice_options, find_target
 from versus_proxy.cli.options import guard_options, json_option, settings_from, upstream_option
 
 if TYPE_CHECKING:
-    from versus_proxy.clients.setups import Target
+    from versus_proxy.clients.target import Setup, Target
+    from versus_proxy.settings import Settings
 
 NAMES = ("vscode", "opencode", "codex", "claude-code", "qwen-code", "cline", "continue", "aider")
+SERVICE = "service"
+# Stands in for the real key, which is never printed.
+KEY_PLACEHOLDER = "YOUR_VERSUS_API_KEY"
 
 
 @click.command()
-@click.argument("client", type=click.Choice(NAMES, case_sensitive=False))
-@click.option("--model", metavar="NAME", help="[default: the newest that can call tools]")
+@click.argument("client", type=click.Choice([*NAMES, SERVICE], case_sensitive=False))
+@choice_options
 @click.option("--url", metavar="URL", help="The proxy, as the client reaches it.  [default: http://127.0.0.1:11435]")
-@click.option("--profile", metavar="NAME", help="A profile of the settings file.")
+@click.option("--file", "file_name", metavar="NAME", help="Print only this file, such as settings.json.")
+@click.option(
+    "--system",
+    type=click.Choice(["systemd", "launchd", "windows"], case_sensitive=False),
+    help="For `service`: what starts the proxy.  [default: this machine's]",
+)
 @upstream_option
 @guard_options
 @json_option
-def setup(client: str, model: str | None, url: str | None, profile: str | None, as_json: bool, **flags: Any) -> None:
-    """Print a client's configuration with the real numbers. It edits no file.
+def setup(
+    client: str,
+    model: str | None,
+    profile: str | None,
+    managed: bool | None,
+    url: str | None,
+    file_name: str | None,
+    system: str | None,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Print a client's configuration with the real numbers, or a service that starts the proxy. It edits no file.
 
     The numbers come from the running proxy, or from the settings if none runs or any is given here.
     """
-    from versus_proxy.cli.connection import connected
-    from versus_proxy.cli.report import say, show_json
-    from versus_proxy.clients.setups import CLIENTS
-    from versus_proxy.diagnose.target import target_from_proxy, target_from_settings
-    from versus_proxy.settings.values import parse_upstream
+    from versus_proxy.cli.report import show_json
+    from versus_proxy.cli.service import service_setup
+    from versus_proxy.clients.setups import setup_for
 
     settings = settings_from(flags)
+    facts = {}
+    if client == SERVICE:
+        if model or profile or url or managed is not None:
+            raise click.UsageError("--model, --profile, --url, --managed and --honest are for a client's set-up")
+        made = service_setup(system, flags, os.environ)
+    else:
+        if system:
+            raise click.UsageError("--system is for `setup service`")
+        target = _target(Choice(client, model, profile, managed), settings, url, ask_proxy=not any(flags.values()))
+        made = setup_for(client, target)
+        facts = _facts(client, target)
+    if file_name:
+        made = _only(made, file_name)
+    if as_json:
+        show_json(facts | {"files": made.files, "notes": made.notes, "warnings": made.warnings})
+    else:
+        _show(made)
+
+
+def _target(choice: Choice, settings: "Settings", url: str | None, *, ask_proxy: bool) -> "Target":
+    from versus_proxy.diagnose.target import usual_url
+    from versus_proxy.settings.values import parse_upstream
+
     try:
-        base = parse_upstream(url or f"127.0.0.1:{settings.port}") + (f"/p/{quote(profile, '')}" if profile else "")
+        address = parse_upstream(url) if url else usual_url(settings)
     except ValueError as error:
         raise click.ClickException(f"--url: {error}") from None
+    proxy_url, _, profile_in_url = address.partition("/p/")
+    choice = replace(choice, profile=choice.profile or unquote(profile_in_url) or None)
+    target = asyncio.run(find_target(choice, settings, proxy_url, ask_proxy=ask_proxy))
+    return replace(target, api_key=KEY_PLACEHOLDER) if settings.api_key else target
 
-    async def find() -> "Target":
-        async with connected(settings) as link:
-            link.progress("Finding the window, which may load the model")
-            if not any(flags.values()) and (running := await target_from_proxy(base, settings, model)):
-                return running
-            return await target_from_settings(
-                link.guard.with_settings(**dict(settings.for_profile(profile))), base, model
-            )
 
-    target = replace(asyncio.run(find()), needs_key=bool(settings.api_key))
-    made = CLIENTS[client](target)
-    if as_json:
-        numbers = {"window": target.window, "budget": target.budget.prompt, "reserve": target.budget.reserve}
-        return show_json(
-            {"model": target.model, "url": target.url, **numbers, "files": made.files, "notes": made.notes}
-        )
+def _facts(client: str, target: "Target") -> dict[str, object]:
+    from versus_proxy.clients.windows import compaction_point
+
+    return {
+        "model": target.model,
+        "url": target.url,
+        "window": target.budget.window,
+        "budget": target.budget.prompt,
+        "reserve": target.budget.reserve,
+        "managed": target.is_managed,
+        "client_window": target.told_window,
+        "compacts_at": compaction_point(client, target),
+    }
+
+
+def _file_name(place: str) -> str:
+    """The last part of a place such as "~/.codex/config.toml" or "VS Code's settings.json"."""
+    return place.replace("/", " ").split()[-1]
+
+
+def _only(made: "Setup", name: str) -> "Setup":
+    for place, text in made.files.items():
+        if name.lower() in (place.lower(), _file_name(place).lower()):
+            return replace(made, files={place: text})
+    names = ", ".join(map(_file_name, made.files))
+    raise click.ClickException(f"--file: this set-up has no {name}; it has {names}")
+
+
+def _show(made: "Setup") -> None:
+    from versus_proxy.cli.report import say
+
     # Only the configuration goes to stdout, so that it can be redirected.
     for place, text in made.files.items():
         say(f"Put this in {place}:", "bold", err=True)
         click.echo(text)
-    for note in [f"{target.model} runs with a window of {target.window:,} tokens.", *made.notes]:
+    for note in made.notes:
         say(note, err=True)
-    return None
+    for warning in made.warnings:
+        say(f"Warning: {warning}", "yellow", err=True)
+    if len(made.files) > 1 and not sys.stdout.isatty():
+        options = " or ".join(f"--file {_file_name(place)}" for place in made.files)
+        say(f"That was {len(made.files)} files. To save one, add {options}.", "yellow", err=True)

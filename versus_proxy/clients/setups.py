@@ -1,67 +1,28 @@
 """Each client's configuration for one model behind the proxy."""
 
-import json
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
-from versus_proxy.guard.window import Budget
-from versus_proxy.turn.usage import NEARLY_FULL
+from versus_proxy.chat import Json
+from versus_proxy.clients.target import Setup, Target, as_json
+from versus_proxy.clients.vscode import vscode
+from versus_proxy.clients.windows import codex_compacts_at, explain_choice, window_warnings
 
-LONGEST_REPLY = 32000
-_KEY_HEADER = "The proxy has an api_key, so each extension must be given an Authorization: Bearer header."
-
-
-@dataclass(frozen=True, slots=True)
-class Target:
-    url: str
-    model: str
-    budget: Budget
-    needs_key: bool = False
-
-    @property
-    def key(self) -> str:
-        """Clients insist on one, even when the proxy doesn't. The real one is never printed."""
-        return "YOUR_VERSUS_API_KEY" if self.needs_key else "ollama"
-
-    def if_keyed(self, text: str) -> str:
-        return text if self.needs_key else ""
-
-    @property
-    def window(self) -> int:
-        return self.budget.window
-
-    @property
-    def reply_limit(self) -> int:
-        """For clients that both stop a reply at their output limit and compact that far from the window's end."""
-        return max(self.budget.reserve, min(self.window // 4, LONGEST_REPLY))
+# Loading a model and reading a long prompt can be silent for longer than a client waits by default.
+PATIENCE_MS = 30 * 60 * 1000
 
 
-@dataclass(frozen=True, slots=True)
-class Setup:
-    # Text by the place where it goes.
-    files: dict[str, str]
-    notes: list[str] = field(default_factory=list)
-
-
-def vscode(target: Target) -> Setup:
-    threshold = target.budget.prompt
-    settings = {
-        "ollama.endpoint": target.url,
-        "versus-localqwen.ollamaUrl": target.url,
-        "github.copilot.chat.summarizeAgentConversationHistoryThreshold": threshold,
-    }
-    notes = [
-        f"The threshold leaves {target.budget.reserve:,} of {target.window:,} tokens for the reply. "
-        f"Compaction will land at about {round(threshold * NEARLY_FULL):,} tokens.",
-        "Reload the window afterwards, so that VS Code reads the models again.",
-    ]
-    if target.needs_key:
-        notes.append(_KEY_HEADER)
-    return Setup({"VS Code's settings.json": _json(settings)}, notes)
+def setup_for(client: str, target: Target) -> Setup:
+    """A client's files, with which window it is told and why."""
+    own = CLIENTS[client](target)
+    window = f"{target.model} runs with a window of {target.budget.window:,} tokens."
+    warnings = [*window_warnings(client, target), *own.warnings]
+    if client != "aider" and "tools" not in target.capabilities:
+        warnings.append(f"{target.model} can't call tools, so it can't work as an agent. Name another with --model.")
+    return Setup(own.files, [window, explain_choice(client, target), *own.notes], warnings)
 
 
 def opencode(target: Target) -> Setup:
-    model = {"name": target.model, "limit": {"context": target.window, "output": target.reply_limit}}
+    model = {"name": target.model, "limit": {"context": target.told_window, "output": target.reply_limit}}
     provider = {
         "npm": "@ai-sdk/openai-compatible",
         "name": "Ollama through versus-proxy",
@@ -69,59 +30,83 @@ def opencode(target: Target) -> Setup:
         "models": {target.model: model},
     }
     config = {"model": f"versus/{target.model}", "provider": {"versus": provider}}
-    return Setup({"opencode.json": _json(config)}, [_compacts_at(target.window - target.reply_limit)])
+    return Setup({"opencode.json": as_json(config)})
 
 
 def codex(target: Target) -> Setup:
-    limit = target.budget.prompt * 9 // 10
     config = f"""\
-model = {_json(target.model)}
+model = {as_json(target.model)}
 model_provider = "versus"
-model_context_window = {target.window}
-model_auto_compact_token_limit = {limit}
+model_context_window = {target.told_window}
+model_auto_compact_token_limit = {codex_compacts_at(target.told_budget, target.reply_limit)}
 web_search = "disabled"
 
 [model_providers.versus]
 name = "Ollama through versus-proxy"
-base_url = {_json(f"{target.url}/v1")}
+base_url = {as_json(f"{target.url}/v1")}
 wire_api = "responses"\
 """
-    config += target.if_keyed('\nenv_key = "VERSUS_API_KEY"')
-    notes = [_compacts_at(limit), "Live web search is off, because requests that offer it can't be guarded."]
-    return Setup({"~/.codex/config.toml": config}, notes)
+    if target.api_key:
+        config += '\nenv_key = "VERSUS_API_KEY"'
+    note = "Live web search is off, because requests that offer it can't be guarded."
+    return Setup({"~/.codex/config.toml": config}, [note])
+
+
+def claude_code_variables(target: Target) -> dict[str, str]:
+    tiers = [f"ANTHROPIC_DEFAULT_{tier}_MODEL" for tier in ("HAIKU", "SONNET", "OPUS", "FABLE")]
+    return {
+        "ANTHROPIC_BASE_URL": target.url,
+        "ANTHROPIC_AUTH_TOKEN": target.key,
+        # Empty, so that a key for Anthropic's own service is not sent here.
+        "ANTHROPIC_API_KEY": "",
+        **dict.fromkeys(["ANTHROPIC_MODEL", *tiers, "CLAUDE_CODE_SUBAGENT_MODEL"], target.model),
+        "CLAUDE_CODE_MAX_CONTEXT_TOKENS": str(target.told_window),
+        "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(target.reply_limit),
+        # Both put text that changes with each request into the prompt.
+        "CLAUDE_CODE_ATTRIBUTION_HEADER": "0",
+        "CLAUDE_CODE_TOTAL_TOKENS_REMINDER": "off",
+    }
 
 
 def claude_code(target: Target) -> Setup:
-    models = ["ANTHROPIC_MODEL", *(f"ANTHROPIC_DEFAULT_{size}_MODEL" for size in ("HAIKU", "SONNET", "OPUS"))]
-    env = {
-        "ANTHROPIC_BASE_URL": target.url,
-        "ANTHROPIC_AUTH_TOKEN": target.key,
-        **dict.fromkeys(models, target.model),
-        "CLAUDE_CODE_MAX_CONTEXT_TOKENS": str(target.window),
-        "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(target.reply_limit),
-        # Otherwise each prompt opens with a line of its own, and the prompt cache never holds.
-        "CLAUDE_CODE_ATTRIBUTION_HEADER": "0",
-    }
-    return Setup({".claude/settings.local.json": _json({"env": env})})
+    return Setup({".claude/settings.local.json": as_json({"env": claude_code_variables(target)})})
 
 
 def qwen_code(target: Target) -> Setup:
-    model = {"id": target.model, "baseUrl": f"{target.url}/v1", "envKey": "OLLAMA_PROXY_KEY"}
+    generation = {"contextWindowSize": target.told_window, "timeout": PATIENCE_MS, "streamIdleTimeoutMs": PATIENCE_MS}
+    model = {
+        "id": target.model,
+        "baseUrl": f"{target.url}/v1",
+        "envKey": "OLLAMA_PROXY_KEY",
+        "generationConfig": generation,
+    }
     config = {
         "env": {"OLLAMA_PROXY_KEY": target.key},
-        "modelProviders": {"openai": [model | {"generationConfig": {"contextWindowSize": target.window}}]},
+        "modelProviders": {"openai": [model]},
         "security": {"auth": {"selectedType": "openai"}},
         "model": {"name": target.model},
     }
-    return Setup({"~/.qwen/settings.json": _json(config)})
+    return Setup({"~/.qwen/settings.json": as_json(config)})
 
 
 def cline(target: Target) -> Setup:
-    form = f"API Provider: Ollama\nBase URL: {target.url}\nModel: {target.model}\nModel Context Window: {target.window}"
-    form += target.if_keyed(f"\nAPI Key: {target.key}")
-    return Setup(
-        {"Cline's API configuration": form}, ["Cline sends this window as num_ctx, so it is the one that runs."]
+    settings: Json = {
+        "provider": "ollama",
+        "model": target.model,
+        "baseUrl": target.url,
+        "contextWindow": target.told_window,
+        "timeout": PATIENCE_MS,
+    }
+    if target.api_key:
+        settings["apiKey"] = target.key
+    # Cline requires a time of change, and any will do.
+    provider = {"settings": settings, "updatedAt": "2026-01-01T00:00:00Z", "tokenSource": "manual"}
+    config = {"version": 1, "lastUsedProvider": "ollama", "providers": {"ollama": provider}}
+    in_editor = (
+        f"In Cline's editor extension, choose the provider Ollama, with the base URL {target.url}, "
+        f"a context window of {target.told_window} and a request timeout of {PATIENCE_MS} ms."
     )
+    return Setup({"~/.cline/data/settings/providers.json": as_json(config)}, [in_editor])
 
 
 def continue_(target: Target) -> Setup:
@@ -130,26 +115,36 @@ name: Ollama through versus-proxy
 version: 1.0.0
 schema: v1
 models:
-  - name: {_json(target.model)}
+  - name: {as_json(target.model)}
     provider: ollama
-    model: {_json(target.model)}
-    apiBase: {_json(target.url)}
+    model: {as_json(target.model)}
+    apiBase: {as_json(target.url)}
     defaultCompletionOptions:
-      contextLength: {target.window}
+      contextLength: {target.told_window}
       maxTokens: {target.reply_limit}\
 """
-    config += target.if_keyed(f"\n    apiKey: {target.key}")
+    if target.api_key:
+        config += f"\n    apiKey: {as_json(target.key)}"
     return Setup({"~/.continue/config.yaml": config})
 
 
+def aider_variables(target: Target) -> dict[str, str]:
+    variables = {"OLLAMA_API_BASE": target.url}
+    if target.api_key:
+        variables["OLLAMA_API_KEY"] = target.key
+    return variables
+
+
 def aider(target: Target) -> Setup:
-    name = _json(f"ollama_chat/{target.model}")
-    files = {
-        ".aider.conf.yml": f"model: {name}\nset-env:\n  - {_json(f'OLLAMA_API_BASE={target.url}')}",
-        ".aider.model.settings.yml": f"- name: {name}\n  extra_params:\n    num_ctx: {target.window}",
-    }
-    files[".aider.conf.yml"] += target.if_keyed(f"\n  - OLLAMA_API_KEY={target.key}")
-    return Setup(files, ["A fixed num_ctx stops Aider from reloading the model on every turn."])
+    config = [f"model: {as_json(f'ollama_chat/{target.model}')}", "set-env:"]
+    config += [f"  - {as_json(f'{name}={value}')}" for name, value in aider_variables(target).items()]
+    # An entry under the model's own name would replace Aider's defaults for it. This name adds to them.
+    model_settings = f"- name: aider/extra_params\n  extra_params:\n    num_ctx: {target.told_window}"
+    files = {".aider.conf.yml": "\n".join(config), ".aider.model.settings.yml": model_settings}
+    notes = ["A fixed num_ctx stops Aider from reloading the model on every turn."]
+    if target.on_overflow == "refuse":
+        notes.append("A request that doesn't fit is refused rather than trimmed: /drop a file, or /clear the chat.")
+    return Setup(files, notes)
 
 
 CLIENTS: dict[str, Callable[[Target], Setup]] = {
@@ -162,12 +157,3 @@ CLIENTS: dict[str, Callable[[Target], Setup]] = {
     "continue": continue_,
     "aider": aider,
 }
-
-
-def _compacts_at(tokens: int) -> str:
-    return f"It will compact at about {tokens:,} tokens."
-
-
-def _json(value: object) -> str:
-    """A JSON string is also a TOML and a YAML one."""
-    return json.dumps(value, indent=2, ensure_ascii=False)

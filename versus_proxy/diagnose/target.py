@@ -3,18 +3,28 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from yarl import URL
+
 from versus_proxy.chat import Chat, ProxyError
-from versus_proxy.clients.setups import Target
+from versus_proxy.clients.target import Target, profile_url
 from versus_proxy.guard.model import Model
 from versus_proxy.guard.window import Budget, divide
 from versus_proxy.ollama.catalog import Catalog
 from versus_proxy.ollama.client import Ollama
 from versus_proxy.ollama.upstream import OllamaGuard
 from versus_proxy.settings import Settings
+from versus_proxy.settings.profiles import MONITOR_PROFILE
+from versus_proxy.settings.values import parse_upstream
+
+
+def usual_url(settings: Settings) -> str:
+    """Where a proxy with these settings is reached from this machine."""
+    return parse_upstream(str(URL.build(scheme="http", host=settings.host, port=settings.port)))
 
 
 @asynccontextmanager
-async def _running_proxy(url: str, settings: Settings) -> AsyncIterator[Ollama | None]:
+async def running_proxy(url: str, settings: Settings) -> AsyncIterator[Ollama | None]:
+    """A client of the proxy at `url`, or None if none runs there that reaches its Ollama."""
     key = {"Authorization": f"Bearer {settings.api_key.get_secret_value()}"} if settings.api_key else {}
     async with Ollama.connect(url) as proxy:
         try:
@@ -25,29 +35,52 @@ async def _running_proxy(url: str, settings: Settings) -> AsyncIterator[Ollama |
 
 
 async def served_budgets(url: str, settings: Settings) -> dict[str, Budget]:
-    """By model, loading none. Empty if no proxy runs there."""
-    async with _running_proxy(url, settings) as proxy:
-        listed = (await proxy.call("/v1/models"))["data"] if proxy else []
+    """The real ones by model, loading none. Empty if no proxy runs there."""
+    async with running_proxy(url, settings) as proxy:
+        listed = (await proxy.call(f"/p/{MONITOR_PROFILE}/v1/models"))["data"] if proxy else []
     return {m["id"]: Budget(m["context_length"], m["max_output_tokens"]) for m in listed if "context_length" in m}
 
 
-async def target_from_proxy(url: str, settings: Settings, name: str | None) -> Target | None:
+async def target_from_proxy(url: str, settings: Settings, name: str | None, profile: str | None) -> Target | None:
     """None if no proxy runs there."""
-    async with _running_proxy(url, settings) as proxy:
+    async with running_proxy(profile_url(url, profile), settings) as proxy:
         if not proxy:
             return None
         name = name or (await _newest_for_agents(proxy, Catalog())).name
         counted = await proxy.call("/versus/count", {"model": name, "messages": [{"role": "user", "content": "."}]})
-    return Target(url, name, Budget(counted["window"], counted["reserve"]))
+        shown = await proxy.call("/api/show", {"model": name})
+    if "client_window" not in counted:
+        raise ProxyError(f"the proxy at {url} is older than this command; restart it")
+    return Target(
+        url,
+        name,
+        Budget(counted["window"], counted["reserve"]),
+        profile,
+        client_window=counted["client_window"],
+        on_overflow=counted["on_overflow"],
+        steady_vscode=counted["steady_vscode"],
+        capabilities=tuple(shown.get("capabilities") or ()),
+    )
 
 
-async def target_from_settings(guard: OllamaGuard, url: str, name: str | None) -> Target:
+async def target_from_settings(guard: OllamaGuard, url: str, name: str | None, profile: str | None) -> Target:
+    policy = guard.settings.for_profile(profile)
+    guard = guard.with_settings(**dict(policy))
     upstream = guard.upstream
     model = await (guard.local_model(name) if name else _newest_for_agents(upstream.client, upstream.catalog))
     window = guard.expected_window(model)
     if window.source == "assumed":
         window = await upstream.real_window(model, Chat({"model": model.name}), window)
-    return Target(url, name or model.name, divide(window, model, {}, guard.settings))
+    return Target(
+        url,
+        name or model.name,
+        divide(window, model, {}, policy),
+        profile,
+        client_window=policy.client_window,
+        on_overflow=policy.on_overflow,
+        steady_vscode=policy.steady_vscode,
+        capabilities=tuple(model.capabilities),
+    )
 
 
 async def _newest_for_agents(ollama: Ollama, catalog: Catalog) -> Model:

@@ -1,0 +1,25 @@
+import socket
+
+import pytest
+
+from tests.clients.rig import MODEL, Rig
+from tests.clients.scripted import ScriptedModel
+from versus_proxy.tokens.vocabulary import from_vocabulary
+
+
+@pytest.fixture(scope="session")
+def count_tokens(ollama):
+    vocabulary = ollama.call("/api/show", {"model": MODEL, "verbose": True})["model_info"]
+    return from_vocabulary(vocabulary, llama_server=ollama.version >= (0, 30)).count_prompt
+
+
+@pytest.fixture
+def start_rig(ollama, count_tokens, start_proxy, tmp_path):
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:
+        pytest.fail("real clients run only in a network namespace that has nothing but loopback; see docs/clients.md")
+
+    async def start(window, **settings):
+        model = ScriptedModel(ollama.url, count_tokens, window)
+        return Rig(tmp_path / "home", await start_proxy(model, context_length=window, **settings))
+
+    return start

@@ -1,0 +1,126 @@
+"""Real clients, each set up as `setup` prints, through the proxy to a scripted model. See docs/clients.md."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.clients.drivers import DRIVERS
+from tests.clients.rig import FILE_TOKENS, MODEL, opt_in
+from tests.clients.scripted import INSTRUCTIONS
+from versus_proxy.clients.setups import setup_for
+from versus_proxy.clients.target import Target
+from versus_proxy.guard.window import Budget
+
+pytestmark = opt_in
+
+ROOT = Path(__file__).parents[2]
+ROUNDS = 60
+AIDER = ("aider", "--no-git", "--yes-always", "--no-analytics", "--no-check-update", "--no-show-release-notes")
+
+
+def settings_for(name):
+    """What `setup` advises for the extension that can be built from its public source."""
+    return {"steady_vscode": True} if name == "vscode-extension" else {}
+
+
+@pytest.mark.parametrize("window", [32768, 65536])
+@pytest.mark.parametrize("name", DRIVERS)
+async def test_it_works_for_sixty_rounds_and_keeps_every_instruction(start_rig, name, window):
+    rig = await start_rig(window, **settings_for(name))
+    model = rig.model
+    printed = await DRIVERS[name].set_up(rig)
+    async with DRIVERS[name].talking(rig) as say:
+        for instruction in INSTRUCTIONS:
+            model.rounds_allowed += ROUNDS // len(INSTRUCTIONS)
+            await say(instruction)
+
+    rounds = model.of_kind("round")
+    summaries = len(model.of_kind("summary"))
+    read = sum(generation.read for generation in model.history) - rounds[0].tokens
+    added = sum(generation.added for generation in rounds)
+    kind = "managed" if printed["managed"] else "honest"
+    print(f"\n{name} at {window}: {kind}, first prompt {rounds[0].tokens:,}, {summaries} summaries,", end=" ")
+    print(f"read {read:,} for {added:,} added: {read / added:.2f}")
+
+    assert model.rounds == ROUNDS and added > ROUNDS * FILE_TOKENS * 0.9
+    assert [instruction for instruction in INSTRUCTIONS if instruction not in rounds[-1].prompt] == []
+    assert summaries <= 2
+    assert read <= 2 * added
+
+
+@pytest.mark.parametrize("name", DRIVERS)
+async def test_told_the_truth_it_compacts_where_setup_says(start_rig, name):
+    rig = await start_rig(60000, **settings_for(name))
+    printed = await DRIVERS[name].set_up(rig, "--honest")
+    rig.model.rounds_allowed = printed["compacts_at"] // FILE_TOKENS
+    async with DRIVERS[name].talking(rig) as say:
+        await say(INSTRUCTIONS[0])
+    kinds = [generation.kind for generation in rig.model.history]
+    largest = max(generation.tokens for generation in rig.model.history[: kinds.index("summary")])
+    print(f"\n{name}: said {printed['compacts_at']:,}, compacted after {largest:,}")
+    assert largest == pytest.approx(printed["compacts_at"], rel=0.1)
+
+
+@pytest.mark.parametrize(("name", "afterwards"), [("opencode", "summary"), ("codex", None)])
+async def test_under_refuse_it_compacts_or_stops_but_does_not_repeat(start_rig, name, afterwards):
+    rig = await start_rig(20000, on_overflow="refuse", client_window=262144)
+    await DRIVERS[name].set_up(rig)
+    rig.model.rounds_allowed = 10
+    await rig.run(*DRIVERS[name].command, INSTRUCTIONS[0])
+    assert rig.actions().count("refuse") == 1
+    later = rig.model.history[rig.actions().index("refuse") :]
+    assert (later[0].kind if later else None) == afterwards
+
+
+@pytest.mark.parametrize("name", ["opencode", "codex"])
+async def test_it_stops_when_its_own_prompt_does_not_fit(start_rig, name):
+    rig = await start_rig(1500)
+    printed = await DRIVERS[name].set_up(rig)
+    await rig.run(*DRIVERS[name].command, INSTRUCTIONS[0])
+    assert "too small" in printed["warnings"][0]
+    assert rig.actions().count("refuse") == 1 and "fixed_prompt_too_large" in rig.output
+
+
+async def run_aider(start_rig, files):
+    rig = await start_rig(32768)
+    for place, text in (await rig.printed_setup("aider"))["files"].items():
+        rig.write(place, text)
+    # With a list of prices in its cache, it doesn't try to download one.
+    rig.write("~/.aider/caches/model_prices_and_context_window.json", '{"none": {}}')
+    paths = [rig.file(number) for number in range(1, files + 1)]
+    await rig.run(*AIDER, "--message", INSTRUCTIONS[0], *paths)
+    return rig, paths
+
+
+async def test_aider_keeps_files_that_fit(start_rig):
+    rig, paths = await run_aider(start_rig, files=20)
+    (generation,) = rig.model.history
+    assert all(path.read_text() in generation.prompt for path in paths) and INSTRUCTIONS[0] in generation.prompt
+
+
+async def test_aider_is_refused_with_files_that_do_not_fit(start_rig):
+    rig, _ = await run_aider(start_rig, files=30)
+    print(f"\naider: refused {len(rig.actions())} times")
+    assert set(rig.actions()) == {"refuse"} and rig.model.history == []
+    assert "prompt is too long" in " ".join(rig.output.split())
+
+
+@pytest.mark.parametrize("name", ["claude-code", "codex", "opencode", "qwen-code", "cline", "continue"])
+async def test_run_beats_the_users_own_set_up_and_leaves_it_alone(start_rig, name):
+    rig = await start_rig(32768, api_key="sesame")
+    driver = DRIVERS[name]
+    driver.script(rig)
+    rig.model.rounds_allowed = 2
+    # The user's own files name the same model at a port where nothing listens.
+    own = setup_for(name, Target("http://127.0.0.1:9", MODEL, Budget(8192, 2048))).files
+    paths = [rig.write(place, text) for place, text in own.items()]
+    rig.environment |= {"VERSUS_PORT": str(rig.proxy.client.port), "VERSUS_API_KEY": "sesame", "PYTHONPATH": str(ROOT)}
+
+    program, *arguments = driver.command
+    rig.find(program)
+    command = [sys.executable, "-m", "versus_proxy", "run", "--model", MODEL, program, *arguments]
+    assert await rig.run(*command, INSTRUCTIONS[0]) == 0, rig.output[-1000:]
+    assert rig.file(2).read_text()[-40:].strip() in rig.model.of_kind("round")[-1].prompt
+    assert {line["profile"] for line in rig.proxy.logged("chat")} == {"managed"}
+    assert [path.read_text() for path in paths] == list(own.values())

@@ -1,0 +1,169 @@
+"""`versus-proxy run`, with a small program in each agent's place. test_real_clients.py has the real ones."""
+
+import asyncio
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import pytest
+
+from tests.cli.helpers import run_command
+from tests.upstreams import StandIn
+from versus_proxy.clients.launch import AGENTS
+
+pytestmark = pytest.mark.skipif(os.name == "nt", reason="the stand-in is a script, and the signals are POSIX's")
+
+# Reports what it was given, then does as each line of its input says.
+STAND_IN = """\
+import json, os, signal, sys, urllib.request
+
+def report(value):
+    print(json.dumps(value), flush=True)
+
+for number in (signal.SIGINT, signal.SIGHUP):
+    signal.signal(number, lambda got, _: os.write(1, b"%d\\n" % got))
+given = [*sys.argv[1:], *os.environ.values()]
+files = {path: open(path).read() for path in given if "versus-proxy-" in path and os.path.isfile(path)}
+report({"arguments": sys.argv[1:], "variables": dict(os.environ), "files": files})
+for line in sys.stdin:
+    if line == "chat\\n":
+        body = {"model": "fake", "max_tokens": 9, "messages": [{"role": "user", "content": "Hello"}]}
+        key = {"x-api-key": os.environ["ANTHROPIC_AUTH_TOKEN"]}
+        url = os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages"
+        request = urllib.request.Request(url, json.dumps(body).encode(), key)
+        report(json.load(urllib.request.urlopen(request))["content"][0]["text"])
+    else:
+        sys.exit(int(line))
+"""
+# Makes its terminal the controlling one, as a shell's is, and then becomes the command.
+ON_TERMINAL = "import os, sys; os.open(sys.argv[1], os.O_RDWR); os.execv(sys.argv[2], sys.argv[2:])"
+
+
+class Run:
+    def __init__(self, process):
+        self.process = process
+
+    async def heard(self):
+        return json.loads(await self.process.stdout.readline())
+
+    async def ask(self, line):
+        self.process.stdin.write(f"{line}\n".encode())
+        return await self.heard()
+
+    async def exit(self, status):
+        await self.process.communicate(f"{status}\n".encode())
+        return self.process.returncode
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    (tmp_path / "bin").mkdir()
+    for agent in AGENTS.values():
+        (tmp_path / "bin" / agent.program).write_text(f"#!{sys.executable}\n{STAND_IN}")
+        (tmp_path / "bin" / agent.program).chmod(0o755)
+    (tmp_path / "home").mkdir()
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def start(home):
+    @asynccontextmanager
+    async def start(*arguments, terminal=None):
+        command = [sys.executable, "-m", "versus_proxy", "run", *map(str, arguments)]
+        if terminal:
+            command = [sys.executable, "-c", ON_TERMINAL, terminal, *command]
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        process = await asyncio.create_subprocess_exec(*command, cwd=home, start_new_session=True, **pipes)
+        try:
+            async with asyncio.timeout(60):
+                yield Run(process)
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            await process.wait()
+
+    return start
+
+
+@pytest.fixture
+async def proxy(fake_proxy, monkeypatch):
+    proxy = await fake_proxy(context_length="32k", api_key="sesame")
+    monkeypatch.setenv("VERSUS_PORT", str(proxy.client.port))
+    monkeypatch.setenv("VERSUS_API_KEY", "sesame")
+    return proxy
+
+
+@pytest.mark.parametrize("client", AGENTS)
+async def test_the_agent_gets_its_set_up_and_its_arguments_and_nothing_stays(start, proxy, home, client):
+    own = ["--model", "other", "two words", "--help", "$HOME"]
+    async with start(client, *own) as run:
+        given = await run.heard()
+        assert await run.exit(7) == 7
+    assert given["arguments"][-len(own) :] == own and "sesame" not in " ".join(given["arguments"])
+    assert f"{proxy.url}/p/{'strict' if client == 'aider' else 'managed'}" in json.dumps(given)
+    assert not any(Path(path).exists() for path in given["files"]) and list(home.iterdir()) == []
+
+
+async def test_it_starts_a_proxy_when_none_runs_and_stops_it_afterwards(
+    start, aiohttp_server, unused_tcp_port, monkeypatch, tmp_path
+):
+    upstream = await aiohttp_server(StandIn().app)
+    monkeypatch.setenv("VERSUS_UPSTREAM", str(upstream.make_url("")))
+    monkeypatch.setenv("VERSUS_PORT", str(unused_tcp_port))
+    async with start("claude") as run:
+        url = (await run.heard())["variables"]["ANTHROPIC_BASE_URL"]
+        assert await run.ask("chat") == "Hi"
+        assert await run.exit(0) == 0
+    assert "model=fake" in (tmp_path / "state/run.log").read_text()
+    with pytest.raises(ConnectionRefusedError):
+        await asyncio.open_connection("127.0.0.1", int(url.split(":")[2].partition("/")[0]))
+
+
+async def test_a_setting_given_here_gets_a_proxy_of_its_own_which_outlasts_signals(start, proxy):
+    async with start("--upstream", proxy.upstream_url, "--context-length", "128k", "claude-code") as run:
+        assert (await run.heard())["variables"]["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] == "131072"
+        for number in (signal.SIGINT, signal.SIGHUP):
+            run.process.send_signal(number)
+            assert await run.heard() == number
+        assert await run.ask("chat") == "Hi" and proxy.logged("chat") == []
+        run.process.terminate()
+        assert await run.process.wait() == 128 + signal.SIGTERM
+
+
+async def test_one_ctrl_c_reaches_the_agent_once(start, proxy):
+    keyboard, terminal = os.openpty()
+    async with start("claude-code", terminal=os.ttyname(terminal)) as run:
+        await run.heard()
+        # Stopped, it can't pass the signal on so soon that the agent takes the two for one.
+        run.process.send_signal(signal.SIGSTOP)
+        os.write(keyboard, b"\x03")
+        assert await run.heard() == signal.SIGINT
+        run.process.send_signal(signal.SIGCONT)
+        await asyncio.sleep(0.5)
+        assert await run.ask("chat") == "Hi" and len(proxy.logged("chat")) == 1
+    os.close(keyboard)
+    os.close(terminal)
+
+
+async def test_it_names_what_keeps_an_agent_from_starting(home, proxy, monkeypatch, unused_tcp_port):
+    async def failure(*arguments):
+        result = await run_command("run", *arguments)
+        return result.exit_code, result.stderr
+
+    status, text = await failure("vscode")
+    assert status == 1 and "claude-code, codex" in text
+    status, text = await failure("--upstream", f"127.0.0.1:{unused_tcp_port}", "codex")
+    assert status == 1 and "can't reach Ollama" in text
+    monkeypatch.setenv("QWEN_CODE_SYSTEM_SETTINGS_PATH", __file__)
+    status, text = await failure("qwen-code")
+    assert status == 1 and "would hide Qwen Code's system settings" in text
+    monkeypatch.setenv("PATH", str(home))
+    status, text = await failure("codex")
+    assert status == 127 and "no `codex` on PATH" in text

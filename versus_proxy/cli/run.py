@@ -1,0 +1,153 @@
+"""`versus-proxy run`."""
+
+import asyncio
+import os
+import shutil
+import signal
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from versus_proxy.cli.choice import Choice, choice_options, find_target
+from versus_proxy.cli.options import guard_options, settings_from, upstream_option
+
+if TYPE_CHECKING:
+    from versus_proxy.settings import Settings
+
+LOG_NAME = "run.log"
+# A shell's exit statuses.
+NOT_FOUND = 127
+ENDED_BY_SIGNAL = 128
+# A terminal sends these to the agent as well as to us.
+KEYBOARD_SIGNALS = ("SIGINT", "SIGQUIT", "SIGBREAK")
+OTHER_SIGNALS = ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@choice_options
+@upstream_option
+@guard_options
+@click.argument("client")
+@click.argument("arguments", metavar="[ARGS]...", nargs=-1, type=click.UNPROCESSED)
+def run(
+    client: str, arguments: tuple[str, ...], model: str | None, profile: str | None, managed: bool | None, **flags: Any
+) -> None:
+    """Start a terminal agent with its set-up applied for this run alone. It edits no file.
+
+    CLIENT is claude-code, codex, opencode, qwen-code, cline, continue or aider, and all that follows it is the agent's.
+    The running proxy is used. If none runs, or a setting is given here, one is started for this run.
+    """
+    from versus_proxy.cli.report import say
+    from versus_proxy.clients.launch import AGENTS, agent_named
+
+    client = agent_named(client)
+    settings = settings_from(flags)
+    program = shutil.which(AGENTS[client].program)
+    if not program:
+        say(f"Error: {client} is not installed: there is no `{AGENTS[client].program}` on PATH", err=True)
+        raise SystemExit(NOT_FOUND)
+    if arguments[:1] == ("--",):
+        arguments = arguments[1:]
+    choice = Choice(client, model, profile, managed)
+    status = asyncio.run(_run(choice, settings, program, arguments, own_proxy=any(flags.values())))
+    raise SystemExit(status if status >= 0 else ENDED_BY_SIGNAL - status)
+
+
+async def _run(
+    choice: Choice, settings: "Settings", program: str, arguments: tuple[str, ...], *, own_proxy: bool
+) -> int:
+    from versus_proxy.cli.report import say
+    from versus_proxy.clients.launch import AGENTS
+    from versus_proxy.clients.setups import setup_for
+    from versus_proxy.diagnose.target import running_proxy, usual_url
+
+    async with AsyncExitStack() as stack:
+        url = usual_url(settings)
+        if own_proxy or not await stack.enter_async_context(running_proxy(url, settings)):
+            url = await stack.enter_async_context(_private_proxy(settings))
+        target = await find_target(choice, settings, url, ask_proxy=True)
+        if settings.api_key:
+            target = replace(target, api_key=settings.api_key.get_secret_value())
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="versus-proxy-"))
+        overrides = AGENTS[choice.client].overrides(target, Path(folder))
+
+        kind = "managed" if target.is_managed else "honest"
+        say(f"{target.model}, window {target.budget.window:,} ({kind}). Watch it at {url}/versus/", err=True)
+        for warning in setup_for(choice.client, target).warnings:
+            say(f"Warning: {warning}", "yellow", err=True)
+        return await _exit_status([program, *overrides.arguments, *arguments], overrides.variables)
+
+
+@asynccontextmanager
+async def _private_proxy(settings: "Settings") -> AsyncIterator[str]:
+    """A proxy on a free port, so that no other client comes to depend on it. Yields its URL."""
+    from versus_proxy.server.app import create_app
+    from versus_proxy.server.run import listening
+    from versus_proxy.status.log import make_logger
+
+    # The terminal is the agent's.
+    path = settings.state_dir / LOG_NAME
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        log = path.open("a", encoding="utf-8")
+    except OSError as error:
+        raise click.ClickException(f"can't write the log {path}: {error.strerror}. Set state_dir.") from None
+    with log:
+        async with listening(create_app(settings, make_logger(settings.log_format, log))) as url:
+            yield url
+
+
+async def _exit_status(command: list[str], variables: dict[str, str]) -> int:
+    """Negative if a signal ended the program."""
+    with _caught_signals() as caught:
+        try:
+            process = await asyncio.create_subprocess_exec(*command, env=os.environ | variables)
+        except OSError as error:
+            raise click.ClickException(f"can't start {command[0]}: {error.strerror}") from None
+        passing_on = asyncio.create_task(_pass_on(caught, process))
+        try:
+            return await process.wait()
+        finally:
+            passing_on.cancel()
+
+
+@contextmanager
+def _caught_signals() -> Iterator[asyncio.Queue[int]]:
+    """Signals go to a queue, and don't stop us: the proxy must last as long as the agent does."""
+    loop = asyncio.get_running_loop()
+    caught: asyncio.Queue[int] = asyncio.Queue()
+    earlier = {}
+    for name, number in signal.Signals.__members__.items():
+        # One that is ignored, as under nohup, stays ignored for the agent too.
+        if name in KEYBOARD_SIGNALS + OTHER_SIGNALS and signal.getsignal(number) != signal.SIG_IGN:
+            earlier[number] = signal.signal(number, lambda got, _: loop.call_soon_threadsafe(caught.put_nowait, got))
+    try:
+        yield caught
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
+async def _pass_on(caught: asyncio.Queue[int], process: asyncio.subprocess.Process) -> None:
+    while True:
+        number = await caught.get()
+        # Agents take a second Ctrl+C as "quit", so one press must not arrive twice.
+        if signal.Signals(number).name in KEYBOARD_SIGNALS and _has_the_keyboard():
+            continue
+        with suppress(ProcessLookupError):
+            process.send_signal(number)
+
+
+def _has_the_keyboard() -> bool:
+    if os.name == "nt":
+        return True
+    try:
+        with Path(os.ctermid()).open("rb") as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False

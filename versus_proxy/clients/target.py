@@ -1,0 +1,73 @@
+"""What a client is set up for, and the form that a set-up takes."""
+
+import json
+from dataclasses import dataclass, field
+from urllib.parse import quote
+
+from versus_proxy.guard.window import Budget
+
+LONGEST_REPLY = 32000
+
+
+def profile_url(proxy_url: str, profile: str | None) -> str:
+    return f"{proxy_url}/p/{quote(profile, '')}" if profile else proxy_url
+
+
+def reply_limit(budget: Budget) -> int:
+    """For clients that both stop a reply at their output limit and compact that far from the window's end."""
+    return max(budget.reserve, min(budget.window // 4, LONGEST_REPLY))
+
+
+def as_json(value: object) -> str:
+    """A JSON string is also a TOML and a YAML one."""
+    return json.dumps(value, indent=2, ensure_ascii=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """One model, as the proxy serves it under one profile."""
+
+    proxy_url: str
+    model: str
+    # The real window.
+    budget: Budget
+    profile: str | None = None
+    client_window: int | None = None
+    on_overflow: str = "trim"
+    steady_vscode: bool = False
+    capabilities: tuple[str, ...] = ()
+    # What the client must send, if the proxy has an `api_key`.
+    api_key: str | None = field(default=None, repr=False)
+
+    @property
+    def url(self) -> str:
+        return profile_url(self.proxy_url, self.profile)
+
+    @property
+    def key(self) -> str:
+        """Clients insist on one, even when the proxy doesn't."""
+        return self.api_key or "ollama"
+
+    @property
+    def told_window(self) -> int:
+        return self.client_window or self.budget.window
+
+    @property
+    def told_budget(self) -> Budget:
+        return Budget(self.told_window, self.budget.reserve)
+
+    @property
+    def is_managed(self) -> bool:
+        return self.told_window > self.budget.window
+
+    @property
+    def reply_limit(self) -> int:
+        return reply_limit(self.budget)
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    # Text by the place where it goes.
+    files: dict[str, str]
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)

@@ -1,0 +1,74 @@
+"""VS Code's set-up: a Custom Endpoint, and the settings of the Ollama and Versus extensions."""
+
+from versus_proxy.chat import Json
+from versus_proxy.clients.extension import older_extension, steady_advice
+from versus_proxy.clients.target import Setup, Target, as_json, profile_url
+from versus_proxy.settings.profiles import MONITOR_PROFILE
+
+
+def vscode(target: Target) -> Setup:
+    files = {
+        "VS Code's chatLanguageModels.json": as_json([_custom_endpoint(target)]),
+        "VS Code's settings.json": as_json(_settings(target)),
+    }
+    return Setup(files, _steps(target), _warnings(target))
+
+
+def _model_label(target: Target) -> str:
+    return f"{target.model} (versus-proxy)"
+
+
+def _key_header(target: Target) -> Json:
+    return {"Authorization": f"Bearer {target.key}"}
+
+
+def _custom_endpoint(target: Target) -> Json:
+    model: Json = {
+        "id": target.model,
+        "name": _model_label(target),
+        "url": f"{target.url}/v1/chat/completions",
+        "toolCalling": "tools" in target.capabilities,
+        "vision": "vision" in target.capabilities,
+        "thinking": "thinking" in target.capabilities,
+        "maxInputTokens": target.told_budget.prompt,
+        "maxOutputTokens": target.budget.reserve,
+    }
+    if target.api_key:
+        model["requestHeaders"] = _key_header(target)
+    return {"name": "versus-proxy", "vendor": "customendpoint", "apiType": "chat-completions", "models": [model]}
+
+
+def _settings(target: Target) -> Json:
+    settings: Json = {
+        "github.copilot.chat.summarizeAgentConversationHistoryThreshold": target.told_budget.prompt,
+        "ollama.endpoint": target.url,
+    }
+    if target.api_key:
+        settings["ollama.headers"] = _key_header(target)
+    else:
+        settings["versus-localqwen.ollamaUrl"] = profile_url(target.proxy_url, MONITOR_PROFILE)
+    return settings
+
+
+def _steps(target: Target) -> list[str]:
+    steps = [
+        'Reload the window, then open "Chat: Manage Language Models" once: until then, no model is offered.',
+        f'Pick "{_model_label(target)}" in the chat. It is the Custom Endpoint, and needs no extension.',
+        'With the Ollama extension, don\'t use "Add Models": its group goes to port 11434, past the proxy, whatever '
+        'ollama.endpoint says. After a change of window, run "Ollama: Refresh Models".',
+    ]
+    if target.api_key:
+        steps.append("The Versus extension can't send an API key, so it can only watch a proxy that has no api_key.")
+    elif target.is_managed:
+        steps.append(
+            "If both the Versus and the Ollama extension are installed, Versus reads the managed window as too large "
+            "and its status bar turns red. The proxy trims, so nothing is clipped."
+        )
+    return steps
+
+
+def _warnings(target: Target) -> list[str]:
+    version = older_extension()
+    if version and not target.steady_vscode:
+        return [steady_advice(version)]
+    return []
