@@ -1,0 +1,126 @@
+"""Finds calls that a model wrote as text, while the text streams.
+
+Text is a call only if it ends the reply and isn't quoted. Without a tag it must also be the whole reply.
+"""
+
+import re
+from collections.abc import Callable
+
+import regex
+
+from versus_proxy.turn.calls.notations import ARGUMENT_KEYS, NAME, Reading, read_calls
+from versus_proxy.turn.calls.prose import Prose
+
+# Held text is read again each time that it has grown by this factor, which keeps the work linear.
+GROWTH = 1.25
+# So much text after a call may still be the start of the next one.
+LONGEST_HEAD = 160
+# A reply with more false starts than this is about calls, and no more are looked for.
+MAX_FALSE_STARTS = 100
+
+_GAP = r"\s{0,40}"
+_FUNCTION = rf"<function={NAME}>{_GAP}(?:<parameter=|</function>|\{{)"
+_TAGGED = rf"""
+    (?:<tool_call>{_GAP})?{_FUNCTION}
+  | (?:<tool_calls?>|<tools>|<function_calls?>|<\|python_tag\|>|\[TOOL_CALLS\]){_GAP}(?:\[{_GAP})?\{{
+  | <tool_call>{_GAP}{NAME}{_GAP}<arg_key>
+  | <\|tool_call>call:
+  | \[TOOL_CALLS\]{NAME}\[ARGS\]
+"""
+_QUOTE = "[\"']"
+_BARE = rf"""
+    (?:\[{_GAP})?\{{{_GAP}
+    (?:"type":{_GAP}"function",{_GAP})?(?:"function":{_GAP}\{{{_GAP})?
+    {_QUOTE}name{_QUOTE}{_GAP}:{_GAP}{_QUOTE}(?P<bare>{NAME}){_QUOTE}{_GAP},{_GAP}
+    {_QUOTE}(?:{"|".join(ARGUMENT_KEYS)}){_QUOTE}
+"""
+_OPENER = regex.compile(_TAGGED, regex.VERBOSE)
+_FIRST_OPENER = regex.compile(rf"{_GAP}(?:```(?:json|xml|tool_call)?{_GAP})?(?:{_TAGGED}|{_BARE})", regex.VERBOSE)
+_MAY_OPEN = re.compile(r"[<\[]")
+_PROSE_AFTER_CLOSER = re.compile(r"(?:</tool_call>|</function>|<tool_call\|>)\s*+[^\s<][^<]*+\Z")
+_NEXT_HEAD = re.compile(r"[<\[`]|\S*\Z")
+
+
+class CallFinder:
+    """Passes text on at once, but holds it back from a possible opener until it proves to be prose."""
+
+    def __init__(self, is_offered: Callable[[str], bool]) -> None:
+        self.prose = Prose()
+        self._is_offered = is_offered
+        self._held = ""
+        # The length of the opener that the held text starts with, or 0 while that is still in doubt.
+        self._opener = 0
+        self._bare = False
+        self._read_again_at = 0.0
+        self._false_starts = 0
+
+    def feed(self, text: str) -> str:
+        """The text that may be shown."""
+        self._held += text
+        shown = ""
+        while True:
+            if not self._opener:
+                shown += self._release(self._find_opener())
+            if not self._opener or len(self._held) < self._read_again_at:
+                return shown
+            self._read_again_at = len(self._held) * GROWTH
+            reading = read_calls(self._held)
+            if self._may_be_calls(reading):
+                return shown
+            self._false_starts += 1
+            shown += self._release(max(self._opener, len(self._held) - len(reading.rest)))
+            self._opener = 0
+
+    def calls(self) -> Reading | None:
+        """At the end of the reply: what the held text amounts to, unless it is prose."""
+        if not self._opener:
+            return None
+        reading = read_calls(self._held)
+        if self._bare and not all(self._is_offered(call.name) for call in reading.calls):
+            return None
+        if reading.broken is None:
+            return None if reading.rest else reading
+        ends_as_a_call = reading.unfinished or self._held.rstrip().endswith(("}", "]", ">", "```"))
+        if ends_as_a_call and self._is_offered(reading.broken) and not _PROSE_AFTER_CLOSER.search(self._held):
+            return reading
+        return None
+
+    def flush(self) -> str:
+        """Give up what is held, as text."""
+        self._opener = 0
+        return self._release(len(self._held))
+
+    def _find_opener(self) -> int:
+        """Where the text to hold starts."""
+        self._read_again_at = 0
+        if self._false_starts > MAX_FALSE_STARTS:
+            return len(self._held)
+        if self.prose.blank and (first := _FIRST_OPENER.match(self._held, partial=True)):
+            if first.partial:
+                return 0
+            self._bare = bool(first["bare"])
+            if not self._bare or self._is_offered(first["bare"]):
+                self._opener = first.end()
+                return 0
+        self._bare = False
+        found = _MAY_OPEN.search(self._held) and _OPENER.search(self._held, partial=True)
+        if not found:
+            return len(self._held)
+        if not found.partial:
+            self._opener = found.end() - found.start()
+        return found.start()
+
+    def _may_be_calls(self, reading: Reading) -> bool:
+        if not self.prose.blank and self.prose.is_quoting():
+            return False
+        if reading.unfinished:
+            return True
+        if reading.broken is not None:
+            return self._is_offered(reading.broken)
+        return len(reading.rest) < LONGEST_HEAD and bool(_NEXT_HEAD.match(reading.rest))
+
+    def _release(self, length: int) -> str:
+        released = self._held[:length]
+        self._held = self._held[length:]
+        self.prose.add(released)
+        return released

@@ -1,0 +1,177 @@
+"""The ways in which model families write a tool call, and a reader for each."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from versus_proxy.chat import Json
+from versus_proxy.turn.calls.lenient_json import UnfinishedError, UnreadableError, read_value, read_whole
+
+NAME = r"[\w.:/-]{1,128}"
+ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
+
+# What may stand around and between calls without meaning anything.
+_WRAPPING = re.compile(
+    r"""(?: \s++ | [\]},;] | ```(?:json|xml|tool_call)?
+          | </?(?:tool_calls?|tools|function_calls?)> | </function> | </parameter>
+          | <\|tool_call> | <tool_call\|> | <\|tool_response> | \[TOOL_CALLS\]
+          | <\|(?:python_tag|eom_id|call|end)\|> | <\|start\|>assistant
+    )*+""",
+    re.VERBOSE,
+)
+_JSON_NAME = re.compile(rf"""["']name["']\s*:\s*["']({NAME})["']""")
+# How far into a JSON call its name is looked for, when the call can't be read.
+_NAME_WITHIN = 300
+
+_PARAMETER = re.compile(r"\s*+<parameter=([^<>\n]{1,128})>")
+_PARAMETER_TAG = re.compile(r"<parameter|</parameter>")
+_FUNCTION_END = re.compile(r"(?:\s*+</parameter>)*+\s*+(?:</function>|</tool_call>)")
+_PAIR = re.compile(r"\s*+<arg_key>([^<>\n]{1,128})</arg_key>\s*+<arg_value>")
+_PAIR_TAG = re.compile(r"<arg_key>|</arg_value>")
+_PAIRS_END = re.compile(r"\s*+</tool_call>")
+_BEGUN_TAG = re.compile(r"(?:\s*+</parameter>|\s*+<arg_key>[^<>]*+</arg_key>)*+\s*+(?:<[^>]*+|<arg_key>[^>]*+)?\Z")
+
+
+@dataclass(frozen=True, slots=True)
+class WrittenCall:
+    name: str
+    arguments: Json
+
+
+@dataclass(slots=True)
+class Reading:
+    """The calls that a text opens with, and what came of the rest."""
+
+    calls: list[WrittenCall] = field(default_factory=list)
+    rest: str = ""
+    # Set when the rest is a call that can't be read: its tool's name, or "" if even that is unclear.
+    broken: str | None = None
+    unfinished: bool = False
+
+
+def read_calls(text: str) -> Reading:
+    reading = Reading()
+    position = _past_wrapping(text, 0)
+    while found := _notation_at(text, position):
+        head, reader = found
+        try:
+            calls, end = reader(head)
+        except UnreadableError as error:
+            reading.broken = _name_in(head)
+            reading.unfinished = isinstance(error, UnfinishedError)
+            break
+        if not calls:
+            break
+        reading.calls += calls
+        position = _past_wrapping(text, end)
+    reading.rest = text[position:]
+    return reading
+
+
+_Read = tuple[list[WrittenCall], int]
+_Reader = Callable[[re.Match[str]], _Read]
+
+
+def _past_wrapping(text: str, position: int) -> int:
+    wrapping = _WRAPPING.match(text, position)
+    return wrapping.end() if wrapping else position
+
+
+def _notation_at(text: str, position: int) -> tuple[re.Match[str], _Reader] | None:
+    for pattern, reader in _NOTATIONS:
+        if head := pattern.match(text, position):
+            return head, reader
+    return None
+
+
+def _name_in(head: re.Match[str]) -> str:
+    if head.lastindex:
+        return head[1]
+    named = _JSON_NAME.search(head.string, head.start(), head.start() + _NAME_WITHIN)
+    return named[1] if named else ""
+
+
+def _json_calls(head: re.Match[str]) -> _Read:
+    value, end = read_value(head.string, head.start())
+    calls = [_json_call(item) for item in (value if isinstance(value, list) else [value])]
+    return [call for call in calls if call] if all(calls) else [], end
+
+
+def _json_call(value: object) -> WrittenCall | None:
+    """None for JSON that is something else than a call."""
+    if not isinstance(value, dict):
+        return None
+    fields = {key: item for key, item in value.items() if key not in ("type", "id")}
+    if fields.keys() == {"function"}:
+        return _json_call(fields["function"])
+    name = fields.pop("name", None)
+    if not isinstance(name, str) or len(fields) > 1 or fields.keys() - ARGUMENT_KEYS:
+        return None
+    arguments = next(iter(fields.values()), {})
+    if isinstance(arguments, str):
+        arguments = read_whole(arguments or "{}")
+    if not isinstance(arguments, dict):
+        raise UnreadableError
+    defines_a_tool = arguments.get("type") == "object" and "properties" in arguments and "parameters" in fields
+    return None if defines_a_tool else WrittenCall(name, arguments)
+
+
+def _name_then_json(head: re.Match[str]) -> _Read:
+    if head.end() == len(head.string):
+        raise UnfinishedError
+    if head.string[head.end()] != "{":
+        raise UnreadableError
+    arguments, end = read_value(head.string, head.end())
+    return [WrittenCall(head[1], arguments)], end
+
+
+def _parameters(head: re.Match[str]) -> _Read:
+    arguments, end = _tagged_values(head, _PARAMETER, _PARAMETER_TAG, _FUNCTION_END)
+    # One line break on each side belongs to the tags.
+    arguments = {key: value.removeprefix("\n").removesuffix("\n") for key, value in arguments.items()}
+    return [WrittenCall(head[1], arguments)], end
+
+
+def _pairs(head: re.Match[str]) -> _Read:
+    arguments, end = _tagged_values(head, _PAIR, _PAIR_TAG, _PAIRS_END)
+    return [WrittenCall(head[1], arguments)], end
+
+
+def _tagged_values(
+    head: re.Match[str], opening: re.Pattern[str], next_tag: re.Pattern[str], ending: re.Pattern[str]
+) -> tuple[dict[str, str], int]:
+    text, position = head.string, head.end()
+    values: dict[str, str] = {}
+    while key := opening.match(text, position):
+        tag = next_tag.search(text, key.end())
+        if not tag:
+            raise UnfinishedError
+        # With a second opening tag, there is no telling where this value ends.
+        if not tag[0].startswith("</") or key[1] in values:
+            raise UnreadableError
+        values[key[1]] = text[key.end() : tag.start()]
+        position = tag.end()
+    if end := ending.match(text, position):
+        return values, end.end()
+    raise UnfinishedError if _BEGUN_TAG.match(text, position) else UnreadableError
+
+
+_NOTATIONS: list[tuple[re.Pattern[str], _Reader]] = [
+    (re.compile(pattern), reader)
+    for pattern, reader in [
+        # Hermes, Qwen 2.5 and 3, Llama 3
+        (r"(?:\[\s*+)?\{", _json_calls),
+        # Llama 3.1
+        (rf"<function=({NAME})>\s*+(?=\{{)", _name_then_json),
+        # Qwen3-Coder, Qwen 3.5, Nemotron
+        (rf"<function=({NAME})>", _parameters),
+        # Gemma 4
+        (rf"call:({NAME})\s*+", _name_then_json),
+        # Mistral
+        (rf"({NAME})\[ARGS\]\s*+", _name_then_json),
+        # gpt-oss
+        (rf"(?:<\|channel\|>\w++\s*+)?to=({NAME})[^{{}}]{{0,80}}?<\|message\|>\s*+", _name_then_json),
+        # GLM
+        (rf"({NAME})\s*+(?=<arg_key>|</tool_call>)", _pairs),
+    ]
+]
