@@ -9,6 +9,7 @@ from pydantic import Field, SecretStr
 from yarl import URL
 
 from versus_proxy.chat import Json, ProxyError
+from versus_proxy.settings.call_rules import CallRule
 from versus_proxy.settings.keeping import Keeping
 from versus_proxy.settings.options import OptionNames, Samplers
 from versus_proxy.settings.profiles import BUILT_IN
@@ -31,8 +32,9 @@ class Policy(Keeping):
     deny_tools: Names = ()
     description_limit: Size | None = None
     stop_loops: bool = True
-    steady_vscode: bool = True
+    steady_vscode: bool = False
     repair: bool = True
+    call_rules: tuple[CallRule, ...] = ()
     shrink_tools: bool = True
     client_window: Size | None = None
     show_trained_length: bool = False

@@ -20,7 +20,7 @@ class EchoFilter:
         self._held = (self._held + text).lstrip()
         if any(earlier.startswith(self._held) for earlier in self._earlier):
             return ""
-        repeated = max((commonprefix([earlier, self._held]) for earlier in self._earlier), key=len)
+        repeated = max((commonprefix([earlier, self._held]) for earlier in self._earlier), key=len)  # noqa: RUF071
         if repeated in self._earlier:
             # It has caught up, and goes on from the very place where the other stopped.
             self._separator = ""

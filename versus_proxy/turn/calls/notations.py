@@ -107,7 +107,7 @@ def _json_call(value: object) -> WrittenCall | None:
     name = fields.pop("name", None)
     if not isinstance(name, str) or len(fields) > 1 or fields.keys() - ARGUMENT_KEYS:
         return None
-    arguments = next(iter(fields.values()), {})
+    arguments: object = next(iter(fields.values()), {})
     if isinstance(arguments, str):
         arguments = read_whole(arguments or "{}")
     if not isinstance(arguments, dict):
