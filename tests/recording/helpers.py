@@ -1,6 +1,7 @@
+import shutil
 from pathlib import Path
 
-from versus_proxy.recording.format import Recording
+from versus_proxy.recording.format import FileWriter, Recording
 from versus_proxy.recording.library import Library
 from versus_proxy.server.replay import create_replay_app
 from versus_proxy.settings import Settings
@@ -10,6 +11,17 @@ SHIPPED = Path(__file__).parents[2] / "recordings"
 
 def records(path):
     return list(Recording(path))
+
+
+def rewritten(path, change, folder):
+    """A copy of a recording in `folder`, with `change` applied to each record."""
+    for vocabulary in path.parent.glob("vocabulary-*"):
+        shutil.copy(vocabulary, folder)
+    writer = FileWriter(folder / path.name)
+    for record in records(path):
+        writer.write(change(record))
+    writer.close()
+    return folder / path.name
 
 
 async def replayed(aiohttp_server, path, speed=None):

@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -6,8 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.cli.helpers import run_command
-from tests.recording.helpers import records
+from tests.conversations import say
+from tests.recording.helpers import records, rewritten
 from versus_proxy.recording.format import FRAME, Recording
+from versus_proxy.recording.record import MASK
+from versus_proxy.recording.versions import upgraded
 
 # Written by the first release. It is never recorded again.
 VERSION_1 = Path(__file__).with_name("version-1") / "fitting.versus"
@@ -29,6 +33,34 @@ def test_a_file_of_version_1_opens_whole():
     assert Recording(VERSION_1).vocabulary(first.facts.vocabulary)["tokenizer.ggml.pre"] == "qwen2"
 
 
+def test_version_1_is_read_as_made_by_a_proxy_that_mended_nothing():
+    record = records(VERSION_1)[0]
+    assert (record.version, record.repairs, record.interrupted) == (1, [], False)
+    assert (record.facts.policy["repair"], record.facts.policy["shrink_tools"]) == (False, False)
+    assert record.facts.policy["on_overflow"] == "trim"
+
+
+@pytest.mark.parametrize(
+    ("ending", "status", "said", "interrupted", "masked"),
+    [
+        ("done", 200, MASK, False, True),
+        ("error", 400, "", False, False),
+        ("error", 200, "", True, False),
+        ("hang-up", 200, "", True, False),
+    ],
+)
+def test_version_1_says_which_replies_are_not_whole(ending, status, said, interrupted, masked):
+    sent = {"response": {"chunks": [[0, said]]}}
+    record = upgraded({"ending": ending, "response": {"status": status}, "upstream": [sent], "facts": None}, 1)
+    assert (record["interrupted"], record["upstream"][0]["masked"]) == (interrupted, masked)
+
+
+def test_a_record_of_version_1_is_the_same_after_it_was_stored_again(tmp_path):
+    copy = rewritten(VERSION_1, lambda record: record, tmp_path)
+    assert copy.read_bytes().startswith(b'{"format":"versus-proxy-recording","version":2}\n')
+    assert records(copy) == records(VERSION_1)
+
+
 @settings(max_examples=150)
 @given(at=st.integers(frame_ends()[0], len(DATA) - 1), flip=st.integers(0, 255))
 def test_damage_gives_up_only_the_end(tmp_path_factory, at, flip):
@@ -37,12 +69,34 @@ def test_damage_gives_up_only_the_end(tmp_path_factory, at, flip):
     recording = Recording(path)
     assert list(recording) == records(VERSION_1)[: sum(end <= at for end in frame_ends()[1:])]
     assert bool(recording.damage) == (bool(flip) or at not in frame_ends())
+    assert bool(recording.unfinished) == (not flip and at not in frame_ends())
+
+
+@pytest.mark.parametrize("offset", [0, 2, 5, 20], ids=["length", "length by little", "checksum", "data"])
+async def test_verify_fails_on_damage_in_the_middle(tmp_path, offset):
+    shutil.copytree(VERSION_1.parent, tmp_path / "r")
+    damaged = bytearray(DATA)
+    damaged[frame_ends()[1] + offset] ^= 1
+    (tmp_path / "r" / VERSION_1.name).write_bytes(damaged)
+    result = await run_command("recording", "verify", tmp_path / "r", "--json")
+    assert result.exit_code == 1 and "is damaged after 1 exchanges" in result.stderr
+    assert json.loads(result.stdout)["damaged"] == [str(tmp_path / "r" / VERSION_1.name)]
+
+
+async def test_verify_only_warns_of_an_end_that_a_crash_cut_off(fake_proxy, tmp_path):
+    proxy = await fake_proxy(record=tmp_path / "r")
+    for text in "ab":
+        await proxy.chat(say("fake", text))
+    (file,) = (tmp_path / "r").glob("*.versus")
+    file.write_bytes(file.read_bytes()[:-5])
+    result = await run_command("recording", "verify", file)
+    assert result.exit_code == 0 and "is unfinished after 1 exchanges" in result.stderr
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (DATA.replace(b'"version":1', b'"version":2'), "upgrade versus-proxy"),
+        (DATA.replace(b'"version":1', b'"version":3'), "upgrade versus-proxy"),
         (b'{"model": "a"}', "is not a versus-proxy recording"),
         (b"\xff\x00binary", "is not a versus-proxy recording"),
     ],

@@ -13,7 +13,7 @@ from tests.fixtures import post, until
 from tests.recording.helpers import records, replayed
 from tests.upstreams import StandIn, last, piece, replying, streamed
 from versus_proxy.recording import format as file_format
-from versus_proxy.recording.masking import MASK
+from versus_proxy.recording.record import MASK
 
 
 @pytest.fixture

@@ -1,7 +1,9 @@
 """`versus-proxy recording list|export|verify`."""
 
 import asyncio
+from collections import Counter
 from dataclasses import asdict
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +13,10 @@ from versus_proxy.cli.options import guard_options, json_option, recording_argum
 
 if TYPE_CHECKING:
     from versus_proxy.recording.format import Recording
+    from versus_proxy.recording.record import Record
     from versus_proxy.recording.verify import Check
+
+LISTED = ("turn", "model", "dialect", "tokens", "window", "action", "status", "ending", "seconds")
 
 
 @click.group()
@@ -28,19 +33,15 @@ def list_turns(path: Path, as_json: bool) -> None:
     from versus_proxy.recording.format import Recording
 
     opened = Recording(path)
-    turns: list[dict[str, Any]] = [
-        {"turn": turn, "started": record.started, "model": record.model, "dialect": record.dialect}
-        | {"status": record.response.status, "ending": record.ending, "seconds": round(record.seconds, 2)}
-        | (asdict(record.decision) if record.decision else {})
-        | ({"tokens": record.prompt_tokens, "count": "exact"} if record.prompt_tokens else {})
-        for turn, record in opened.chats()
-    ]
+    turns = [_summary(turn, record) for turn, record in opened.chats()]
     if as_json:
         show_json(turns)
     else:
-        columns = ("turn", "model", "dialect", "tokens", "window", "action", "status", "ending", "seconds")
-        rows = ([*map(turn.get, columns), cuts_text(turn.get("cuts") or {})] for turn in turns)
-        show_table([*columns, "cut"], rows)
+        rows = []
+        for turn in turns:
+            repairs = Counter(repair["kind"] for repair in turn["repairs"])
+            rows.append([*map(turn.get, LISTED), cuts_text(turn.get("cuts", {})), cuts_text(repairs)])
+        show_table([*LISTED, "cut", "repairs"], rows)
     warn_of_damage(opened)
 
 
@@ -50,7 +51,8 @@ def export(path: Path) -> None:
     """Print every exchange as JSON Lines."""
     from versus_proxy.recording.format import Recording, record_json
 
-    for record in (opened := Recording(path)):
+    opened = Recording(path)
+    for record in opened:
         click.echo(record_json(record))
     warn_of_damage(opened)
 
@@ -60,8 +62,9 @@ def export(path: Path) -> None:
 @guard_options
 @json_option
 def verify(path: Path, as_json: bool, **flags: Any) -> None:
-    """Decide every turn again, with no Ollama. Exits 1 if a count or a decision has changed.
+    """Decide and run every turn again, with no Ollama.
 
+    Exits 1 if a count, a decision, a repair or an ending has changed, or if a file is damaged.
     The recorded settings apply, but for those given here.
     """
     from versus_proxy.cli.report import say, show_json
@@ -77,12 +80,16 @@ def verify(path: Path, as_json: bool, **flags: Any) -> None:
 
     opened = Recording(path)
     checks = asyncio.run(check_all())
-    changed, skipped = sum(bool(c.changes) for c in checks), sum(bool(c.skipped) for c in checks)
+    changed = sum(1 for check in checks if check.changes)
+    skipped = sum(1 for check in checks if check.skipped)
+    damaged = [str(file) for file in opened.damage if file not in opened.unfinished]
     if as_json:
-        show_json({"changed": changed, "skipped": skipped, "turns": checks})
+        show_json({"changed": changed, "skipped": skipped, "damaged": damaged, "turns": checks})
     else:
         say(f"{len(checks)} turns: {len(checks) - changed - skipped} the same, {changed} changed, {skipped} skipped")
     warn_of_damage(opened)
+    if damaged:
+        raise click.ClickException("the turns after the damage could not be verified")
     if len(checks) == skipped:
         raise click.ClickException("no turn could be verified")
     raise SystemExit(1 if changed else 0)
@@ -95,17 +102,60 @@ def warn_of_damage(opened: "Recording") -> None:
         say(f"Warning: {warning}", "yellow", err=True)
 
 
-def _show(check: "Check") -> None:
-    from versus_proxy.cli.report import cuts_text, say
+def _summary(turn: int, record: "Record") -> dict[str, Any]:
+    summary = {
+        "turn": turn,
+        "started": record.started,
+        "model": record.model,
+        "dialect": record.dialect,
+        "status": record.response.status,
+        "ending": record.ending,
+        "seconds": round(record.seconds, 2),
+        "generations": len(record.upstream),
+        "repairs": [asdict(repair) for repair in record.repairs],
+    }
+    if record.decision:
+        summary |= asdict(record.decision)
+    if record.prompt_tokens:
+        summary |= {"tokens": record.prompt_tokens, "count": "exact"}
+    return summary
 
-    def shown(value: object) -> object:
-        return (cuts_text(value) if isinstance(value, dict) else value) or "none"
+
+def _show(check: "Check") -> None:
+    from versus_proxy.cli.report import say
 
     if check.skipped:
         say(f"turn {check.turn} ({check.model}) skipped: {check.skipped}", "dim")
     if check.changes:
         say(f"turn {check.turn} ({check.model}) changed:", "bold")
         for name, (then, now) in check.changes.items():
-            say("  the prompt differs" if name == "prompt_digest" else f"  {name}: {shown(then)} -> {shown(now)}")
+            say(f"  {_change_text(name, then, now)}")
         if check.bounded:
             say("  this needs a rendering that wasn't recorded, so the new figure is a bound", "dim")
+
+
+def _change_text(name: str, then: Any, now: Any) -> str:
+    if name == "prompt_digest":
+        return "the prompt differs"
+    if name == "each_cut":
+        name = "the first cut that differs"
+        then, now = next((old, new) for old, new in zip_longest(then, now) if old != new)
+    return f"{name}: {_value_text(then)} -> {_value_text(now)}"
+
+
+def _value_text(value: object) -> str:
+    from versus_proxy.cli.report import cuts_text
+    from versus_proxy.recording.record import Cut, Repair
+
+    if not value:
+        return "none"
+    match value:
+        case dict():
+            return cuts_text(value)
+        case list():
+            return ", ".join(map(_value_text, value))
+        case Repair():
+            return f"{value.kind} ({value.tool})" if value.tool else value.kind
+        case Cut():
+            return f"{value.kind}, {value.tokens:,} tokens of message {value.position}"
+    return str(value)

@@ -1,9 +1,11 @@
 """From the guard's own types to the stored ones, and back."""
 
 import hashlib
+from collections.abc import Iterable, Sequence
 from typing import cast
 
 from versus_proxy.chat import Message, to_json
+from versus_proxy.chat.repairs import Repair
 from versus_proxy.guard.decisions import Decision, Refusal
 from versus_proxy.guard.model import Model
 from versus_proxy.guard.prefixes import CountedPrefix
@@ -13,7 +15,7 @@ from versus_proxy.ollama.rendering import render_key
 from versus_proxy.ollama.versions import features_of
 from versus_proxy.recording import record as stored
 from versus_proxy.settings import Policy, Settings
-from versus_proxy.trim import count_by_kind
+from versus_proxy.trim import Cut, count_by_kind
 
 DIGEST_LENGTH = 16
 
@@ -30,10 +32,19 @@ def outcome_of(decision: Decision) -> stored.Outcome:
         refusal=decision.error.code if isinstance(decision, Refusal) else None,
         would=decision.would,
         prompt_digest=hashlib.sha256(prompt).hexdigest()[:DIGEST_LENGTH],
+        each_cut=[_stored_cut(cut) for cut in decision.cuts],
+        abridged=list(decision.abridged),
+        mended=stored_repairs(decision.asked.mended),
     )
 
 
-def facts_of(first: Decision, settings: Settings, vocabulary: str | None) -> stored.Facts:
+def stored_repairs(repairs: Iterable[Repair]) -> list[stored.Repair]:
+    return [stored.Repair(repair.kind, repair.tool) for repair in repairs]
+
+
+def facts_of(decisions: Sequence[Decision], settings: Settings, vocabulary: str | None) -> stored.Facts:
+    """What was known at a turn's first decision, and all that Ollama rendered for it."""
+    first = decisions[0]
     sizer = first.sizer
     corrections = sizer.recalled.corrections
     margins = {method: stored.Margin(margin.ratio, margin.extra) for method, margin in corrections.margins.items()}
@@ -41,12 +52,12 @@ def facts_of(first: Decision, settings: Settings, vocabulary: str | None) -> sto
     return stored.Facts(
         model=_stored_model(sizer.model),
         window=stored.Window(first.window.tokens, first.window.source),
-        policy=settings.model_dump(include=set(Policy.model_fields)),
+        policy=settings.model_dump(mode="json", include=set(Policy.model_fields)),
         model_settings=settings.for_model(sizer.model.name).model_dump(exclude_unset=True),
         corrections=stored.Corrections(margins, corrections.image_tokens, corrections.rule),
         anchor=stored.Anchor(prefix.messages, prefix.tokens) if prefix else None,
         can_render=sizer.renders,
-        renderings={render_key(chat): text for chat, text in sizer.renderings},
+        renderings={render_key(chat): text for one in decisions for chat, text in one.sizer.renderings},
         tokenizer=sizer.counter.name,
         vocabulary=vocabulary,
         first_decision=outcome_of(first),
@@ -67,6 +78,13 @@ def live_model(model: stored.Model) -> Model:
         capabilities=model.capabilities,
         weights=model.weights,
         remote=model.remote,
+        architecture=model.architecture,
+        hybrid=model.hybrid,
+        mlx=model.mlx,
+        drafts=model.drafts,
+        template=model.template,
+        renderer=model.renderer,
+        parser=model.parser,
     )
 
 
@@ -91,4 +109,15 @@ def _stored_model(model: Model) -> stored.Model:
         # The path of the weights names the user.
         weights=model.digest,
         remote=model.remote,
+        architecture=model.architecture,
+        hybrid=model.hybrid,
+        mlx=model.mlx,
+        drafts=model.drafts,
+        template=model.template,
+        renderer=model.renderer,
+        parser=model.parser,
     )
+
+
+def _stored_cut(cut: Cut) -> stored.Cut:
+    return stored.Cut(cut.kind, cut.position, cut.role, cut.tool, cut.tokens, cut.instruction)

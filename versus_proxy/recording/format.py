@@ -18,13 +18,15 @@ from pydantic import TypeAdapter
 
 from versus_proxy.chat import Json, ProxyError, to_json
 from versus_proxy.compression import zstd
-from versus_proxy.recording.record import Record
+from versus_proxy.recording.record import VERSION, Record
+from versus_proxy.recording.versions import upgraded
 
-FORMAT, VERSION = "versus-proxy-recording", 1
+FORMAT = "versus-proxy-recording"
 SUFFIX = ".versus"
 # Each frame's length and CRC-32.
 FRAME = struct.Struct(">II")
 LARGEST_RECORD = 1 << 30
+LONGEST_HEADER = 200
 # 32 MiB back reaches the last turn of any conversation, also with others in between.
 _COMPRESSION: dict[int, int] = {
     zstd.CompressionParameter.window_log: 25,
@@ -66,6 +68,8 @@ class Recording:
         if not self.files:
             raise RecordingError(f"{path} holds no recordings (*{SUFFIX})")
         self.damage: dict[Path, str] = {}
+        # The files of `damage` that only stop short, as after a crash or on a full disk.
+        self.unfinished: set[Path] = set()
 
     def __iter__(self) -> Iterator[Record]:
         for path in self.files:
@@ -88,20 +92,47 @@ class Recording:
             raise RecordingError(f"{path} is missing or damaged; it has to be copied with the recording") from None
 
     def _records(self, path: Path, file: BinaryIO) -> Iterator[Record]:
-        _check_header(path, file.readline(200))
-        decompressor, whole, size = zstd.ZstdDecompressor(), 0, path.stat().st_size
-        while head := file.read(FRAME.size):
-            try:
-                length, checksum = FRAME.unpack(head)
-                if zlib.crc32(frame := file.read(min(length, size))) != checksum or len(frame) != length:
-                    raise ValueError
+        version = _version_of(path, file.readline(LONGEST_HEADER))
+        decompressor = zstd.ZstdDecompressor()
+        whole = 0
+        try:
+            for frame in _frames(file):
                 # Half an emoji is an error in pydantic's own parser.
-                record = _RECORD.validate_python(json.loads(decompressor.decompress(frame, LARGEST_RECORD)))
-            except (struct.error, zstd.ZstdError, EOFError, ValueError, RecursionError):
-                self.damage[path] = f"{path} is damaged or unfinished after {whole} exchanges; its end was skipped"
-                return
-            whole += 1
-            yield record
+                stored = json.loads(decompressor.decompress(frame, LARGEST_RECORD))
+                yield _RECORD.validate_python(upgraded(stored, version))
+                whole += 1
+        except _UnfinishedError:
+            self.unfinished.add(path)
+            self.damage[path] = f"{path} is unfinished after {whole} exchanges; its last one was skipped"
+        except (zstd.ZstdError, EOFError, ValueError, KeyError, TypeError, RecursionError):
+            self.damage[path] = f"{path} is damaged after {whole} exchanges; all that follows was skipped"
+
+
+class _UnfinishedError(Exception):
+    """A file ends inside its last frame."""
+
+
+def _frames(file: BinaryIO) -> Iterator[bytes]:
+    """Raises ValueError at a damaged frame."""
+    while head := file.read(FRAME.size):
+        if len(head) < FRAME.size:
+            raise _UnfinishedError
+        length, checksum = FRAME.unpack(head)
+        frame = file.read(min(length, os.fstat(file.fileno()).st_size))
+        # A damaged length also runs past the end of the file, but whole frames follow it.
+        if len(frame) < length and zlib.crc32(frame) != checksum and not _ends_with_frame(frame):
+            raise _UnfinishedError
+        if len(frame) < length or zlib.crc32(frame) != checksum:
+            raise ValueError("damaged frame")
+        yield frame
+
+
+def _ends_with_frame(data: bytes) -> bool:
+    for length in range(1, len(data) - FRAME.size + 1):
+        stated, checksum = FRAME.unpack_from(data, len(data) - length - FRAME.size)
+        if stated == length and zlib.crc32(data[-length:]) == checksum:
+            return True
+    return False
 
 
 def save_vocabulary(folder: Path, vocabulary: Json) -> str:
@@ -116,10 +147,10 @@ def save_vocabulary(folder: Path, vocabulary: Json) -> str:
     return path.name
 
 
-def _check_header(path: Path, line: bytes) -> None:
+def _version_of(path: Path, line: bytes) -> int:
     if not line:
         # The disk filled up, or the proxy was killed, before the first byte.
-        return
+        return VERSION
     try:
         header = json.loads(line)
     except ValueError:
@@ -127,6 +158,6 @@ def _check_header(path: Path, line: bytes) -> None:
     match header:
         case {"format": name, "version": int(version)} if name == FORMAT and version > VERSION:
             raise RecordingError(f"{path} has format version {version}, and {VERSION} is known; upgrade versus-proxy")
-        case {"format": name, "version": version} if (name, version) == (FORMAT, VERSION):
-            return
+        case {"format": name, "version": int(version)} if name == FORMAT and version >= 1:
+            return version
     raise RecordingError(f"{path} is not a versus-proxy recording")

@@ -1,22 +1,32 @@
 """What a recording can answer: its clients' requests, and those that a versus-proxy makes of Ollama."""
 
+from http import HTTPStatus
+
 from versus_proxy.chat import Chat, Json, ProxyError, to_json
 from versus_proxy.dialects.routes import Address
 from versus_proxy.ollama.catalog import full_name
 from versus_proxy.ollama.rendering import render_key
+from versus_proxy.recording import lookups
 from versus_proxy.recording.format import Recording
 from versus_proxy.recording.matching import Index, Meaning, Take, meaning_of
 from versus_proxy.recording.record import Facts, Record, Response
 
+# A proxy caps the reply by what it has counted before, and asks for the raw tokens if it may have to mend them.
+_PROXYS_OWN = ("options.num_predict", "logprobs", "top_logprobs")
+
 
 class Library:
-    def __init__(self, recording: Recording) -> None:
+    """Finds the answer to a request in one recording."""
+
+    def __init__(self, recording: Recording, test: str | None = None) -> None:
+        """Where several tests recorded the same request, `test` gets its own replies."""
+        self.chats = 0
         self._recording = recording
+        self._test = test
         self._answered = Index()
         self._generated = Index()
         self._facts: dict[str, Facts] = {}
         self._renderings: dict[tuple[str, str], str | None] = {}
-        self.chats = 0
         for record in recording:
             self._add(record)
 
@@ -26,9 +36,10 @@ class Library:
         meaning = _for_ollama(method, route, body) if for_proxy else meaning_of(method, route, body)
         if take := index.take(meaning):
             return take
-        if (answer := self._from_facts(route, body if isinstance(body, dict) else {}, for_proxy)) is not None:
-            return Take(Response(200, {"Content-Type": "application/json"}, [(0, to_json(answer).decode())]))
-        raise index.miss(meaning)
+        answer = self._from_facts(route, body if isinstance(body, dict) else {}, for_proxy)
+        if answer is None:
+            raise index.miss(meaning)
+        return Take(Response(HTTPStatus.OK, {"Content-Type": "application/json"}, [(0, to_json(answer).decode())]))
 
     def recorded(self, method: str, route: str, body: Json | str) -> Take | None:
         return self._answered.take(meaning_of(method, route, body))
@@ -38,57 +49,48 @@ class Library:
         if record.dialect:
             self.chats += 1
         label = f"turn {self.chats}" if record.dialect else f"{request.method} {request.path}"
-        route, finished = Address.of(request.path).route, record.ending != "hang-up"
+        finished = record.ending != "hang-up"
+        own = self._test is not None and record.test == self._test
+
         if record.response.status:
-            self._answered.add(label, meaning_of(request.method, route, request.body), Take(record.response, finished))
+            meaning = meaning_of(request.method, Address.of(request.path).route, request.body)
+            self._answered.add(label, meaning, Take(record.response, finished), preferred=own)
         for sent in record.upstream:
             if sent.response.status:
                 meaning = _for_ollama("POST", "/api/chat" if "messages" in sent.body else "/api/generate", sent.body)
-                self._generated.add(label, meaning, Take(sent.response, finished))
-        if facts := record.facts:
-            self._facts[name := full_name(facts.model.name)] = facts
-            self._renderings |= {(name, key): text for key, text in facts.renderings.items()}
+                self._generated.add(label, meaning, Take(sent.response, finished), preferred=own)
+        if record.facts:
+            name = full_name(record.facts.model.name)
+            self._facts[name] = record.facts
+            self._renderings |= {(name, key): text for key, text in record.facts.renderings.items()}
 
     def _from_facts(self, route: str, body: Json, for_proxy: bool) -> Json | None:
-        """Clients look a model up before they chat, whether or not the recorded one did."""
-        facts = self._facts.get(name := full_name(str(body.get("model") or body.get("name"))))
+        name = full_name(str(body.get("model") or body.get("name")))
+        facts = self._facts.get(name)
         match route:
             case "/api/version" if self._facts:
                 return {"version": next(iter(self._facts.values())).model.ollama_version}
             case "/api/tags" | "/api/ps" if self._facts:
-                return {"models": [_listed(name, facts) for name, facts in self._facts.items()]}
+                return {"models": [lookups.tag(name, facts) for name, facts in self._facts.items()]}
             case "/v1/models" if self._facts:
-                listed = [{"id": name, "object": "model", "created": 0, "owned_by": "library"} for name in self._facts]
-                return {"object": "list", "data": listed}
+                return {"object": "list", "data": [lookups.openai_model(name) for name in self._facts]}
             case "/api/show" if facts:
                 wanted = facts.vocabulary if body.get("verbose") else None
-                return _shown(facts, self._recording.vocabulary(wanted) if wanted else {}, honest=not for_proxy)
+                vocabulary = self._recording.vocabulary(wanted) if wanted else {}
+                show = lookups.show_for_proxy if for_proxy else lookups.show_for_client
+                return show(facts, vocabulary)
             case "/api/chat" | "/api/generate" if for_proxy and facts and body.get("_debug_render_only"):
-                if (key := (name, render_key(Chat(body)))) not in self._renderings:
-                    raise ProxyError("this prompt's rendering was not recorded", code="no_recording")
-                return {"_debug_info": {"rendered_template": self._renderings[key]}}
+                return self._rendering(name, body)
             case "/api/chat" if for_proxy and facts and not body.get("messages"):
                 return {"model": name, "done": True, "done_reason": "load"}
         return None
 
+    def _rendering(self, name: str, body: Json) -> Json:
+        key = (name, render_key(Chat(body)))
+        if key not in self._renderings:
+            raise ProxyError("this prompt's rendering was not recorded", code="no_recording")
+        return {"_debug_info": {"rendered_template": self._renderings[key]}}
+
 
 def _for_ollama(method: str, route: str, body: Json | str) -> Meaning:
-    # The cap on the reply depends on what the proxy has counted before.
-    return {at: text for at, text in meaning_of(method, route, body).items() if at != "options.num_predict"}
-
-
-def _listed(name: str, facts: Facts) -> Json:
-    return {"name": name, "model": name, "digest": facts.model.digest, "context_length": facts.window.tokens}
-
-
-def _shown(facts: Facts, vocabulary: Json, *, honest: bool) -> Json:
-    model, architecture = facts.model, vocabulary.get("general.architecture", "recorded")
-    parameters = {"num_ctx": facts.window.tokens if honest else model.num_ctx, "num_predict": model.num_predict}
-    length = facts.window.tokens if honest else model.trained
-    return {
-        "parameters": "\n".join(f"{name} {value}" for name, value in parameters.items() if value),
-        "model_info": {"general.architecture": architecture, f"{architecture}.context_length": length} | vocabulary,
-        "capabilities": model.capabilities,
-        "system": model.system,
-        "messages": model.messages,
-    }
+    return {at: text for at, text in meaning_of(method, route, body).items() if at not in _PROXYS_OWN}

@@ -8,9 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from versus_proxy.chat import to_json
-from versus_proxy.recording.record import Chunk, Record, Response, Sent
-
-MASK = "[versus-proxy: masked]"
+from versus_proxy.recording.record import MASK, Chunk, Record, Response, Sent
 
 # Every JSON string, with its key where the dialects stream text under that key.
 _STRING = re.compile(r'(?:"(content|thinking|reasoning|response|delta|text)":\s*)?("(?:[^"\\\n]|\\.)*+")')
@@ -28,6 +26,7 @@ class Masker:
         request, facts = replace(record.request, body=self.value(record.request.body)), record.facts
         if facts:
             built_in = {"system": self.value(facts.model.system), "messages": self.value(facts.model.messages)}
+            built_in["template"] = self.value(facts.model.template)
             facts = replace(facts, model=replace(facts.model, **built_in))
         masked = (request, facts) != (record.request, record.facts)
         # No pattern knows a secret that a template has escaped or a trim has cut in two.

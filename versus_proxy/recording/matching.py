@@ -1,13 +1,13 @@
 """Finds the recorded reply for a request, by what the request means."""
 
 import json
+import re
 import sys
 from dataclasses import dataclass, field
 from itertools import takewhile
 
 from versus_proxy.chat import Json, ProxyError
-from versus_proxy.recording.masking import MASK
-from versus_proxy.recording.record import Response
+from versus_proxy.recording.record import MASK, Response
 
 PER_REQUEST = {"_capturingTokenCorrelationId", "_otelTraceContext", "request_id", "user", "safety_identifier"}
 PER_REQUEST |= {"metadata", "client_metadata", "prompt_cache_key"}
@@ -16,6 +16,9 @@ SHOWN_DIFFERENCES = 5
 # Characters shown of a difference, and how many of them come before it.
 EXCERPT = 120
 EXCERPT_LEAD = 30
+
+# A masked number is stored as a string, so the quotes around a mask stand for nothing.
+_MASK_WITH_QUOTES = re.compile(rf'(?:\\{{0,7}}")?{re.escape(MASK)}(?:\\{{0,7}}")?')
 
 # Canonical JSON by its place in the request.
 Meaning = dict[str, str]
@@ -63,18 +66,26 @@ class _Entry:
     label: str
     meaning: Meaning
     takes: list[Take] = field(default_factory=list)
+    preferred: bool = False
 
 
 class Index:
+    """Recorded replies by the meaning of their requests."""
+
     def __init__(self) -> None:
         self._entries: dict[frozenset[tuple[str, str]], _Entry] = {}
         self._masked: list[_Entry] = []
 
-    def add(self, label: str, meaning: Meaning, take: Take) -> None:
+    def add(self, label: str, meaning: Meaning, take: Take, *, preferred: bool = False) -> None:
+        """A request that has preferred replies gets no others."""
         entry = self._entries.setdefault(frozenset(meaning.items()), _Entry(label, meaning))
         if not entry.takes and any(MASK in text for text in meaning.values()):
             self._masked.append(entry)
-        entry.takes.append(take)
+        if preferred and not entry.preferred:
+            entry.preferred = True
+            entry.takes.clear()
+        if preferred == entry.preferred:
+            entry.takes.append(take)
 
     def take(self, meaning: Meaning) -> Take | None:
         """Repeats come in order, and the last one stays."""
@@ -113,7 +124,7 @@ def _agrees(recorded: str, asked: str) -> bool:
     """A mask stands for any text."""
     if MASK not in recorded:
         return recorded == asked
-    first, *middle, last = recorded.split(MASK)
+    first, *middle, last = _MASK_WITH_QUOTES.split(recorded)
     rest = asked.removeprefix(first)
     for part in middle:
         rest = rest[rest.index(part) + len(part) :] if part in rest else ""

@@ -6,6 +6,10 @@ These classes are the format. They share no type with the rest of the code, so n
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+VERSION = 2
+# Stands where a secret was.
+MASK = "[versus-proxy: masked]"
+
 Json = dict[str, Any]
 
 # Milliseconds since the request came, and the bytes as text. A byte that isn't UTF-8 is a lone surrogate.
@@ -34,13 +38,36 @@ class Response:
 
 @dataclass(frozen=True, slots=True)
 class Sent:
+    """One generation."""
+
     body: Json
     response: Response
+    # Whether a mask changed the reply.
+    masked: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Repair:
+    kind: str
+    tool: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Cut:
+    """One loss from the message at `position` in the client's history."""
+
+    kind: str
+    position: int
+    role: str
+    tool: str | None
+    tokens: int
+    # Whether it took words that the user wrote.
+    instruction: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """What `verify` compares."""
+    """One decision of the guard's."""
 
     action: str
     tokens: int
@@ -51,6 +78,11 @@ class Outcome:
     refusal: str | None
     would: str | None
     prompt_digest: str
+    each_cut: list[Cut] = field(default_factory=list)
+    # The tools that the model was shown in a shorter form.
+    abridged: list[str] = field(default_factory=list)
+    # What was changed in a history that Ollama would have rejected.
+    mended: list[Repair] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +98,13 @@ class Model:
     capabilities: list[str] = field(default_factory=list)
     weights: str = ""
     remote: bool = False
+    architecture: str = ""
+    hybrid: bool = False
+    mlx: bool = False
+    drafts: bool = False
+    template: str = ""
+    renderer: str = ""
+    parser: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,4 +170,12 @@ class Record:
     prompt_tokens: int | None = None
     upstream: list[Sent] = field(default_factory=list)
     facts: Facts | None = None
+    # Whether a mask changed anything that a decision depends on.
     masked: bool = False
+    repairs: list[Repair] = field(default_factory=list)
+    # A hang-up, a lost connection or a fault of the proxy's kept the turn from running its course.
+    interrupted: bool = False
+    # Of the tests that share a recording, the one that made this exchange.
+    test: str | None = None
+    # The format that it was first stored in. Version 1 left out `each_cut` and the model's facts after `remote`.
+    version: int = VERSION

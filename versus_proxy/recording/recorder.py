@@ -14,9 +14,10 @@ from versus_proxy.chat import Json, ProxyError
 from versus_proxy.chat.reading import parse_object
 from versus_proxy.exchange import Exchange, Reply, Transcript
 from versus_proxy.guard.model import Model
+from versus_proxy.guard.upstream import UnreachableError
 from versus_proxy.ollama.client import Ollama
 from versus_proxy.ollama.counters import fetch_vocabulary
-from versus_proxy.recording.facts import facts_of, outcome_of
+from versus_proxy.recording.facts import facts_of, outcome_of, stored_repairs
 from versus_proxy.recording.format import SUFFIX, FileWriter, save_vocabulary
 from versus_proxy.recording.masking import Masker
 from versus_proxy.recording.record import Facts, Record, Request, Response, Sent
@@ -84,6 +85,8 @@ class Recorder:
             prompt_tokens=exchange.prompt_tokens,
             upstream=[Sent(body, _response(reply)) for body, reply in transcript.upstream],
             facts=self._facts(exchange, vocabulary),
+            repairs=stored_repairs(exchange.turn.repairs) if exchange.turn else [],
+            interrupted=exchange.ending == "hang-up" or isinstance(exchange.error, UnreachableError),
         )
         try:
             name = f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{secrets.token_hex(2)}{SUFFIX}"
@@ -96,7 +99,7 @@ class Recorder:
     def _facts(self, exchange: Exchange, vocabulary: str | None) -> Facts | None:
         if not (exchange.turn and exchange.turn.decisions):
             return None
-        return facts_of(exchange.turn.decisions[0], self._settings.for_profile(exchange.profile), vocabulary)
+        return facts_of(exchange.turn.decisions, self._settings.for_profile(exchange.profile), vocabulary)
 
     def _end_file(self) -> None:
         writer, self._writer = self._writer, None

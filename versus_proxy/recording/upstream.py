@@ -22,6 +22,10 @@ from versus_proxy.tokens.named import from_name
 from versus_proxy.tokens.vocabulary import from_vocabulary
 
 
+class NotRecordedError(Exception):
+    """Today's turn asks for more generations than the recorded one made."""
+
+
 class RecordedCounters:
     """Builds the tokenizers of one recording, each once."""
 
@@ -55,6 +59,7 @@ class RecordedUpstream:
         """`window` replaces the turn's, wherever that came from."""
         # Whether the guard has asked for a rendering that wasn't recorded.
         self.missed_a_rendering = False
+        self.generations_asked = 0
         self._facts = facts
         self._generations = iter(sent)
         self._counters = counters
@@ -93,9 +98,10 @@ class RecordedUpstream:
 
     async def generate(self, chat: Chat) -> AsyncGenerator[list[Event]]:
         """The recorded generations, in their order."""
+        self.generations_asked += 1
         sent = next(self._generations, None)
         if sent is None:
-            raise RecordingError("this turn needs a generation that was not recorded")
+            raise NotRecordedError
         body = sent.response.text.encode(errors="surrogateescape")
         if sent.response.status != HTTPStatus.OK:
             raise error_from_response(body, sent.response.status, f"Ollama answered {sent.response.status}")

@@ -1,18 +1,25 @@
-"""Runs recorded requests through today's guard, with no Ollama."""
+"""Runs recorded requests through today's guard and turn loop, with no Ollama."""
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 
 from versus_proxy.chat import Chat, ProxyError
 from versus_proxy.dialects.routes import BY_NAME
 from versus_proxy.guard.decisions import Fitted, Refusal
 from versus_proxy.guard.guard import Guard
-from versus_proxy.recording.facts import outcome_of, recalled_from
+from versus_proxy.recording.facts import outcome_of, recalled_from, stored_repairs
 from versus_proxy.recording.format import Recording, RecordingError
 from versus_proxy.recording.record import Facts, Outcome, Record
-from versus_proxy.recording.upstream import RecordedCounters, RecordedExperience, RecordedUpstream
+from versus_proxy.recording.upstream import NotRecordedError, RecordedCounters, RecordedExperience, RecordedUpstream
 from versus_proxy.settings import Policy, Settings
+from versus_proxy.turn.loop import Turn
+
+# The recorded value and today's, by field.
+Changes = dict[str, tuple[object, object]]
+
+# After a change in one of these, the recorded replies answer another prompt than today's.
+_OTHER_PROMPT = frozenset(["action", "window", "prompt_digest"])
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,10 +35,11 @@ class Redecided:
 class Check:
     turn: int
     model: str
-    # The recorded value and today's, by field.
-    changes: dict[str, tuple[object, object]] = field(default_factory=dict)
+    changes: Changes = field(default_factory=dict)
     bounded: bool = False
     skipped: str | None = None
+    # Whether the turn was also run again over Ollama's recorded replies.
+    ran_again: bool = False
 
 
 class Verifier:
@@ -79,10 +87,29 @@ class Verifier:
             raise
         except ProxyError as error:
             return Check(turn, record.model, {"error": (None, error.message)})
-        then = asdict(recorded)
-        now = asdict(outcome_of(again.decision))
-        changes = {name: (then[name], now[name]) for name in then if then[name] != now[name]}
-        return Check(turn, record.model, changes, again.bounded)
+        today = outcome_of(again.decision)
+        if record.version == 1:
+            today = replace(today, each_cut=[])
+        names = [one.name for one in fields(Outcome)]
+        changes = _changed({name: (getattr(recorded, name), getattr(today, name)) for name in names})
+
+        runs_again = _has_whole_replies(record) and _OTHER_PROMPT.isdisjoint(changes)
+        if runs_again:
+            changes |= await self._run_again(record)
+        return Check(turn, record.model, changes, again.bounded, ran_again=runs_again)
+
+    async def _run_again(self, record: Record) -> Changes:
+        """How today's turn differs when Ollama answers as it did."""
+        guard, chat = self.restage(record)
+        turn = Turn(guard, chat)
+        ending = await _ending_of(turn)
+        return _changed(
+            {
+                "repairs": (record.repairs, stored_repairs(turn.repairs)),
+                "generations": (len(record.upstream), guard.upstream.generations_asked),
+                "ending": (record.ending, ending),
+            }
+        )
 
     def _settings(self, facts: Facts, profile: str | None) -> Settings:
         given = self._overrides
@@ -95,6 +122,25 @@ class Verifier:
         return Settings.model_validate(policy | {"context_length": given.context_length, "models": {"*": section}})
 
 
+async def _ending_of(turn: Turn) -> str | None:
+    try:
+        async for _ in turn.run():
+            pass
+    except NotRecordedError:
+        return "unknown"
+    except ProxyError:
+        return "error"
+    return turn.ending
+
+
+def _has_whole_replies(record: Record) -> bool:
+    return bool(record.upstream) and not record.interrupted and not any(sent.masked for sent in record.upstream)
+
+
+def _changed(pairs: Changes) -> Changes:
+    return {name: (then, now) for name, (then, now) in pairs.items() if then != now}
+
+
 def _facts_and_chat(record: Record) -> tuple[Facts, Chat]:
     body = record.request.body
     if record.facts is None or record.dialect not in BY_NAME or isinstance(body, str):
@@ -104,5 +150,5 @@ def _facts_and_chat(record: Record) -> tuple[Facts, Chat]:
 
 def _shows_other_tools(today: Policy, facts: Facts) -> bool:
     recorded = Policy(**facts.policy)
-    rules = ("allow_tools", "deny_tools", "description_limit")
+    rules = ("allow_tools", "deny_tools", "description_limit", "shrink_tools")
     return any(getattr(today, rule) != getattr(recorded, rule) for rule in rules)
