@@ -94,7 +94,7 @@ async def test_descriptions_are_shortened(fake_proxy):
 
 
 async def test_counts_and_refusals_price_tools_and_servers(live_proxy):
-    proxy = await live_proxy(context_length=1024)
+    proxy = await live_proxy(context_length=1024, shrink_tools=False)
     counted = (await proxy.post("/versus/count", say("caller", tools=MANY))).json
     assert counted["servers"].keys() == {"playwright_*", "mcp__github__*", "other"}
     browser = sum(counted["tools"][tool_name(one)] for one in BROWSER)

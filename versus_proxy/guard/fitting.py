@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from versus_proxy.chat import Chat, ProxyError
 from versus_proxy.guard import refusal
+from versus_proxy.guard.abridging import Abridger
 from versus_proxy.guard.decisions import Fitted, Refusal
 from versus_proxy.guard.size import PromptSize
 from versus_proxy.guard.sizer import PromptSizer
@@ -44,7 +45,7 @@ class Fitting:
         if not self._observes:
             return decision
         would = decision.action if decision.action != "pass" else None
-        return replace(whole, cuts=decision.cuts, would=would, observed=True)
+        return replace(whole, cuts=decision.cuts, abridged=decision.abridged, would=would, observed=True)
 
     async def _size_up(self, exactly: bool) -> PromptSize:
         """The cheapest count that settles whether the chat fits."""
@@ -56,6 +57,8 @@ class Fitting:
         at_least = await asyncio.to_thread(self.sizer.costs.at_least, self.chat.messages)
         figure_is_shown = not self._trims or self._observes
         worth_rendering = self.budget.window * HOPELESS if figure_is_shown else self.budget.window
+        if self.chat.tools and at_least <= worth_rendering < bound.tokens:
+            at_least += (await self.sizer.frame(self.chat)).tokens
         if at_least > worth_rendering:
             return bound
         return await self.sizer.exact(self.chat)
@@ -63,10 +66,36 @@ class Fitting:
     async def _over_budget(self, whole: Fitted) -> Fitted | Refusal:
         if self._policy.on_overflow == "refuse":
             return await self._refuse(whole, self.budget.prompt)
-        fitted = await trimmed(whole, self._policy) if self._trims else whole
+        fitted = await self._made_smaller(whole) if self._trims else whole
         if fitted.size.tokens > self.budget.ceiling:
             return await self._refuse(fitted, self.budget.ceiling)
         return fitted
+
+    async def _made_smaller(self, whole: Fitted) -> Fitted:
+        abridger = await Abridger.if_needed(whole) if self._policy.shrink_tools else None
+        if abridger is None:
+            return await trimmed(whole, self._policy)
+
+        # The history is cut beside tools that are chosen without it, so that using a tool can't move a cut.
+        lean = await abridger.within(abridger.target)
+        if lean.frame >= abridger.whole_frame:
+            return await trimmed(whole, self._policy)
+        chat = self.chat.with_fields(tools=lean.tools)
+        sizer = self.sizer.without_prefix()
+        size = await Fitting(chat, sizer, self.window, self._policy)._size_up(exactly=False)
+        fitted = replace(whole, chat=chat, sizer=sizer, size=size, untrimmed=size.tokens, abridged=lean.names)
+        if size.tokens > self.budget.prompt:
+            fitted = await trimmed(fitted, self._policy)
+        fitted = replace(fitted, sizer=self.sizer, untrimmed=fitted.untrimmed + abridger.whole_frame - lean.frame)
+
+        used = await asyncio.to_thread(abridger.used_tools, fitted.settled, self.budget.prompt)
+        if used.isdisjoint(lean.names):
+            return fitted
+        suited = await abridger.within(lean.frame, used)
+        if suited.frame > lean.frame:
+            return fitted
+        size = replace(fitted.size, label="bound") if fitted.size.label == "exact" else fitted.size
+        return replace(fitted, chat=fitted.chat.with_fields(tools=suited.tools), size=size, abridged=suited.names)
 
     async def _refuse(self, smallest: Fitted, limit: int) -> Refusal:
         return Refusal(

@@ -7,6 +7,7 @@ that `properties` and `anyOf` lead to. Anything goes under other keys.
 import json
 
 from versus_proxy.chat import Json, ProxyError, Tool, tool_name
+from versus_proxy.guard.references import spelled_out
 
 TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")
 _TEXT = (str, type(None))
@@ -40,7 +41,7 @@ def _parameters(given: object) -> Json:
         return {"type": "object", "properties": {}}
     if not isinstance(given, dict):
         raise _BeyondRepairError("parameters is not an object")
-    schema = _schema(given, "parameters")
+    schema = _schema(spelled_out(given), "parameters")
     if isinstance(schema.get("type"), list):
         # Ollama holds one type here, and a call's arguments are always an object.
         if "object" not in schema["type"]:

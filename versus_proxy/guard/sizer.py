@@ -61,6 +61,10 @@ class PromptSizer:
         """The same sizer with these margins in place of all that was learned about text."""
         return replace(self, recalled=Recalled(Corrections(margins, self.costs.image), None, self.recalled.history_key))
 
+    def without_prefix(self) -> "PromptSizer":
+        """For a chat whose tools differ from those that Ollama counted."""
+        return replace(self, recalled=replace(self.recalled, prefix=None))
+
     def margin(self, method: Method) -> Margin:
         learned = self.recalled.corrections.margin(method)
         if self.model.features.refuses_overflow:

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Collection
 from typing import cast
 
 from versus_proxy.chat import Chat, Json, Tool, tool_name
@@ -12,7 +13,15 @@ from versus_proxy.settings.schema import matches
 
 # mcp__github__issue, a Responses namespace, mcp_github_issue, github_issue.
 _PREFIX = re.compile(r"mcp__.+?(?:__|\.)|.+?(?:__|[./:])|mcp_[^_]+_|[^_-]+[_-]")
+LONGEST_PREFIX = 200
 UNGROUPED = "other"
+# A name that starts with one of these says what the tool does, not whose it is.
+_VERB = re.compile(
+    "(add|apply|ask|call|check|click|close|copy|create|delete|edit|enter|exec|execute|exit|fetch|find|get|insert"
+    "|install|kill|list|manage|move|multi|open|read|remove|rename|replace|run|search|send|set|show|start|stop|test"
+    "|update|view|wait|write)[_-]",
+    re.IGNORECASE,
+)
 
 
 def shown_tools(chat: Chat, policy: Policy) -> tuple[list[Tool], list[str]]:
@@ -29,14 +38,28 @@ def shown_tools(chat: Chat, policy: Policy) -> tuple[list[Tool], list[str]]:
 
 
 def by_server(tools: dict[str, int]) -> dict[str, int]:
-    """Costs under globs that `deny_tools` takes, largest first. A lone read_file is no server."""
-    prefixes = {name: match[0] if (match := _PREFIX.match(name)) else "" for name in tools}
-    members = Counter(prefixes.values())
+    """Costs under globs that `deny_tools` takes, largest first."""
     servers = Counter[str]()
-    for name, prefix in prefixes.items():
-        is_server = prefix and (members[prefix] > 1 or prefix.startswith("mcp_") or prefix.endswith(("__", ".")))
-        servers[f"{prefix}*" if is_server else UNGROUPED] += tools[name]
+    for name, server in server_of_each(tools).items():
+        servers[server] += tools[name]
     return dict(servers.most_common())
+
+
+def server_of_each(names: Collection[str]) -> dict[str, str]:
+    """Each tool's MCP server, as a glob. An agent's own tools, such as read_file and read_notebook, belong to none."""
+    prefixes = {name: _prefix(name) for name in names}
+    members = Counter(prefixes.values())
+    servers = {}
+    for name, prefix in prefixes.items():
+        marked = prefix.startswith("mcp_") or prefix.endswith(("__", "."))
+        shared = bool(prefix) and members[prefix] > 1 and not _VERB.fullmatch(prefix)
+        servers[name] = f"{prefix}*" if marked or shared else UNGROUPED
+    return servers
+
+
+def _prefix(name: str) -> str:
+    match = _PREFIX.match(name, 0, LONGEST_PREFIX)
+    return match[0] if match else ""
 
 
 def _is_ruled_out(name: str, policy: Policy) -> bool:
@@ -51,7 +74,7 @@ def _shortened(schema: Json, limit: int) -> Json:
     short = dict(schema)
     for key, value in schema.items():
         if key == "description" and isinstance(value, str):
-            short[key] = _opening(value, limit)
+            short[key] = opening(value, limit)
         elif key in ("parameters", "items") and isinstance(value, dict):
             short[key] = _shortened(value, limit)
         elif key in ("properties", "$defs") and isinstance(value, dict):
@@ -61,7 +84,7 @@ def _shortened(schema: Json, limit: int) -> Json:
     return short
 
 
-def _opening(text: str, limit: int) -> str:
+def opening(text: str, limit: int) -> str:
     """Whole sentences if they fill half of the limit, else whole words."""
     if len(text) <= limit:
         return text
