@@ -1,8 +1,9 @@
 import re
 
+from tests.conversations import tool_round
 from versus_proxy.settings import Policy
 from versus_proxy.tokens.costs import Allowance, TokenCosts
-from versus_proxy.trim import trim
+from versus_proxy.trim import count_by_kind, trim
 
 
 class Quarters:
@@ -16,22 +17,75 @@ class Quarters:
     count_prompt = count
 
 
-SCALE = TokenCosts(Quarters(), image=300, allowance=Allowance(message=5, call=10, argument=4, escapes_arguments=False))
+COSTS = TokenCosts(Quarters(), image=300, allowance=Allowance(message=5, call=10, argument=4, escapes_arguments=False))
 FRAME = 20
+# The limits of a 32k window.
+BUDGET, CEILING = 28672, 32512
 
 
 def filler(tokens, label="x"):
     return f"{label} ".ljust(tokens * 4, ".")
 
 
+def source(name, lines, start=0):
+    """A file's lines, of ten tokens each."""
+    return "\n".join(f"{name}_{number} = ".ljust(39, "v") for number in range(start, start + lines))
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+def assistant(text):
+    return {"role": "assistant", "content": text}
+
+
+def system(text):
+    return {"role": "system", "content": text}
+
+
+def reminder(text):
+    return f"<system-reminder>\n{text}\n</system-reminder>"
+
+
+def rounds(count, tokens=200, start=0, **more):
+    return [m for n in range(start, start + count) for m in tool_round(n, filler(tokens, f"result{n}"), **more)]
+
+
 def size(messages):
-    return FRAME + sum(map(SCALE.message, messages))
+    return FRAME + sum(map(COSTS.message, messages))
 
 
-def trimmed(messages, budget, ceiling=None, **policy):
-    return trim(messages, SCALE, Policy(**policy), frame=FRAME, budget=budget, ceiling=ceiling or budget + 700)
+def trimmed(messages, budget, ceiling=None, tighter=None, costs=COSTS, **policy):
+    ceiling = ceiling or budget + 700
+    return trim(messages, costs, Policy(**policy), frame=FRAME, budget=budget, ceiling=ceiling, tighter=tighter)
 
 
-def removed_count(messages):
-    gaps = (re.match(r"\[versus-proxy: (\d+) earlier", message.get("content", "")) for message in messages)
-    return [int(gap[1]) for gap in gaps if gap]
+def kinds(result):
+    return count_by_kind(result.cuts)
+
+
+def text_of(result):
+    """All that the model reads."""
+    texts = [message.get("content", "") for message in result.messages]
+    for message in result.messages:
+        for call in message.get("tool_calls", ()):
+            texts += map(str, call["function"].get("arguments", {}).values())
+    return "\n".join(texts)
+
+
+def removed_count(result):
+    return [int(count) for count in re.findall(r"\[versus-proxy: (\d+) earlier", text_of(result))]
+
+
+def requests(messages):
+    """The history before each of the assistant's steps, and the whole."""
+    roles = [message["role"] for message in messages]
+    ends = [end for end in range(1, len(roles)) if roles[end] == "assistant" and roles[end - 1] != "assistant"]
+    return [messages[:end] for end in [*ends, len(messages)]]
+
+
+def unread(prompt, before):
+    """What Ollama's prompt cache doesn't hold."""
+    same = next((i for i, (new, old) in enumerate(zip(prompt, before, strict=False)) if new != old), len(before))
+    return size(prompt) - size(prompt[:same])

@@ -1,75 +1,254 @@
+"""The trim's rules, on seeded histories of every shape."""
+
 import copy
+import random
+from dataclasses import replace
+from itertools import pairwise
 
-from hypothesis import given, settings
-from hypothesis import strategies as st
+import pytest
 
-from tests.trim.helpers import filler, removed_count, size, trimmed
+from tests.trim.helpers import (
+    COSTS,
+    Quarters,
+    assistant,
+    filler,
+    reminder,
+    removed_count,
+    requests,
+    rounds,
+    size,
+    source,
+    system,
+    text_of,
+    trimmed,
+    user,
+)
+from versus_proxy.chat.messages import as_continuation
+from versus_proxy.trim import Limits
 
-tokens = st.one_of(st.integers(1, 40), st.integers(40, 400), st.integers(400, 4000))
-budgets = st.integers(300, 5000)
+CASES = 150
+TOOLS = ["look", "look", "change", "run", "todowrite", "record_decision", "ask_user"]
 
 
-@st.composite
-def histories(draw):
-    messages = []
-    for turn in range(draw(st.integers(1, 25))):
-        kind = draw(st.sampled_from(["user", "user", "answer", "calls", "calls", "calls", "system"]))
-        if kind == "system":
-            messages.append({"role": "system", "content": filler(draw(st.integers(2, 150)), f"s{turn}")})
-        elif kind == "user":
-            images = {"images": ["AAAA"]} if draw(st.integers(0, 5)) == 0 else {}
-            messages.append({"role": "user", "content": filler(draw(tokens), f"u{turn}"), **images})
-        elif kind == "answer":
-            messages.append({"role": "assistant", "content": filler(draw(tokens)), "thinking": filler(draw(tokens))})
+class Writer:
+    """Writes one history. A tidy one has roles that a strict template takes."""
+
+    def __init__(self, seed, *, tidy=False, longest_words=3000, thinks=True, tools=TOOLS):
+        self.chance = random.Random(seed)
+        self.tidy = tidy
+        self.longest_words = longest_words
+        self.thinks = thinks
+        self.tools = tools
+        self.count = 0
+        self.budget = self.chance.randint(1500, 8000)
+        self.messages = [system(self.text(200))]
+        for _ in range(self.chance.randint(1, 10)):
+            self.messages += self.exchange()
+        if not tools or self.chance.random() < 0.5:
+            self.messages += self.turn()
         else:
-            names = draw(st.lists(st.sampled_from(["read", "todowrite", "record_decision"]), min_size=1, max_size=3))
-            calls = [
-                {"id": f"{turn}.{i}", "function": {"name": name, "arguments": {"text": filler(draw(tokens))}}}
-                for i, name in enumerate(names)
-            ]
-            messages.append({"role": "assistant", "content": "", "tool_calls": calls})
-            messages += [{"role": "tool", "content": filler(draw(tokens)), "tool_call_id": c["id"]} for c in calls]
-    return messages
+            self.messages += [*self.turn(), *self.step()]
+
+    def text(self, longest=4000):
+        self.count += 1
+        largest = min(longest, self.chance.choice([40, 400, 4000]))
+        return filler(self.chance.randint(3, largest), f"t{self.count}")
+
+    def sometimes(self):
+        return self.chance.random() < 0.2
+
+    def exchange(self):
+        messages = self.turn()
+        for _ in range(self.chance.randint(0, 6) if self.tools else 0):
+            messages += self.step()
+        if self.tidy or not self.sometimes():
+            messages.append(self.reply())
+        return messages
+
+    def turn(self):
+        words = self.text(self.longest_words)
+        messages = [user(reminder(self.text(60)) + words if self.sometimes() else words)]
+        if self.sometimes() and not self.tidy:
+            messages.append(user(self.text(self.longest_words)))
+        return messages
+
+    def reply(self):
+        message = assistant(self.text() + self.chance.choice(["", "```"]))
+        if self.thinks and self.sometimes():
+            message["thinking"] = self.text()
+        elif self.thinks and self.sometimes():
+            message["content"] = f"<think>{self.text()}</think>{message['content']}"
+        return message
+
+    def step(self):
+        calls, results = [], []
+        for _ in range(self.chance.choice([1, 1, 1, 2, 5])):
+            name, file = self.chance.choice(self.tools), f"f{self.chance.randint(1, 4)}"
+            arguments, output = {"text": self.text()}, self.text(40 if name == "ask_user" else 4000)
+            if name == "look":
+                arguments = {"path": f"{file}.py"}
+                output = "Unchanged." if self.sometimes() else source(file, self.chance.randint(5, 200))
+            elif name == "change":
+                arguments = {"path": f"{file}.py", "from": source(file, 5), "to": self.text(400)}
+            calls.append({"id": f"c{self.count}", "function": {"name": name, "arguments": arguments}})
+            results.append({"role": "tool", "content": output, "tool_call_id": f"c{self.count}"})
+        if self.thinks and self.sometimes():
+            results[0]["images"] = ["AAAA"]
+        message = self.reply() if self.sometimes() else assistant("")
+        if self.sometimes() and not self.tidy:
+            note = self.text(200)
+            wrapped = as_continuation(user(reminder(note)))
+            results.append(self.chance.choice([system(note), wrapped, user(f"<tool_response>{note}</tool_response>")]))
+        return [message | {"tool_calls": calls}, *results]
 
 
-def untouchable(messages):
-    latest = next((message for message in reversed(messages) if message["role"] == "user"), None)
-    return [message for message in messages if message["role"] == "system" or message is latest]
+def cases(**shape):
+    for seed in range(CASES):
+        writer = Writer(seed, **shape)
+        yield writer.messages, writer.budget
 
 
-@settings(max_examples=300)
-@given(histories(), budgets)
-def test_any_history_fits_keeps_what_is_protected_and_orphans_nothing(messages, budget):
-    before = copy.deepcopy(messages)
-    result = trimmed(messages, budget)
-    protected = untouchable(messages)
-    assert messages == before
-    assert size(result.messages) <= result.tokens
-    assert [message for message in result.messages if message in protected] == protected
-
-    # Markers take room too: one for each gap, and a stub of the newest call and of the first message.
-    markers = 25 * (len(protected) + 2)
-    if size(protected) + markers + 450 <= budget:
-        assert result.tokens <= budget
-    if size(protected) + markers <= budget + 700:
-        assert result.tokens <= budget + 700
-
-    calls = [call["id"] for message in result.messages for call in message.get("tool_calls", ())]
-    assert calls == [message["tool_call_id"] for message in result.messages if message["role"] == "tool"]
+def is_typed(message):
+    return message["role"] == "user" and not message["content"].endswith(">")
 
 
-@given(histories(), budgets)
-def test_every_loss_is_marked(messages, budget):
-    result = trimmed(messages, budget).messages
-    gaps = removed_count(result)
-    assert len(result) - len(gaps) + sum(gaps) == len(messages)
-    assert all("[versus-proxy" in str(message) for message in result if message not in messages)
+def latest_turn(messages):
+    end = max(place for place, message in enumerate(messages) if is_typed(message)) + 1
+    start = end
+    while is_typed(messages[start - 1]):
+        start -= 1
+    return messages[start:end]
 
 
-@given(histories(), budgets)
-def test_a_turn_that_fits_beside_the_last_result_leaves_the_prefix_alone(messages, budget):
-    earlier = trimmed(messages, budget)
-    reply = {"role": "assistant", "content": "ok"}
-    first_user = next((message for message in messages if message["role"] == "user"), None)
-    if earlier.tokens + 10 <= budget and (first_user is None or first_user in earlier.messages):
-        assert trimmed([*messages, reply], budget).messages == [*earlier.messages, reply]
+def ids(messages):
+    calls = [call["id"] for message in messages for call in message.get("tool_calls", ())]
+    return calls, [message["tool_call_id"] for message in messages if message["role"] == "tool"]
+
+
+def test_any_history_fits_keeps_what_is_protected_and_orphans_nothing():
+    for messages, budget in cases():
+        before = copy.deepcopy(messages)
+        result = trimmed(messages, budget)
+        assert messages == before and trimmed(before, budget) == result
+        assert size(result.messages) <= result.tokens
+        protected = [messages[0], *latest_turn(messages)]
+        assert all(message in result.messages for message in protected)
+
+        opening = [message for message in messages[:3] if "<system-reminder>" in message["content"]]
+        # The smallest form of five parallel calls and of the first turn, and their markers.
+        if size(protected + opening) + 1100 <= budget:
+            assert result.tokens <= budget
+
+        calls, answered = ids(result.messages)
+        assert calls == answered
+        if messages[-1]["role"] == "tool":
+            assert answered[-1] == messages[-1]["tool_call_id"]
+
+
+def test_the_users_words_stay_whole_while_they_are_within_their_share():
+    checked = 0
+    for messages, budget in cases(longest_words=300, tools=[tool for tool in TOOLS if tool != "ask_user"]):
+        typed = [message for message in messages if is_typed(message)]
+        if size(typed) + 25 * len(typed) < (budget - size(messages[:2])) / 3:
+            result = trimmed(messages, budget)
+            checked += bool(result.cuts)
+            assert not any(cut.instruction for cut in result.cuts)
+            assert all(message["content"].rpartition(">")[2] in text_of(result) for message in typed)
+    assert checked > CASES / 3
+
+
+def test_every_loss_is_marked_and_every_lost_instruction_is_reported():
+    for messages, budget in cases():
+        result = trimmed(messages, budget)
+        dropped = [cut for cut in result.cuts if cut.kind == "messages"]
+        assert sum(removed_count(result)) == len(dropped)
+        if not any(cut.kind == "thinking" for cut in result.cuts):
+            assert all("[versus-proxy" in str(message) for message in result.messages if message not in messages)
+        reported = {cut.position for cut in result.cuts if cut.instruction}
+        for position, message in enumerate(messages):
+            if is_typed(message):
+                assert (message["content"].rpartition(">")[2] not in text_of(result)) == (position in reported)
+
+
+def test_half_of_the_budget_is_never_left_empty():
+    # Thinking and images go whole, so they are left out here.
+    for messages, budget in cases(thinks=False):
+        result = trimmed(messages, budget)
+        assert not result.cuts or size(result.messages) >= budget / 2
+
+
+@pytest.mark.parametrize("tools", [TOOLS, []])
+def test_roles_that_alternate_still_do(tools):
+    for messages, budget in cases(tidy=True, tools=tools):
+        sent = trimmed(messages, budget).messages
+        speakers = [m["role"] for m in sent[1:] if m["role"] != "tool" and "tool_calls" not in m]
+        assert set(speakers[::2]) == {"user"} and set(speakers[1::2]) <= {"assistant"}
+        neighbours = set(pairwise(message["role"] for message in sent))
+        assert not neighbours & {("tool", "user"), ("assistant", "assistant"), ("user", "tool")}
+
+
+def test_a_marker_is_never_the_last_query_and_never_inside_thinking():
+    def last_query(messages):
+        queries = [m for m in messages if m["role"] == "user" and not m["content"].startswith("<tool_response>")]
+        return queries[-1]
+
+    for messages, budget in cases():
+        sent = trimmed(messages, budget).messages
+        assert last_query(sent) in messages or "earlier message" not in last_query(sent)["content"]
+        for message in sent:
+            inline = message["content"].partition("</think>")[0] if "<think>" in message["content"] else ""
+            assert "[versus-proxy" not in message.get("thinking", "") + inline
+
+
+def test_the_prompt_only_grows_until_the_next_cut():
+    for seed in range(CASES // 5):
+        writer = Writer(seed, longest_words=300)
+        earlier, length = trimmed(writer.messages[:1], writer.budget), 1
+        for request in requests(writer.messages):
+            result = trimmed(request, writer.budget)
+            if result.settled != len(request):
+                assert result.settled == earlier.settled
+                assert result.messages[: len(earlier.messages)] == earlier.messages
+                assert len(result.messages) - len(earlier.messages) == len(request) - length
+            earlier, length = result, len(request)
+
+
+def test_tighter_limits_only_add_cuts():
+    for messages, budget in cases(longest_words=300):
+        usual = trimmed(messages, budget)
+        tighter = Limits(budget * 7 // 10, budget + 700)
+        result = trimmed(messages, budget, tighter=tighter)
+        assert {cut.position for cut in usual.cuts} <= {cut.position for cut in result.cuts}
+        assert result == usual or usual.tokens > tighter.budget
+        assert result.tokens <= max(tighter.budget, 2000)
+
+
+class Tally(Quarters):
+    """Counts the work that the trim asks of a tokenizer."""
+
+    def __init__(self):
+        self.texts = 0
+
+    def count(self, text):
+        self.texts += 1
+        return super().count(text)
+
+
+@pytest.mark.parametrize(
+    "piece",
+    [
+        lambda n: rounds(1, start=n),
+        lambda n: [assistant("Done."), user(f"Rule {n}.")],
+        lambda n: [assistant("```ls```"), user(filler(200))],
+        lambda n: [*rounds(1, 5, start=n, name="get_decisions"), system("Mind the time.")],
+        lambda n: rounds(1, 5, start=n, name="ask_user"),
+    ],
+)
+def test_the_work_grows_no_faster_than_the_history(piece):
+    def work(count):
+        tally = Tally()
+        messages = [user("Begin."), *(message for n in range(count) for message in piece(n))]
+        assert trimmed(messages, 2000, costs=replace(COSTS, counter=tally)).tokens <= 2000
+        return tally.texts
+
+    assert work(2000) < 4.5 * work(500)

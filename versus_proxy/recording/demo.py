@@ -12,7 +12,6 @@ from versus_proxy.chat import Chat
 from versus_proxy.recording.format import Recording
 from versus_proxy.recording.verify import Verifier
 from versus_proxy.settings import Settings
-from versus_proxy.trim.groups import is_real_user
 
 FOLDER = Path(__file__).with_name("demo_recording")
 
@@ -58,4 +57,4 @@ async def demo_turns() -> AsyncIterator[DemoTurn]:
 
 
 def _task(chat: Chat) -> str:
-    return str(next(filter(is_real_user, chat.messages))["content"])
+    return next(message["content"] for message in chat.messages if message.get("role") == "user")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-CutKind = Literal["thinking", "images", "output", "arguments", "middle", "messages"]
+CutKind = Literal["thinking", "images", "reminders", "output", "arguments", "middle", "messages"]
 
 
 @dataclass(frozen=True, slots=True)

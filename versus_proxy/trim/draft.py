@@ -1,89 +1,136 @@
 """The running size of a history while it is being cut, and the history that results."""
 
-from collections.abc import Callable
+from bisect import bisect_right
 
-from versus_proxy.chat import Message, marker, tool_name
+from versus_proxy.chat import Message, tool_name
 from versus_proxy.tokens.costs import TokenCosts
+from versus_proxy.trim import edits
 from versus_proxy.trim.cuts import Cut, CutKind
-from versus_proxy.trim.groups import MessageGroup
+from versus_proxy.trim.files import files_of
+from versus_proxy.trim.gaps import Gap, last_files, with_gaps_marked
+from versus_proxy.trim.groups import Entry, Kind, MessageGroup
 
-# Takes a message and its place in the group; returns the same object to leave it alone.
-Edit = Callable[[Message, int], Message]
+# What a marker may cost where it meets a neighbour's text.
+JOINING = 2
+LONGEST_GAP = Gap(0, 0, messages=99999, files=())
 
 
 class Draft:
-    """The history while it is being cut."""
+    """The history while it is being cut. Every change goes through it, so `total` is always an upper bound."""
 
     def __init__(self, costs: TokenCosts, frame: int) -> None:
         self.costs = costs
         self.total = frame
-        self.gap = costs.message(_gap_marker(99999, "assistant"))
+        self.untrimmed = frame
+        self.usual_gap = self._gap_tokens(LONGEST_GAP)
         self._groups: list[MessageGroup] = []
-        # For each group, the tokens that each kind of cut took from each of its messages.
-        self._cuts: dict[int, dict[tuple[CutKind, int], int]] = {}
+        # Each gap is found under the index of its first group and of its last.
+        self._gaps: dict[int, Gap] = {}
 
     def add(self, group: MessageGroup) -> None:
+        group.index = len(self._groups)
         self._groups.append(group)
-        self._resize(group)
+        for entry in group.entries:
+            entry.tokens = self.costs.message(entry.message)
+            self.total += entry.tokens
+            self.untrimmed += entry.tokens
 
-    def edit(self, group: MessageGroup, kind: CutKind, edit: Edit) -> None:
-        edited = [edit(message, place) for place, message in enumerate(group.messages)]
-        if edited == group.messages:
+    def saving(self, entry: Entry, edit: edits.Edit) -> int:
+        edited = edit(entry.unclipped)
+        if edited is entry.unclipped:
+            return 0
+        return entry.tokens - self.costs.message(self._capped(edited, entry.cap))
+
+    def edit(self, entry: Entry, kind: CutKind, edit: edits.Edit) -> None:
+        edited = edit(entry.unclipped)
+        if edited is not entry.unclipped and self._shrink(entry, kind, self._capped(edited, entry.cap)):
+            entry.unclipped = edited
+
+    def clip(self, entries: list[Entry], size: int) -> None:
+        """Cut the middle out of their largest pieces until they take about `size` together."""
+        for entry in entries:
+            self.edit(entry, "thinking", edits.without_thinking)
+        if sum(entry.tokens for entry in entries) <= size:
             return
-        cuts = self._cuts.setdefault(group.index, {})
-        for place, (new, old) in enumerate(zip(edited, group.messages, strict=True)):
-            if new != old:
-                cuts[kind, place] = cuts.get((kind, place), 0) + self.costs.message(old) - self.costs.message(new)
-        group.messages = edited
-        self._resize(group)
+        pieces = [piece for entry in entries for piece in edits.piece_sizes(entry.unclipped, self.costs)]
+        wrapping = sum(self.costs.message(entry.unclipped) for entry in entries) - sum(pieces)
+        caps = range(1, size)
+        cap = bisect_right(caps, size - wrapping, key=lambda cap: sum(min(cap, piece) for piece in pieces))
+        for entry in entries:
+            self.cap(entry, cap)
 
-    def restore(self, group: MessageGroup) -> None:
-        group.messages = list(group.original)
-        self._cuts.pop(group.index, None)
-        self._resize(group)
+    def cap(self, entry: Entry, cap: int) -> None:
+        if entry.tokens > cap and (entry.cap is None or cap < entry.cap):
+            self.edit(entry, "thinking", edits.without_thinking)
+            if self._shrink(entry, "middle", self._capped(entry.unclipped, cap)):
+                entry.cap = cap
+
+    def rewrite(self, entry: Entry, text: str) -> None:
+        """Give a message other text, which is no loss."""
+        entry.unclipped = edits.with_text(entry.unclipped, text)
+        entry.cap = None
+        tokens = self.costs.message(entry.unclipped)
+        self.total += tokens - entry.tokens
+        entry.message, entry.tokens = entry.unclipped, tokens
 
     def drop(self, group: MessageGroup) -> None:
         """Neighbours that are dropped share one marker."""
-        neighbours = self._groups[max(0, group.index - 1) : group.index + 2]
-        self.total += self.gap * (1 - sum(neighbour.dropped for neighbour in neighbours)) - group.tokens
+        files = last_files(file for call in group.calls for file in files_of(call))
+        gap = Gap(group.index, group.index, len(group.entries), files)
+        if before := self._take_gap(group.index - 1):
+            gap = before.followed_by(gap)
+        if after := self._take_gap(group.index + 1):
+            gap = gap.followed_by(after)
+        self._gaps[gap.first] = self._gaps[gap.last] = gap
+        self.total += self._gap_tokens(gap) - group.tokens
         group.dropped = True
-        self._cuts[group.index] = {
-            ("messages", place): self.costs.message(message) for place, message in enumerate(group.original)
-        }
+        for entry in group.entries:
+            entry.losses = {"messages": entry.tokens + sum(entry.losses.values())}
+            entry.message = entry.unclipped = entry.original
+            entry.tokens = 0
 
     def cuts(self) -> list[Cut]:
         made = []
-        for index, cuts in self._cuts.items():
-            group = self._groups[index]
-            tools = {place: tool_name(call) for place, call in group.answers()}
-            for (kind, place), tokens in cuts.items():
-                role = group.original[place].get("role", "")
-                made.append(Cut(kind, group.positions[place], role, tools.get(place), tokens))
+        for group in self._groups:
+            for entry in group.entries:
+                tool = tool_name(entry.call) if entry.call else None
+                for kind, tokens in entry.losses.items():
+                    instruction = entry.kind is Kind.WORDS and kind in ("middle", "messages")
+                    made.append(Cut(kind, entry.position, entry.role, tool, tokens, instruction))
         return made
 
     def messages(self) -> list[Message]:
-        placed: dict[int, Message] = {}
-        run: list[MessageGroup] = []
-        for group in [*self._groups, None]:
-            if group and group.dropped:
-                run.append(group)
-                continue
-            if run:
-                before = self._groups[run[0].index - 1].messages[-1].get("role") if run[0].index else "system"
-                # Go templates merge two assistant messages in a row and lose the second one's calls.
-                role = "assistant" if group and group.kind == "user" and before in ("user", "tool") else "user"
-                placed[run[0].positions[0]] = _gap_marker(sum(len(gone.messages) for gone in run), role)
-                run = []
-            if group:
-                placed |= zip(group.positions, group.messages, strict=True)
-        return [placed[position] for position in sorted(placed)]
+        placed: dict[int, Message | Gap] = {}
+        for group in self._groups:
+            if not group.dropped:
+                placed |= {entry.position: entry.message for entry in group.entries}
+        for gap in self._gaps.values():
+            placed[self._groups[gap.first].entries[0].position] = gap
+        return with_gaps_marked([placed[position] for position in sorted(placed)])
 
-    def _resize(self, group: MessageGroup) -> None:
-        tokens = sum(map(self.costs.message, group.messages))
-        self.total += tokens - group.tokens
-        group.tokens = tokens
+    def _capped(self, message: Message, cap: int | None) -> Message:
+        return message if cap is None else edits.capped(message, cap, self.costs)
 
+    def _shrink(self, entry: Entry, kind: CutKind, message: Message) -> bool:
+        """Take `message` in place of the entry's, if it is smaller."""
+        saved = entry.tokens - self.costs.message(message)
+        if saved <= 0:
+            return False
+        entry.message = message
+        entry.tokens -= saved
+        self.total -= saved
+        if kind == "output":
+            saved += entry.losses.pop("middle", 0)
+        entry.losses[kind] = entry.losses.get(kind, 0) + saved
+        return True
 
-def _gap_marker(count: int, role: str) -> Message:
-    noun = "messages" if count > 1 else "message"
-    return {"role": role, "content": marker(f"{count} earlier {noun} removed here to save room")}
+    def _take_gap(self, index: int) -> Gap | None:
+        gap = self._gaps.get(index)
+        if gap:
+            self._gaps.pop(gap.first)
+            self._gaps.pop(gap.last, None)
+            self.total -= self._gap_tokens(gap)
+        return gap
+
+    def _gap_tokens(self, gap: Gap) -> int:
+        return self.costs.text(gap.note) + self.costs.allowance.message + JOINING

@@ -1,85 +1,184 @@
-"""The ways to make one message smaller. Each leaves a marker that says what is missing."""
+"""The ways to make one message smaller. Each but that of thinking leaves a marker that says what is missing."""
 
-from versus_proxy.chat import Call, Message, call_arguments, marker
+from collections.abc import Callable
+
+from versus_proxy.chat import Call, Json, Message, call_arguments, marker
 from versus_proxy.tokens.costs import TokenCosts, as_go_json
+from versus_proxy.trim import wording
 
 # Text this short costs little more than its marker would.
 WORTH_CUTTING = 48
+# Of what a clip keeps, the share that comes from the start.
+HEAD_SHARE = 0.6
+# A clip aims this far below its limit, and is good enough once it fills the second share.
+CLIP_AIM = 0.98
+CLIP_FILLED = 0.9
+CLIP_TRIES = 8
+END_OF_THINKING = "</think>"
+
+Edit = Callable[[Message], Message]
 
 
-def without_thinking(message: Message, costs: TokenCosts) -> Message:
-    if costs.text(message.get("thinking", "")) <= WORTH_CUTTING // 2:
-        return message
-    return message | {"thinking": marker("thinking removed")}
+def with_text(message: Message, text: str) -> Message:
+    return message | {"content": text}
+
+
+def has_thinking(message: Message) -> bool:
+    return bool(message.get("thinking")) or END_OF_THINKING in message.get("content", "")
+
+
+def without_thinking(message: Message) -> Message:
+    """It gets no marker: a model would take one for its own thought, and most templates drop old thinking anyway."""
+    if message.get("thinking"):
+        message = message.copy()
+        del message["thinking"]
+    text = message.get("content", "")
+    if message.get("role") == "assistant" and END_OF_THINKING in text:
+        return with_text(message, text.partition(END_OF_THINKING)[2].lstrip())
+    return message
 
 
 def without_images(message: Message) -> Message:
-    if not (images := message.get("images")):
+    count = len(message.get("images", ()))
+    if not count:
         return message
-    noun = "images" if len(images) > 1 else "image"
-    note = marker(f"{len(images)} {noun} removed to save room")
-    rest = message.copy()
-    del rest["images"]
-    return rest | {"content": f"{message.get('content', '')}\n{note}".lstrip("\n")}
+    noun = "images" if count > 1 else "image"
+    message = with_note_after(message, marker(f"{count} {noun} removed to save room"))
+    del message["images"]
+    return message
 
 
-def without_output(message: Message, costs: TokenCosts, why: str = "call the tool again if you need it") -> Message:
-    tokens = costs.text(message.get("content", ""))
-    return message | {"content": marker(f"output removed; {why}")} if tokens > WORTH_CUTTING else message
+def without_wrappers(message: Message) -> Message:
+    unwrapped = wording.unwrap(message.get("content", ""))
+    if not unwrapped.tags:
+        return message
+    what = "reminders" if unwrapped.tags.isdisjoint(wording.OUTPUT_TAGS) else "output"
+    return with_text(message, f"{marker(f'old {what} removed')}\n{unwrapped.words}")
 
 
-def with_short_arguments(call: Call, costs: TokenCosts, keep: int = 0) -> Call:
-    """Replace each bulky value with a marker, or with its head and tail if `keep` has room for them."""
+def without_text(message: Message, why: str) -> Message:
+    """The tags of a wrapped result stay, since templates go by them to find the user's last query."""
+    opening, closing = _enclosing_tags(message.get("content", ""))
+    return with_text(message, f"{opening}{marker(why)}{closing}")
 
-    def shorten(value: object) -> object:
-        tokens = costs.value(value)
-        if tokens <= max(keep, WORTH_CUTTING):
-            return value
-        if keep > WORTH_CUTTING and isinstance(value, str):
-            return head_and_tail(value, keep * costs.text(value) // tokens, costs)
-        note = marker(f"{len(value if isinstance(value, str) else as_go_json(value)):,} characters removed")
-        # Templates may iterate over a value, so it keeps its type.
-        if isinstance(value, list):
-            return [note]
-        return {"removed": note} if isinstance(value, dict) else note
 
-    arguments = {key: shorten(value) for key, value in call_arguments(call).items()}
-    return (
-        call if arguments == call_arguments(call) else call | {"function": call["function"] | {"arguments": arguments}}
-    )
+def with_note_after(message: Message, note: str) -> Message:
+    text = message.get("content", "")
+    _, closing = _enclosing_tags(text)
+    if closing:
+        text = text.rstrip().removesuffix(closing)
+    return with_text(message, f"{text}\n{note}{closing}" if text else note)
+
+
+def with_note_before(message: Message, note: str) -> Message:
+    text = message.get("content", "")
+    if END_OF_THINKING in text:
+        return with_note_after(message, note)
+    return with_text(message, f"{note}\n{text}" if text else note)
+
+
+def with_call(message: Message, place: int, edit: Callable[[Call], Call]) -> Message:
+    calls = message["tool_calls"]
+    edited = edit(calls[place])
+    if edited == calls[place]:
+        return message
+    calls = [*calls[:place], edited, *calls[place + 1 :]]
+    return message | {"tool_calls": calls}
+
+
+def with_argument(call: Call, name: str, value: object) -> Call:
+    return _with_arguments(call, call_arguments(call) | {name: value})
+
+
+def with_short_arguments(call: Call, costs: TokenCosts, cap: int = 0) -> Call:
+    """Replace each bulky value with a marker, or with its head and tail if `cap` has room for them."""
+    arguments = {name: _short_value(value, costs, cap) for name, value in call_arguments(call).items()}
+    if arguments == call_arguments(call):
+        return call
+    return _with_arguments(call, arguments)
 
 
 def capped(message: Message, cap: int, costs: TokenCosts) -> Message:
     """The message with no piece of it over `cap` tokens."""
+    if text := message.get("content"):
+        message = with_text(message, head_and_tail(text, cap, costs, is_output=message.get("role") == "tool"))
     if costs.image * len(message.get("images", ())) > cap:
         message = without_images(message)
-    message = message.copy()
-    for key in ("content", "thinking"):
-        if key in message:
-            message[key] = head_and_tail(message[key], cap, costs)
-    if "tool_calls" in message:
-        message["tool_calls"] = [with_short_arguments(call, costs, cap) for call in message["tool_calls"]]
+    if calls := message.get("tool_calls"):
+        message = message | {"tool_calls": [with_short_arguments(call, costs, cap) for call in calls]}
     return message
 
 
 def piece_sizes(message: Message, costs: TokenCosts) -> list[int]:
     """The sizes of the pieces that `capped` can shorten."""
-    values = [value for call in message.get("tool_calls", ()) for value in call_arguments(call).values()]
-    texts = [costs.text(message.get("content", "")), costs.text(message.get("thinking", ""))]
-    return [*texts, *map(costs.value, values), costs.image * len(message.get("images", ()))]
+    sizes = [costs.text(message.get("content", "")), costs.image * len(message.get("images", ()))]
+    for call in message.get("tool_calls", ()):
+        sizes += map(costs.value, call_arguments(call).values())
+    return sizes
 
 
-def head_and_tail(text: str, limit: int, costs: TokenCosts) -> str:
-    """`text` in at most `limit` tokens, its middle replaced with a marker."""
+def head_and_tail(text: str, limit: int, costs: TokenCosts, *, is_output: bool = False) -> str:
+    """`text` in at most `limit` tokens, or as few as are worth keeping, its middle replaced with a marker."""
+    limit = max(limit, WORTH_CUTTING)
     tokens = costs.text(text)
-    if tokens <= max(limit, WORTH_CUTTING):
+    if tokens <= limit:
         return text
-    keep = len(text) * limit // tokens
-    while True:
-        head, tail = text[: keep * 3 // 5], text[len(text) - keep * 2 // 5 :]
-        note = marker(f"{len(text) - len(head) - len(tail):,} characters cut from the middle")
-        clipped = f"{head}\n{note}\n{tail}"
-        size = costs.text(clipped)
-        if size <= limit or not keep:
-            return clipped
-        keep = keep * limit * 49 // (size * 50)
+    best = _without_middle(text, 0, is_output)
+    marker_tokens = costs.text(best)
+    # Tokens aren't spread evenly over a text, so each try corrects the next.
+    fits, too_long = 0, len(text)
+    keep = len(text)
+    for _ in range(CLIP_TRIES):
+        keep = int(keep * CLIP_AIM * (limit - marker_tokens) / max(1, tokens - marker_tokens))
+        if not fits < keep < too_long:
+            keep = (fits + too_long) // 2
+        clipped = _without_middle(text, keep, is_output)
+        tokens = costs.text(clipped)
+        if tokens > limit:
+            too_long = keep
+            continue
+        fits, best = keep, clipped
+        if tokens >= limit * CLIP_FILLED:
+            break
+    return best
+
+
+def _with_arguments(call: Call, arguments: Json) -> Call:
+    return call | {"function": call["function"] | {"arguments": arguments}}
+
+
+def _without_middle(text: str, keep: int, is_output: bool) -> str:
+    opening, closing = _enclosing_tags(text)
+    head_length = int(keep * HEAD_SHARE)
+    head = text[: max(head_length, len(opening))]
+    tail = text[len(text) - max(keep - head_length, len(closing)) :]
+    missing = f"{len(text) - len(head) - len(tail):,} characters cut from the middle"
+    if is_output:
+        first_line = head.count("\n") + 1
+        missing += f", from line {first_line} on; ask for a smaller part"
+    return f"{head}\n{marker(missing)}\n{tail}"
+
+
+def _short_value(value: object, costs: TokenCosts, cap: int) -> object:
+    tokens = costs.value(value)
+    if tokens <= max(cap, WORTH_CUTTING):
+        return value
+    text = value if isinstance(value, str) else as_go_json(value)
+    if cap > WORTH_CUTTING:
+        # An argument may cost more than its text, by its escapes.
+        note = head_and_tail(text, cap * costs.text(text) // tokens, costs)
+    else:
+        note = marker(f"{len(text):,} characters removed")
+    # Templates may iterate over a value, so it keeps its type.
+    if isinstance(value, list):
+        return [note]
+    if isinstance(value, dict):
+        return {"removed": note}
+    return note
+
+
+def _enclosing_tags(text: str) -> tuple[str, str]:
+    for tag in wording.OUTPUT_TAGS:
+        if text.startswith(f"<{tag}>") and text[-wording.EDGE :].rstrip().endswith(f"</{tag}>"):
+            return f"<{tag}>", f"</{tag}>"
+    return "", ""

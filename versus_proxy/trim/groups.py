@@ -1,84 +1,185 @@
-"""A history as the units that stay or go together."""
+"""A history as rounds, and each round as the groups of messages that stay or go together."""
 
+from collections import defaultdict, deque
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal
+from enum import Enum, auto
+from operator import attrgetter
 
-from versus_proxy.chat import Call, Message
+from versus_proxy.chat import Call, Message, tool_name
 from versus_proxy.chat.messages import is_continuation
+from versus_proxy.settings import Policy
+from versus_proxy.settings.schema import matches
+from versus_proxy.trim import wording
+from versus_proxy.trim.cuts import CutKind
 
-# Clients put tool output and reminders in user messages. Those are not the user speaking.
-_WRAPPERS = ("tool_response", "tool_result", "system-reminder")
+SYSTEM_ROLES = ("system", "developer")
+_TOKENS = attrgetter("tokens")
 
-Kind = Literal["system", "user", "assistant"]
+
+class Kind(Enum):
+    """What a message is to the trim, whatever its role."""
+
+    # The system prompt, and the reminders that a client opens with.
+    FIXED = auto()
+    # The user's own words, also in a tool's result, and a client's summary of them.
+    WORDS = auto()
+    REPLY = auto()
+    OUTPUT = auto()
+    # A later system message, or a client's reminder.
+    REMINDER = auto()
+
+
+@dataclass(eq=False, slots=True)
+class Entry:
+    """One message of the history, and what has been cut from it so far."""
+
+    position: int
+    kind: Kind
+    original: Message
+    # What is sent. It is `unclipped` with no piece over `cap` tokens.
+    message: Message
+    unclipped: Message
+    cap: int | None = None
+    tokens: int = 0
+    # The call that it answers.
+    call: Call | None = None
+    # The tokens that each kind of cut took.
+    losses: dict[CutKind, int] = field(default_factory=dict)
+
+    @property
+    def role(self) -> str:
+        return self.original.get("role", "")
+
+    @property
+    def text(self) -> str:
+        return self.original.get("content", "")
 
 
 @dataclass(eq=False, slots=True)
 class MessageGroup:
-    """A system message, a user's message, or an assistant's message with the results of its calls."""
+    """A step (the assistant's message with its results) or a turn (the user's messages in a row)."""
 
-    index: int
-    kind: Kind
-    positions: list[int] = field(default_factory=list)
-    original: list[Message] = field(default_factory=list)
-    messages: list[Message] = field(default_factory=list)
-    tokens: int = 0
+    round: int
+    is_turn: bool
+    entries: list[Entry]
+    # Its place among all groups.
+    index: int = 0
     dropped: bool = False
+    # Whether all that goes stale with age has been cut from it.
+    tidied: bool = False
+    # A turn that follows a command written as text is most likely that command's output.
+    follows_command: bool = False
+    calls: list[Call] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.calls = [call for entry in self.entries for call in entry.original.get("tool_calls", ())]
 
     @property
-    def calls(self) -> list[Call]:
-        return [call for message in self.original for call in message.get("tool_calls", ())]
+    def tokens(self) -> int:
+        return sum(map(_TOKENS, self.entries))
 
-    def answers(self) -> list[tuple[int, Call]]:
-        """Each result's position with its call: by id where there is one, else in order."""
-        waiting = self.calls
-        pairs: list[tuple[int, Call]] = []
-        for position, message in enumerate(self.original):
-            if message.get("role") == "tool" and is_continuation(message):
-                pairs += [(position, call) for _, call in pairs[-1:]]
-            elif message.get("role") == "tool" and waiting:
-                call_id = message.get("tool_call_id")
-                match = next((i for i, call in enumerate(waiting) if call_id and call.get("id") == call_id), 0)
-                pairs.append((position, waiting.pop(match)))
-        return pairs
+    def of_kind(self, kind: Kind) -> list[Entry]:
+        return [entry for entry in self.entries if entry.kind is kind]
 
 
-def split_groups(messages: list[Message]) -> list[MessageGroup]:
-    groups: list[MessageGroup] = []
-    callers: dict[str, MessageGroup] = {}
-    last_caller: MessageGroup | None = None
+@dataclass(frozen=True, slots=True)
+class Round:
+    """What one request added to the history: the assistant's last step, the user's turn, or both."""
+
+    step: MessageGroup | None
+    turn: MessageGroup | None
+    # The length of that request's history.
+    end: int
+
+
+def split_rounds(messages: list[Message], policy: Policy) -> Iterator[Round]:
+    entries: list[Entry] = []
+    number = 0
+    opening = True
+    summary_at = _place_of_summary(messages)
     for position, message in enumerate(messages):
         role = message.get("role")
-        kind = _kind(message)
-        group = None
-        if role == "tool":
-            group = callers.get(message.get("tool_call_id", ""), last_caller)
-        elif (is_continuation(message) and groups[-1].kind in (kind, "user")) or (
-            role == "user" and kind != "user" and groups and groups[-1].kind == "assistant"
-        ):
-            group = groups[-1]
-        if group is None:
-            groups.append(group := MessageGroup(len(groups), kind))
-        if role == "assistant":
-            last_caller = group if message.get("tool_calls") else last_caller
-            callers |= {call["id"]: group for call in message.get("tool_calls", ()) if call.get("id")}
-        group.positions.append(position)
-        group.original.append(message)
-        group.messages.append(message)
-    return groups
+        if role == "assistant" and entries and entries[-1].kind is not Kind.REPLY:
+            yield _round(number, entries, policy, summary_at)
+            entries = []
+            number += 1
+        opening = opening and role not in ("assistant", "tool")
+        entries.append(Entry(position, _kind(message, opening), message, message, message))
+    if entries:
+        yield _round(number, entries, policy, summary_at)
 
 
-def _kind(message: Message) -> Kind:
-    if message.get("role") in ("system", "developer"):
-        return "system"
-    return "user" if is_real_user(message) else "assistant"
+def _place_of_summary(messages: list[Message]) -> int | None:
+    """Some clients send their summary as the assistant's first message, and then the task is nowhere else."""
+    for position, message in enumerate(messages):
+        if message.get("role") == "assistant":
+            return None if message.get("tool_calls") else position
+        if message.get("role") not in SYSTEM_ROLES and not wording.introduces_summary(message.get("content", "")):
+            break
+    return None
 
 
-def is_real_user(message: Message) -> bool:
-    if message.get("role") != "user":
-        return False
-    rest = message.get("content", "").strip()
-    wrapped = False
-    while tag := next((tag for tag in _WRAPPERS if rest.startswith(f"<{tag}>")), None):
-        _, closed, rest = rest.partition(f"</{tag}>")
-        wrapped, rest = bool(closed), rest.lstrip()
-    return bool(rest) or not wrapped
+def _kind(message: Message, opening: bool) -> Kind:
+    role = message.get("role")
+    if role == "assistant":
+        return Kind.REPLY
+    if role == "tool":
+        return Kind.OUTPUT
+    if role in SYSTEM_ROLES:
+        return Kind.FIXED if opening else Kind.REMINDER
+    text = message.get("content", "")
+    if not opening and wording.restores_file(text):
+        return Kind.OUTPUT
+    unwrapped = wording.unwrap(text)
+    if opening and wording.REMINDER in unwrapped.tags:
+        return Kind.FIXED
+    if unwrapped.words or not unwrapped.tags:
+        return Kind.WORDS
+    return Kind.REMINDER if unwrapped.tags.isdisjoint(wording.OUTPUT_TAGS) else Kind.OUTPUT
+
+
+def _round(number: int, entries: list[Entry], policy: Policy, summary_at: int | None) -> Round:
+    """Reminders go with the user's turn if there is one, and else with the step."""
+    in_step = entries
+    in_turn: list[Entry] = []
+    if any(entry.kind in (Kind.WORDS, Kind.FIXED) for entry in entries):
+        in_step = [entry for entry in entries if entry.kind in (Kind.REPLY, Kind.OUTPUT)]
+        in_turn = [entry for entry in entries if entry.kind not in (Kind.REPLY, Kind.OUTPUT)]
+    step = turn = None
+    if in_step:
+        step = MessageGroup(number, is_turn=False, entries=in_step)
+        _pair_results(step)
+    if in_turn:
+        follows_command = bool(in_step) and in_step[-1].kind is Kind.REPLY and wording.ends_in_command(in_step[-1].text)
+        turn = MessageGroup(number, is_turn=True, entries=in_turn, follows_command=follows_command)
+    for entry in in_step:
+        if entry.position == summary_at or _is_answer(entry, policy):
+            entry.kind = Kind.WORDS
+    return Round(step, turn, end=entries[-1].position + 1)
+
+
+def _pair_results(step: MessageGroup) -> None:
+    """Give each result its call: by id, else by the tool's name, else in order."""
+    calls = step.calls
+    by_id = {call["id"]: call for call in calls if call.get("id")}
+    by_name: defaultdict[str, deque[Call]] = defaultdict(deque)
+    for call in calls:
+        by_name[tool_name(call)].append(call)
+    in_order = iter(calls)
+    answered = None
+    for entry in step.entries:
+        if entry.role != "tool":
+            continue
+        if not is_continuation(entry.original):
+            next_call = next(in_order, None)
+            named = by_name[entry.original.get("tool_name", "")]
+            next_named = named.popleft() if named else None
+            answered = by_id.get(entry.original.get("tool_call_id", "")) or next_named or next_call
+        entry.call = answered
+
+
+def _is_answer(entry: Entry, policy: Policy) -> bool:
+    if entry.call and matches(tool_name(entry.call), policy.keep_answers):
+        return True
+    return entry.kind is not Kind.REPLY and wording.quotes_user(entry.text)

@@ -1,0 +1,165 @@
+"""What the user said outlives all tool traffic."""
+
+import pytest
+
+from tests.conversations import SYSTEM, TASK, tool_round
+from tests.trim.helpers import (
+    BUDGET,
+    CEILING,
+    assistant,
+    filler,
+    kinds,
+    reminder,
+    requests,
+    rounds,
+    text_of,
+    trimmed,
+    user,
+)
+
+DONE = assistant("Done.")
+CORRECTION = "Leave the public names alone."
+
+
+def lost_instructions(result):
+    return [cut.position for cut in result.cuts if cut.instruction]
+
+
+def test_a_second_task_outlives_continue():
+    second = user(filler(300, "second task"))
+    messages = [SYSTEM, TASK, DONE, second, *rounds(60, 600), user("continue"), *rounds(60, 600, start=60)]
+    result = trimmed(messages, BUDGET, CEILING)
+    assert [m for m in result.messages if m["role"] == "user"] == [TASK, second, user("continue")]
+    assert result.tokens > BUDGET / 2 and not lost_instructions(result)
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        [*rounds(1, start=900), user(CORRECTION)],
+        [assistant("<read/>"), user(f"<tool_response>{filler(900)}</tool_response>\n{CORRECTION}")],
+        [*rounds(1, start=900), user(reminder(f"The user sent a new message: {CORRECTION}"))],
+        [*rounds(1, start=900), {"role": "system", "content": f"The user sent a new message: {CORRECTION}"}],
+        tool_round(900, f"{filler(100)}\nRejected, and the user said: {CORRECTION}"),
+        tool_round(900, f'{{"answer": "{CORRECTION}", "more": "{filler(90)}"}}', "mcp_versus-localq_ask_user"),
+        tool_round(900, CORRECTION, "AskUserQuestion"),
+        [DONE, user(f"<conversation-summary>{filler(400)}{CORRECTION}</conversation-summary>")],
+    ],
+)
+def test_an_instruction_stays_wherever_it_stands(said):
+    messages = [SYSTEM, TASK, *rounds(5), *said, *rounds(50, start=5), DONE, user("Go on."), *rounds(50, start=55)]
+    result = trimmed(messages, 4000)
+    assert CORRECTION in text_of(result) and not lost_instructions(result)
+
+
+def test_an_answer_keeps_its_question():
+    asked = tool_round(900, "The second.", "ask_user", {"question": filler(200, "Which database?")})
+    assert asked[0] in trimmed([SYSTEM, TASK, *asked, *rounds(100)], 4000).messages
+
+
+@pytest.mark.parametrize("opening", [[], [user("What did we do so far?")]])
+def test_a_summary_that_comes_as_the_assistants_first_message_stays(opening):
+    summary = assistant(filler(600, "The task is"))
+    assert summary in trimmed([SYSTEM, *opening, summary, *rounds(50), user("continue"), *rounds(50)], 4000).messages
+
+
+def test_trailing_user_messages_are_one_turn():
+    messages = [SYSTEM, user("hello"), assistant("Hi!"), user(filler(29000)), user("Summarise the above")]
+    assert trimmed(messages, BUDGET, CEILING).messages == messages
+
+
+def test_opening_reminders_are_kept_like_a_system_prompt():
+    opening = [user(reminder(filler(700, "skills"))), user(reminder(filler(700, "rules")) + "\nHello")]
+    messages = [SYSTEM, *opening, DONE, TASK, *rounds(60), DONE, user("Go on."), *rounds(60, start=60)]
+    assert trimmed(messages, 3000).messages[:3] == [SYSTEM, *opening]
+
+
+@pytest.mark.parametrize(
+    "wrapped",
+    [
+        "<context>{filler}</context>\n<reminderInstructions>{filler}</reminderInstructions>\n{typed}",
+        reminder("{filler}") + "{typed}" + reminder("{filler}"),
+        "{typed}\n<environment_details>{filler}{filler}</environment_details>",
+    ],
+)
+def test_the_wrappers_of_old_turns_go_and_what_was_typed_stays(wrapped):
+    typed = [f"<userRequest>Fix bug {number}.</userRequest>" for number in range(30)]
+    messages = [SYSTEM, TASK]
+    for number, words in enumerate(typed):
+        messages += [*rounds(1, start=number), DONE, user(wrapped.format(filler=filler(200), typed=words))]
+    result = trimmed(messages, 6000)
+    assert all(words in text_of(result) for words in typed)
+    assert result.messages[-1] == messages[-1] and not lost_instructions(result)
+    assert user(f"[versus-proxy: old reminders removed]\n{typed[0]}") in result.messages
+
+
+def test_a_persons_own_context_tags_are_no_wrapper():
+    own = user(f"<context>{filler(300)}</context> Use this.")
+    assert own in trimmed([SYSTEM, TASK, DONE, own, *rounds(30), user("Go on."), *rounds(30)], 4000).messages
+
+
+def test_reminders_and_wrapped_results_are_not_the_users_words():
+    messages = [SYSTEM, TASK]
+    for number in range(80):
+        output = user(f"<tool_response>{filler(300)}</tool_response>")
+        messages += [*rounds(1, start=number), user(reminder("Mind the style.")), assistant("<look/>"), output]
+    result = trimmed(messages, 3000)
+    assert result.tokens <= 3000 and TASK in result.messages and not lost_instructions(result)
+
+
+def test_past_their_share_long_old_messages_are_clipped_before_any_short_one_goes():
+    messages = [SYSTEM, TASK]
+    for number in range(8):
+        messages += [DONE, user(filler(1000, f"paste{number}")), DONE, user(f"Rule {number}.")]
+    result = trimmed(messages, 6000)
+    assert all(user(f"Rule {number}.") in result.messages for number in range(8))
+    assert all(f"paste{number}" in text_of(result) for number in range(8))
+    assert messages[-3] in result.messages and messages[3] not in result.messages
+    assert lost_instructions(result)[0] == 3
+
+
+@pytest.mark.parametrize("greeting", [[], [user("hi"), assistant("Hello!")]])
+def test_an_agent_whose_output_comes_as_user_messages_keeps_its_task_and_last_steps(greeting):
+    task = user(filler(1500, "task"))
+    messages = [SYSTEM, *greeting, task]
+    for number in range(120):
+        output = CORRECTION if number == 40 else filler(100 + number % 7 * 100, f"output{number}")
+        messages += [assistant(f"{filler(80)}\n```bash\nstep {number}\n```"), user(output)]
+    for request in requests(messages)[10::7]:
+        result = trimmed(request, 8000)
+        assert task in result.messages and result.tokens <= 8000
+        assert all(message["content"] in text_of(result) for message in request[-6:])
+    assert user(CORRECTION) in result.messages
+
+
+def test_earlier_words_that_a_huge_message_displaced_come_back():
+    first = user(filler(500, "first"))
+    messages = [SYSTEM, first, DONE, user(filler(1600)), assistant("Read."), user("And now?")]
+    assert first not in trimmed(messages[:4], 2000).messages
+    assert first in trimmed(messages, 2000).messages
+
+
+@pytest.mark.parametrize(
+    ("heading", "follow_up"),
+    [("Files:", []), ("I have added these files to the chat.", [assistant(filler(300)), user("The linter fails.")])],
+)
+@pytest.mark.parametrize("tokens", [20000, 30000, 43000])
+def test_files_that_are_to_be_edited_go_whole_or_not_at_all(heading, follow_up, tokens):
+    chat = [user("An example."), assistant(filler(5000)), user("An earlier request."), assistant(filler(5000))]
+    files = user(f"{heading}\n{filler(tokens)}")
+    result = trimmed([SYSTEM, *chat, files, assistant("Ok."), TASK, *follow_up], BUDGET, CEILING)
+    assert result.cuts and files in result.messages
+    assert (result.tokens <= CEILING) == (tokens < CEILING)
+    assert TASK in result.messages or tokens > CEILING
+
+
+def test_a_request_for_a_summary_loses_the_least_that_fits():
+    messages = [SYSTEM, TASK, *rounds(50, 600)]
+    result = trimmed([*messages, user("Write a detailed summary of the conversation so far.")], BUDGET, CEILING)
+    assert BUDGET - 700 < result.tokens <= BUDGET and TASK in result.messages
+    assert trimmed([*messages, user("Write a test.")], BUDGET, CEILING).tokens < BUDGET * 0.8
+
+
+def test_a_request_for_a_summary_that_holds_the_whole_conversation_is_clipped():
+    result = trimmed([SYSTEM, user(f"Summarize this session.\n{filler(40000)}")], BUDGET, CEILING)
+    assert kinds(result) == {"middle": 1} and BUDGET * 0.9 < result.tokens <= CEILING

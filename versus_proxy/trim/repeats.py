@@ -1,0 +1,74 @@
+"""Calls that were made again: which output a later one replaced, and which result only points at an earlier one."""
+
+import json
+from dataclasses import dataclass
+from functools import partial
+
+from versus_proxy.chat import Call, call_arguments, marker, tool_name
+from versus_proxy.trim import edits, wording
+from versus_proxy.trim.draft import Draft
+from versus_proxy.trim.groups import Entry, Kind, MessageGroup
+
+# A later result that is less than this share of an earlier one's length, such as an error, doesn't replace it.
+REPLACING_SHARE = 0.5
+REPLACED = "output removed; a later call replaced it"
+
+
+@dataclass(slots=True)
+class _Shown:
+    """The last real output of a call, and the result that holds it."""
+
+    output: str
+    holder: Entry
+
+
+class Repeats:
+    """Sees to it that a result which says "unchanged, see above" never points at something that was cut."""
+
+    def __init__(self, draft: Draft, longest_output: int) -> None:
+        self._draft = draft
+        self._longest_output = longest_output
+        self._shown: dict[str, _Shown] = {}
+        # Pointers to outputs that are still whole. They stay as they came until a cut is made anyway.
+        self._pointers: dict[str, Entry] = {}
+        self._replaced: set[Entry] = set()
+
+    def note(self, step: MessageGroup) -> None:
+        # Of a result in several parts, the longest is the output.
+        longest = {id(part.call): part for part in sorted(step.of_kind(Kind.OUTPUT), key=lambda part: len(part.text))}
+        for result in step.entries:
+            if result.call and longest.get(id(result.call)) is result:
+                self._note_result(result, _signature(result.call))
+
+    def is_replaced(self, result: Entry) -> bool:
+        return result in self._replaced
+
+    def move_outputs_to_pointers(self) -> None:
+        for signature, pointer in self._pointers.items():
+            shown = self._shown[signature]
+            self._draft.edit(shown.holder, "output", partial(edits.without_text, why=REPLACED))
+            self._repeat_output(shown, pointer)
+        self._pointers.clear()
+
+    def _note_result(self, result: Entry, signature: str) -> None:
+        earlier = self._shown.get(signature)
+        if earlier and len(result.text) >= len(earlier.output) * REPLACING_SHARE:
+            self._replaced.add(earlier.holder)
+        elif earlier and wording.points_to_earlier_output(result.text):
+            if earlier.holder.losses:
+                self._repeat_output(earlier, result)
+            else:
+                self._pointers[signature] = result
+            return
+        self._pointers.pop(signature, None)
+        self._shown[signature] = _Shown(result.text, result)
+
+    def _repeat_output(self, shown: _Shown, pointer: Entry) -> None:
+        shown.output = edits.head_and_tail(shown.output, self._longest_output, self._draft.costs, is_output=True)
+        self._draft.rewrite(pointer, f"{pointer.text}\n{marker('the earlier output follows')}\n{shown.output}")
+        self._replaced.add(shown.holder)
+        shown.holder = pointer
+
+
+def _signature(call: Call) -> str:
+    return tool_name(call) + json.dumps(call_arguments(call), sort_keys=True)

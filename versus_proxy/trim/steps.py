@@ -1,0 +1,159 @@
+"""Giving up tool traffic: first what is stale, then what has been of no use for longest."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from versus_proxy.chat import Call, Message, marker
+from versus_proxy.trim import edits
+from versus_proxy.trim.groups import Entry, Kind, MessageGroup
+from versus_proxy.trim.history import History, cuttable
+from versus_proxy.trim.repeats import REPLACED
+from versus_proxy.trim.scissors import Scissors
+
+# An outline is a step whose details are gone, but which still says what was done. Together they may take this many
+# tokens, and at most this share of the limit.
+OUTLINE_TOKENS = 800
+OUTLINE_SHARE = 0.1
+SHORT_OUTLINE = 60
+# What remains of an old reply.
+SHORT_REPLY = 64
+OLD_TEXT = marker("old text removed")
+CALL_AGAIN = "output removed; call the tool again if you need it"
+
+# How long something has been of no use, and the cut that gives it up.
+Candidate = tuple[float, Callable[[], None]]
+
+
+class StepCutter:
+    """Cuts tool traffic until its scissors reach their target. It leaves the user's words and the agent's state."""
+
+    def __init__(self, history: History, scissors: Scissors) -> None:
+        self._history = history
+        self._state = history.state
+        self._relevance = history.relevance
+        self._costs = history.draft.costs
+        self._scissors = scissors
+        self._outlines: deque[tuple[MessageGroup, int]] = deque()
+        self._outline_tokens = 0
+        self._outline_room = min(OUTLINE_TOKENS, int(scissors.limit * OUTLINE_SHARE))
+
+    def cut_stale(self) -> None:
+        """One kind at a time, from the least missed, and within each the oldest first."""
+        history = self._history
+        current = {*history.request, history.newest_step}
+        past = [group for group in history.live if group not in current]
+        old = [group for group in past if not group.tidied and not history.is_recent(group)]
+        old_callers = [entry for group in old for entry in group.entries if entry.original.get("tool_calls")]
+        entries = [entry for group in past if not group.is_turn for entry in group.entries]
+        for entry in entries:
+            if entry.kind is Kind.OUTPUT and self._has_text_over(entry, edits.WORTH_CUTTING):
+                self._cut_if_replaced(entry)
+        for entry in entries:
+            if entry.kind is Kind.REPLY and edits.has_thinking(entry.message):
+                self._scissors.edit(entry, "thinking", edits.without_thinking)
+        for group in old:
+            self._cut_additions(group)
+        for reply in old_callers:
+            self._cut_old_texts(reply)
+        for reply in old_callers:
+            self._shorten_text(reply)
+        for group in old:
+            group.tidied = not self._scissors.done and not self._state.tokens_in(group)
+
+    def cut_idle(self, steps: list[MessageGroup]) -> None:
+        if self._scissors.done:
+            return
+        self._drop_hopeless(steps)
+        candidates = [candidate for step in steps if not step.dropped for candidate in self._candidates(step)]
+        for _, cut in sorted(candidates, key=lambda candidate: -candidate[0]):
+            if self._scissors.done:
+                return
+            cut()
+
+    def _drop_hopeless(self, steps: list[MessageGroup]) -> None:
+        """Most steps that a cut reaches wouldn't remain even as outlines, so their details aren't cut one by one."""
+        droppable = [step for step in steps if not self._state.tokens_in(step)]
+        reached = []
+        excess = self._scissors.excess
+        for step in sorted(droppable, key=self._least_idle, reverse=True):
+            excess -= step.tokens
+            if excess <= 0:
+                break
+            reached.append(step)
+        outlines = max(1, self._outline_room // SHORT_OUTLINE)
+        for step in reached[:-outlines]:
+            self._scissors.drop(step)
+
+    def _least_idle(self, step: MessageGroup) -> float:
+        return min(self._relevance.idle(step, call) for call in (None, *step.calls))
+
+    def _candidates(self, step: MessageGroup) -> Iterator[Candidate]:
+        idle = partial(self._relevance.idle, step)
+        for entry in step.entries:
+            if self._state.keeps(entry):
+                continue
+            if entry.kind is Kind.OUTPUT:
+                yield idle(entry.call), partial(self._cut_output, entry, CALL_AGAIN)
+            elif entry.kind is Kind.REPLY:
+                yield idle(None), partial(self._shorten_text, entry)
+            for place, call in enumerate(entry.original.get("tool_calls", ())):
+                if not self._state.keeps_call(call):
+                    yield idle(call), partial(self._cut_arguments, entry, place)
+        if not self._state.tokens_in(step):
+            yield self._least_idle(step), partial(self._keep_as_outline, step)
+
+    def _keep_as_outline(self, step: MessageGroup) -> None:
+        self._outlines.append((step, step.tokens))
+        self._outline_tokens += step.tokens
+        while self._outline_tokens > self._outline_room:
+            oldest, tokens = self._outlines.popleft()
+            self._outline_tokens -= tokens
+            self._scissors.drop(oldest)
+
+    def _cut_if_replaced(self, output: Entry) -> None:
+        if self._state.keeps(output):
+            return
+        if self._state.is_outdated(output.call):
+            self._cut_output(output, "output removed; it is out of date")
+        elif self._history.repeats.is_replaced(output) or self._relevance.is_replaced(output.call):
+            self._cut_output(output, REPLACED)
+
+    def _cut_additions(self, group: MessageGroup) -> None:
+        """Images, and what the client wrote around the user's words and between the steps."""
+        for entry in cuttable(group):
+            if entry.kind is Kind.REPLY or self._state.keeps(entry):
+                continue
+            if entry.kind is Kind.REMINDER and self._has_text_over(entry, edits.WORTH_CUTTING):
+                self._scissors.edit(entry, "reminders", partial(edits.without_text, why="old reminder removed"))
+            elif entry.kind is Kind.WORDS:
+                self._scissors.edit(entry, "reminders", edits.without_wrappers)
+            if "images" in entry.message and group is not self._history.first_turn:
+                self._scissors.edit(entry, "images", edits.without_images)
+
+    def _cut_old_texts(self, reply: Entry) -> None:
+        for place, call in enumerate(reply.original["tool_calls"]):
+            name = self._relevance.old_text_of(call)
+            if name and not self._state.keeps_call(call):
+                self._edit_call(reply, place, partial(edits.with_argument, name=name, value=OLD_TEXT))
+
+    def _cut_output(self, output: Entry, why: str) -> None:
+        if self._has_text_over(output, edits.WORTH_CUTTING):
+            self._scissors.edit(output, "output", partial(edits.without_text, why=why))
+
+    def _shorten_text(self, reply: Entry) -> None:
+        def shorten(message: Message) -> Message:
+            return edits.with_text(message, edits.head_and_tail(message["content"], SHORT_REPLY, self._costs))
+
+        if self._has_text_over(reply, SHORT_REPLY):
+            self._scissors.edit(reply, "thinking", edits.without_thinking)
+            self._scissors.edit(reply, "middle", shorten)
+
+    def _cut_arguments(self, reply: Entry, place: int) -> None:
+        self._edit_call(reply, place, partial(edits.with_short_arguments, costs=self._costs))
+
+    def _edit_call(self, reply: Entry, place: int, edit: Callable[[Call], Call]) -> None:
+        self._scissors.edit(reply, "arguments", partial(edits.with_call, place=place, edit=edit))
+
+    def _has_text_over(self, entry: Entry, tokens: int) -> bool:
+        return entry.tokens > tokens and self._costs.text(entry.message.get("content", "")) > tokens

@@ -1,0 +1,109 @@
+"""What clients write into a history, told apart from what the user typed. Each scan is linear in its text."""
+
+import re
+from dataclasses import dataclass
+
+# A client's cue stands within this many characters of a message's start or end.
+EDGE = 2000
+# A result that only points at an earlier one is no longer than this.
+LONGEST_POINTER = 800
+LONGEST_ACKNOWLEDGEMENT = 80
+
+REMINDER = "system-reminder"
+OUTPUT_TAGS = ("tool_response", "tool_result")
+_COMMON_TAGS = (REMINDER, "environment_details", *OUTPUT_TAGS)
+# People use such tags in their own prompts, so they are VS Code's only beside its <userRequest>.
+_VSCODE_TAGS = ("context", "editorContext", "reminderInstructions")
+_WRAPPER = re.compile(f"<({'|'.join(_COMMON_TAGS)})>")
+_VSCODE_WRAPPER = re.compile(f"<({'|'.join(_COMMON_TAGS + _VSCODE_TAGS)})>")
+
+_USER_SPEAKS = ("user sent a new message", "user sent the following", "the user said:", "<feedback>", "<user_message>")
+_FILES_TO_EDIT = ("added these files to the chat", "here is the current content of the file")
+_RESTORED_FILE = "Recently accessed file ("
+_ASKS_FOR_OWN_SUMMARY = "What did we do so far?"
+_SUMMARY_REQUEST = re.compile(
+    r"summar(?:y of|ize) (?:the|this|our) (?:\w+ )?(?:conversation|session)|here is the conversation so far"
+    r"|must be compacted|the <state_snapshot>|context checkpoint|continuing our conversation"
+)
+_POINTER = re.compile(r"unchanged|(?:not|n't) (?:been )?(?:changed|modified)|(?:see|same as) above|already read", re.I)
+_ACKNOWLEDGEMENT = re.compile(r"Ok[.,]")
+
+
+@dataclass(frozen=True, slots=True)
+class Unwrapped:
+    """A user-role message without the blocks that a client put before and after it."""
+
+    words: str
+    tags: frozenset[str]
+
+
+def unwrap(text: str) -> Unwrapped:
+    """A block in the midst of the user's words is part of them, and so is one that quotes the user."""
+    opening_tag = _VSCODE_WRAPPER if "<userRequest>" in text else _WRAPPER
+    tags = set()
+    words_start, words_end = len(text), 0
+    scanned = 0
+    while opening := opening_tag.search(text, scanned):
+        closing_tag = f"</{opening[1]}>"
+        closing = text.find(closing_tag, opening.end())
+        if closing < 0:
+            break
+        block_end = closing + len(closing_tag)
+        if quotes_user(text[opening.end() : closing]):
+            words_start, words_end = min(words_start, scanned), block_end
+        else:
+            tags.add(opening[1])
+            if text[scanned : opening.start()].strip():
+                words_start, words_end = min(words_start, scanned), opening.start()
+        scanned = block_end
+    if not tags:
+        return Unwrapped(text, frozenset())
+    if text[scanned:].strip():
+        words_start, words_end = min(words_start, scanned), len(text)
+    return Unwrapped(text[words_start:words_end].strip(), frozenset(tags))
+
+
+def quotes_user(text: str) -> bool:
+    """Whether a result or a reminder carries something that the user typed while the agent worked."""
+    edges = _edges(text)
+    return any(cue in edges for cue in _USER_SPEAKS)
+
+
+def holds_files_to_edit(text: str) -> bool:
+    """Whether this is Aider's message of files."""
+    opening_line = text[:EDGE].lstrip().partition("\n")[0].lower()
+    return any(cue in opening_line for cue in _FILES_TO_EDIT)
+
+
+def asks_for_summary(text: str) -> bool:
+    """Whether a client asks for the summary that will replace its history."""
+    return bool(_SUMMARY_REQUEST.search(_edges(text)))
+
+
+def introduces_summary(text: str) -> bool:
+    """Whether this is the question that OpenCode puts before its summary, which comes as the assistant's answer."""
+    return text == _ASKS_FOR_OWN_SUMMARY
+
+
+def restores_file(text: str) -> bool:
+    """Whether this is a file that Qwen Code sends again after a summary."""
+    return text.startswith(_RESTORED_FILE)
+
+
+def points_to_earlier_output(result: str) -> bool:
+    return len(result) <= LONGEST_POINTER and bool(_POINTER.search(result))
+
+
+def only_acknowledges(reply: str) -> bool:
+    return len(reply) <= LONGEST_ACKNOWLEDGEMENT and bool(_ACKNOWLEDGEMENT.match(reply))
+
+
+def ends_in_command(reply: str) -> bool:
+    """Whether a reply ends in a code block, a tag or JSON: how agents without tool calls write their commands."""
+    return reply[-EDGE:].rstrip().endswith(("```", ">", "}"))
+
+
+def _edges(text: str) -> str:
+    if len(text) > 2 * EDGE:
+        text = f"{text[:EDGE]}\n{text[-EDGE:]}"
+    return text.lower()

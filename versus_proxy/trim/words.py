@@ -1,0 +1,84 @@
+"""Giving up the user's earlier words, when they alone take too much of the room."""
+
+from collections.abc import Callable
+from functools import partial
+
+from versus_proxy.trim.groups import Entry, Kind, MessageGroup
+from versus_proxy.trim.history import History, cuttable, cuttable_tokens
+from versus_proxy.trim.scissors import Scissors
+
+# What remains of a long message once it is clipped as far as it goes.
+CLIPPED = 96
+
+
+class Words:
+    """The turns before the latest, and the steps in which the user answered a question."""
+
+    def __init__(self, history: History) -> None:
+        self._history = history
+        request = history.request
+        self._groups: list[MessageGroup] = []
+        # The steps that follow each turn. A turn goes only after them, or two replies would meet.
+        self._answered_by: dict[MessageGroup, list[MessageGroup]] = {}
+        steps: list[MessageGroup] = []
+        for group in history.live:
+            if group.is_turn:
+                steps = self._answered_by[group] = []
+            else:
+                steps.append(group)
+            if group not in request and group is not history.newest_step and group.of_kind(Kind.WORDS):
+                self._groups.append(group)
+        self._sizes = {group: self._measure(group) for group in self._groups}
+
+    @property
+    def groups(self) -> list[MessageGroup]:
+        return [group for group in self._groups if not group.dropped]
+
+    def tokens(self, groups: list[MessageGroup]) -> int:
+        return sum(self._sizes[group] for group in groups)
+
+    def cut(self, groups: list[MessageGroup], goal: int, scissors: Scissors, *, drops: bool = True) -> None:
+        """Cut `groups` to `goal` tokens: by size times age, so that long and old go before short and recent."""
+        excess = self.tokens(groups) - goal
+        candidates: list[tuple[int, MessageGroup, Callable[[int], None]]] = []
+        for group in groups:
+            age = self._age(group)
+            tokens = self._sizes[group] - self._history.draft.usual_gap
+            if tokens > CLIPPED:
+                candidates.append((tokens * age, group, partial(self._clip, group, scissors)))
+            if drops and group is not self._history.first_turn:
+                candidates.append((min(tokens, CLIPPED) * age, group, partial(self._drop, group, scissors)))
+        for _, group, cut in sorted(candidates, key=lambda candidate: -candidate[0]):
+            if excess <= 0 or scissors.done:
+                return
+            cut(excess)
+            size = self._measure(group)
+            excess -= self._sizes[group] - size
+            self._sizes[group] = size
+
+    def _age(self, group: MessageGroup) -> int:
+        """The first turn is most often the task, so it doesn't age."""
+        if group is self._history.first_turn:
+            return 1
+        return self._history.round - group.round + 1
+
+    def _measure(self, group: MessageGroup) -> int:
+        """With the gap that may come to stand beside it."""
+        if group.dropped:
+            return 0
+        tokens = cuttable_tokens(group) if group.is_turn else self._history.state.tokens_in(group)
+        return tokens + self._history.draft.usual_gap
+
+    def _clip(self, group: MessageGroup, scissors: Scissors, excess: int) -> None:
+        entries: list[Entry] = cuttable(group) if group.is_turn else group.of_kind(Kind.WORDS)
+        scissors.clip(entries, least=max(CLIPPED, sum(entry.tokens for entry in entries) - excess))
+
+    def _drop(self, group: MessageGroup, scissors: Scissors, _: int) -> None:
+        history = self._history
+        steps = [step for step in self._answered_by.get(group, ()) if not step.dropped]
+        if any(step is history.newest_step or history.state.tokens_in(step) for step in steps):
+            return
+        for step in steps:
+            scissors.drop(step)
+        if all(step.dropped for step in steps):
+            scissors.drop(group)
