@@ -79,6 +79,9 @@ class RecordedUpstream:
     async def load(self, chat: Chat) -> None:
         """There is nothing to load."""
 
+    async def keep_head(self, model: Model, chat: Chat, window: Window, counter: TokenCounter) -> None:
+        """A recording has no cache."""
+
     def counter(self, model: Model, named: str | None, rule: str | None) -> asyncio.Future[TokenCounter]:
         built = asyncio.Future[TokenCounter]()
         built.set_result(self._counters.get(self._facts, model, named, rule))
