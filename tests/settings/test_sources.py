@@ -1,16 +1,6 @@
 import pytest
 
-from versus_proxy.settings import Settings, SettingsError, load_settings
-
-
-@pytest.fixture
-def load(tmp_path):
-    def load(toml="", environ=None, **flags):
-        path = tmp_path / "versus.toml"
-        path.write_bytes(toml if isinstance(toml, bytes) else toml.encode())
-        return load_settings(flags, environ or {}, path)
-
-    return load
+from versus_proxy.settings import Settings, SettingsError
 
 
 def test_flags_beat_variables_beat_the_file_beats_ollamas_variable(load):

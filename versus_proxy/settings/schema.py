@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Literal
 
 from platformdirs import user_state_path
-from pydantic import Field, SecretStr
+from pydantic import Field, SecretStr, field_validator
 from yarl import URL
 
 from versus_proxy.chat import Json, ProxyError
@@ -14,7 +14,18 @@ from versus_proxy.settings.keeping import Keeping
 from versus_proxy.settings.options import OptionNames, Samplers
 from versus_proxy.settings.profiles import BUILT_IN
 from versus_proxy.settings.section import unknown
-from versus_proxy.settings.values import Folder, Names, Patterns, Size, Upstream
+from versus_proxy.settings.values import (
+    Folder,
+    FolderLimit,
+    FolderOrOff,
+    Names,
+    Patterns,
+    Size,
+    SizeOrOff,
+    Text,
+    TokenizerName,
+    Upstream,
+)
 
 
 @lru_cache(maxsize=4096)
@@ -30,19 +41,26 @@ class Policy(Keeping):
     image_tokens: Size = 2048
     allow_tools: Names = ()
     deny_tools: Names = ()
-    description_limit: Size | None = None
+    description_limit: SizeOrOff = None
     stop_loops: bool = True
     steady_vscode: bool = False
     repair: bool = True
     call_rules: tuple[CallRule, ...] = ()
     shrink_tools: bool = True
-    client_window: Size | None = None
+    client_window: SizeOrOff = None
     show_trained_length: bool = False
+
+    @field_validator("call_rules", mode="before")
+    @classmethod
+    def _rules_are_a_list(cls, rules: object) -> object:
+        if isinstance(rules, dict | str):
+            raise ValueError("write each rule in the settings file, under [[call_rules]] with two brackets")
+        return rules
 
 
 class ModelSettings(Samplers):
     context_length: Size | None = None
-    tokenizer: str | None = None
+    tokenizer: TokenizerName | None = None
     image_tokens: Size | None = None
     drop_options: OptionNames = ()
 
@@ -53,14 +71,15 @@ class ModelSettings(Samplers):
 
 class Settings(Policy):
     upstream: Upstream = "http://127.0.0.1:11434"
-    host: str = "127.0.0.1"
+    host: Text = "127.0.0.1"
     port: int = Field(11435, ge=0, le=65535)
     context_length: Size | None = None
     allowed_hosts: Names = ()
     allowed_origins: Names = ()
     log_format: Literal["text", "json"] = "text"
     state_dir: Folder = Field(default_factory=lambda: user_state_path("versus-proxy", appauthor=False))
-    record: Folder | None = None
+    record: FolderOrOff = None
+    record_limit: FolderLimit = None
     record_masks: Patterns = ()
     api_key: SecretStr | None = None
     models: dict[str, ModelSettings] = Field(default_factory=dict)

@@ -5,10 +5,29 @@ from difflib import get_close_matches
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
+from versus_proxy.chat import Json
+
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     nearest = get_close_matches(name.lower(), list(known), n=1, cutoff=0)
     return f"unknown {kind} {name!r}; " + (f"did you mean {nearest[0]!r}?" if nearest else "none is defined")
+
+
+def with_underscores(values: Json) -> Json:
+    """People copy keys from the flags, dashes and all."""
+    renamed: Json = {}
+    for key, value in values.items():
+        name = key.replace("-", "_")
+        if name in renamed:
+            raise ValueError(f"{name} is set twice, spelt with dashes and with underscores")
+        renamed[name] = value
+    return renamed
+
+
+class UnknownKeyError(ValueError):
+    def __init__(self, key: str, known: Iterable[str]) -> None:
+        super().__init__(unknown("key", key, known))
+        self.key = key
 
 
 class Section(BaseModel):
@@ -19,8 +38,8 @@ class Section(BaseModel):
     def _name_unknown_keys(cls, values: object) -> object:
         if not isinstance(values, dict):
             return values
-        # People copy keys from the flags, dashes and all.
-        values = {key.replace("-", "_"): value for key, value in values.items()}
-        for key in values.keys() - cls.model_fields.keys():
-            raise ValueError(unknown("key", key, cls.model_fields))
+        values = with_underscores(values)
+        for key in values:
+            if key not in cls.model_fields:
+                raise UnknownKeyError(key, cls.model_fields)
         return values

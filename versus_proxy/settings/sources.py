@@ -1,73 +1,158 @@
 """Flags, then VERSUS_* variables, then the TOML file."""
 
+import os
 import tomllib
 from collections.abc import Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
+from typing import NamedTuple
 
 from platformdirs import user_config_path
 from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 
 from versus_proxy.chat import Json
 from versus_proxy.settings.schema import Settings
+from versus_proxy.settings.section import UnknownKeyError, with_underscores
+from versus_proxy.settings.values import USE_SINGLE_QUOTES, parse_path
 
+VARIABLES = {key: f"VERSUS_{key.upper()}" for key in Settings.model_fields}
 OLLAMA_VARIABLES = {"context_length": "OLLAMA_CONTEXT_LENGTH", "allowed_origins": "OLLAMA_ORIGINS"}
+CONFIG_VARIABLE = "VERSUS_CONFIG"
+# How like one of ours a variable's name must be to count as misspelt. Other programs' names start with VERSUS_ too.
+LIKENESS = 0.9
 
 
 class SettingsError(Exception):
     """A setting that can't be used. The message says where it was written."""
 
 
+class Given(NamedTuple):
+    value: object
+    place: str
+
+
 def load_settings(
     flags: Mapping[str, object], environ: Mapping[str, str] | None, config: Path | None = None
 ) -> Settings:
     """With no `environ`, nothing of this machine counts: no variable, and no file but `config`."""
-    path = config or (None if environ is None else _default_file(environ))
-    environ = environ or {}
-    given: dict[str, tuple[object, str]] = {}
-    for key, variable in OLLAMA_VARIABLES.items():
-        # Ollama strips quotes, and reads a length of 0 as "not set".
-        if (text := environ.get(variable, "").strip("\"' ")) not in ("", "0"):
-            given[key] = text, variable
-    if path:
-        given |= {key.replace("-", "_"): (value, f"{path}: {key}") for key, value in _read(path).items()}
-    for key in Settings.model_fields:
-        if text := environ.get(f"VERSUS_{key.upper()}", "").strip():
-            given[key] = text, f"VERSUS_{key.upper()}"
-    given |= {key: (value, f"--{key.replace('_', '-')}") for key, value in flags.items() if value is not None}
+    sources = Sources.find(flags, environ, config)
+    return sources.combined(sources.read())
 
+
+def misspelt_variables(environ: Mapping[str, str]) -> dict[str, str]:
+    """The variables that are nearly one of ours, each with the name that was probably meant."""
+    known = [*VARIABLES.values(), CONFIG_VARIABLE]
+    nearest = {name: get_close_matches(name, known, n=1, cutoff=LIKENESS) for name in environ if name not in known}
+    return {name: meant[0] for name, meant in nearest.items() if meant}
+
+
+@dataclass(frozen=True, slots=True)
+class Sources:
+    """Where the settings come from. Only the file can change."""
+
+    flags: Mapping[str, object]
+    environ: Mapping[str, str]
+    path: Path | None
+    # The file in the usual place need not exist.
+    optional: bool = False
+
+    @classmethod
+    def find(cls, flags: Mapping[str, object], environ: Mapping[str, str] | None, config: Path | None) -> "Sources":
+        if environ is None or config:
+            return cls(flags, environ or {}, _path_from(str(config), "--config") if config else None)
+        if environ.get(CONFIG_VARIABLE, "").strip():
+            return cls(flags, environ, _path_from(environ[CONFIG_VARIABLE], CONFIG_VARIABLE))
+        return cls(flags, environ, user_config_path("versus-proxy", appauthor=False) / "config.toml", optional=True)
+
+    def read(self) -> bytes | None:
+        """The file's content, or None if there is no file."""
+        if self.path is None:
+            return None
+        try:
+            return self.path.read_bytes()
+        except OSError as error:
+            if self.optional and isinstance(error, FileNotFoundError | NotADirectoryError):
+                return None
+            raise SettingsError(f"{self.path}: {error.strerror}") from None
+
+    def combined(self, content: bytes | None) -> Settings:
+        """The settings when the file has this content."""
+        given = self._from_ollama() | self.from_file(content) | self.overrides()
+        try:
+            return Settings.model_validate({key: one.value for key, one in given.items()})
+        except ValidationError as invalid:
+            raise SettingsError("\n".join(self._problem(error, given) for error in invalid.errors())) from None
+
+    def from_file(self, content: bytes | None) -> dict[str, Given]:
+        if self.path is None or content is None:
+            return {}
+        values = _parse(content, self.path)
+        _find_tokenizers(values, self.path.parent)
+        return {key: Given(value, f"{self.path}: {key}") for key, value in values.items()}
+
+    def overrides(self) -> dict[str, Given]:
+        """What beats the file."""
+        given = {}
+        for key, variable in VARIABLES.items():
+            if text := self.environ.get(variable, "").strip():
+                given[key] = Given(text, variable)
+        for key, value in self.flags.items():
+            if value is not None:
+                given[key] = Given(value, f"--{key.replace('_', '-')}")
+        return given
+
+    def _from_ollama(self) -> dict[str, Given]:
+        given = {}
+        for key, variable in OLLAMA_VARIABLES.items():
+            # Ollama strips quotes, and reads a length of 0 as "not set".
+            text = self.environ.get(variable, "").strip("\"' ")
+            if text not in ("", "0"):
+                given[key] = Given(text, variable)
+        return given
+
+    def _problem(self, error: ErrorDetails, given: dict[str, Given]) -> str:
+        message = error["msg"].removeprefix("Value error, ")
+        if not error["loc"]:
+            return f"{self.path}: {message}"
+        cause = error.get("ctx", {}).get("error")
+        if isinstance(cause, UnknownKeyError) and cause.key in Settings.model_fields:
+            message = f"{cause.key!r} can't be set in this table; move it to the top, above the first [table]"
+        key, *inner = error["loc"]
+        # People count a list's items from 1.
+        steps = [str(step + 1) if isinstance(step, int) else step for step in inner]
+        return f"{'.'.join([given[str(key)].place, *steps])}: {message}"
+
+
+def _path_from(text: str, place: str) -> Path:
     try:
-        return Settings.model_validate({key: value for key, (value, _) in given.items()})
-    except ValidationError as invalid:
-        problems = []
-        for error in invalid.errors():
-            key, *inner = map(str, error["loc"] or [""])
-            place = ".".join([given[key][1], *inner]) if key in given else str(path)
-            problems.append(f"{place}: {error['msg'].removeprefix('Value error, ')}")
-        raise SettingsError("\n".join(problems)) from None
+        return parse_path(text)
+    except ValueError as error:
+        raise SettingsError(f"{place}: {error}") from None
 
 
-def _default_file(environ: Mapping[str, str]) -> Path | None:
-    if named := environ.get("VERSUS_CONFIG"):
-        return Path(named).expanduser()
-    usual = user_config_path("versus-proxy", appauthor=False) / "config.toml"
-    return usual if usual.exists() else None
-
-
-def _with_files_beside(values: Json, folder: Path) -> Json:
-    """A tokenizer file is looked for next to the settings first."""
-    models = values.get("models")
-    for section in models.values() if isinstance(models, dict) else ():
-        if isinstance(section, dict) and (name := section.get("tokenizer")) and (folder / str(name)).exists():
-            section["tokenizer"] = str((folder / str(name)).resolve())
-    return values
-
-
-def _read(path: Path) -> Json:
+def _parse(content: bytes, path: Path) -> Json:
     try:
-        return _with_files_beside(tomllib.loads(path.read_text(encoding="utf-8-sig")), path.parent)
-    except OSError as error:
-        raise SettingsError(f"{path}: {error.strerror}") from None
+        return with_underscores(tomllib.loads(content.decode("utf-8-sig")))
     except UnicodeDecodeError:
         raise SettingsError(f"{path} is not UTF-8 text; save it again with the encoding UTF-8") from None
     except tomllib.TOMLDecodeError as error:
-        raise SettingsError(f"{path} is not valid TOML: {error}") from None
+        about_an_escape = str(error).startswith(("Unescaped", "Invalid hex", "Escaped character"))
+        advice = f"; {USE_SINGLE_QUOTES}" if about_an_escape else ""
+        raise SettingsError(f"{path} is not valid TOML: {error}{advice}") from None
+    except ValueError as error:
+        raise SettingsError(f"{path}: {error}") from None
+
+
+def _find_tokenizers(values: Json, folder: Path) -> None:
+    """A tokenizer file is looked for next to the settings first."""
+    models = values.get("models")
+    if not isinstance(models, dict):
+        return
+    for section in models.values():
+        if isinstance(section, dict) and section.get("tokenizer"):
+            beside = folder / str(section["tokenizer"])
+            # Unlike Path.exists, this takes a name that no file can have for one that isn't there.
+            if os.path.exists(beside):  # noqa: PTH110
+                section["tokenizer"] = str(beside.resolve())

@@ -1,14 +1,22 @@
-"""Values as people type them: sizes, lists and addresses."""
+"""Values as people type them: sizes, lists, addresses, paths and patterns."""
 
 import ipaddress
 import re
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field
 from yarl import URL
 
 OLLAMA_PORT = 11434
+OFF = ("", "false", "0", "off", "no", "none", "null", "disabled")
+ON = ("true", "1", "on", "yes", "enabled")
+USE_SINGLE_QUOTES = "put a value with backslashes in single quotes, where TOML leaves them as they are"
+SMALLEST_FOLDER_LIMIT = 1_000_000
+
+_CONTROL = re.compile(r"[\x00-\x1f]")
+# In a pattern, TOML's \t, \n, \f and \r mean what they would have meant anyway. Its \b is no word boundary.
+_CONTROL_IN_PATTERN = re.compile(r"(?![\t\n\f\r])[\x00-\x1f]")
 
 
 def parse_size(value: object) -> int:
@@ -48,20 +56,88 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
+def none_if_off(value: object) -> object:
+    return None if _as_word(value) in OFF else value
+
+
+def check_text(text: str) -> str:
+    """Between double quotes, TOML makes a tab of the \\t in "D:\\temp"."""
+    _refuse_control(text, _CONTROL)
+    return text
+
+
+def parse_path(value: object) -> Path:
+    if not isinstance(value, str | Path):
+        raise ValueError("write the path in quotes")
+    path = Path(_unquoted(value)) if isinstance(value, str) else value
+    check_text(str(path))
+    try:
+        return path.expanduser()
+    except RuntimeError:
+        raise ValueError(f"no home folder is known for {path.parts[0]}; write ~/ for your own") from None
+
+
+def parse_folder(value: object) -> Path:
+    if _as_word(value) in OFF + ON:
+        raise ValueError(f"{value!r} is not a folder; give a path, such as ./recorded")
+    return parse_path(value)
+
+
+def check_tokenizer(name: str) -> str:
+    parse_path(name)
+    return name
+
+
+def parse_patterns(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    if re.fullmatch(r"""\[\s*(["']).{2,}\1\s*,?\s*\]""", value):
+        raise ValueError("this looks like a list, but would be one pattern; join several patterns with |")
+    # A comma may be part of a pattern, so a string is one pattern.
+    return [value]
+
+
 def check_patterns(patterns: tuple[str, ...]) -> tuple[str, ...]:
+    import regex
+
     for number, pattern in enumerate(patterns, 1):
+        _refuse_control(pattern, _CONTROL_IN_PATTERN, f"pattern {number}")
         try:
-            re.compile(pattern)
-        except re.error as error:
+            regex.compile(pattern)
+        except (regex.error, OverflowError, RecursionError) as error:
             raise ValueError(f"pattern {number} is not a regular expression: {error}") from None
     return patterns
 
 
+def check_folder_limit(size: ByteSize) -> ByteSize:
+    if size < SMALLEST_FOLDER_LIMIT:
+        raise ValueError(f'{size:,} bytes is less than 1 MB; write a size with its unit, such as "500 MB"')
+    return size
+
+
+def _refuse_control(text: str, control: re.Pattern[str], subject: str = "it") -> None:
+    if control.search(text):
+        raise ValueError(f"{subject} holds a control character; {USE_SINGLE_QUOTES}")
+
+
+def _unquoted(text: str) -> str:
+    """cmd.exe and Docker's env files leave the quotes in a variable."""
+    text = text.strip(" ")
+    is_quoted = text.startswith(("'", '"')) and text.endswith(text[0])
+    return text[1:-1] if is_quoted else text
+
+
+def _as_word(value: object) -> str | None:
+    return _unquoted(str(value)).lower() if isinstance(value, str | int) else None
+
+
 Size = Annotated[int, BeforeValidator(parse_size), Field(gt=0)]
-Names = Annotated[tuple[str, ...], BeforeValidator(parse_list)]
-# A comma may be part of a pattern, so a string is one pattern.
-Patterns = Annotated[
-    tuple[str, ...], BeforeValidator(lambda one: [one] if isinstance(one, str) else one), AfterValidator(check_patterns)
-]
+SizeOrOff = Annotated[Size | None, BeforeValidator(none_if_off)]
+Text = Annotated[str, AfterValidator(check_text)]
+Names = Annotated[tuple[Text, ...], BeforeValidator(parse_list)]
+Patterns = Annotated[tuple[str, ...], BeforeValidator(parse_patterns), AfterValidator(check_patterns)]
 Upstream = Annotated[str, AfterValidator(parse_upstream)]
-Folder = Annotated[Path, AfterValidator(Path.expanduser)]
+TokenizerName = Annotated[str, AfterValidator(check_tokenizer)]
+Folder = Annotated[Path, BeforeValidator(parse_folder)]
+FolderOrOff = Annotated[Folder | None, BeforeValidator(none_if_off)]
+FolderLimit = Annotated[Annotated[ByteSize, AfterValidator(check_folder_limit)] | None, BeforeValidator(none_if_off)]
