@@ -2,7 +2,9 @@
 
 import os
 import re
+import zlib
 from collections.abc import Iterator
+from pathlib import Path
 
 import pytest
 
@@ -26,20 +28,36 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.fixture
 def versus_url(request: pytest.FixtureRequest) -> Iterator[str]:
     """The base URL of an Ollama that is backed by this test's recording."""
-    import zlib
-
     from versus_proxy.chat import ProxyError
     from versus_proxy.settings import SettingsError, load_settings
     from versus_proxy.testing import Mode, recorded_ollama
 
-    marker = request.node.get_closest_marker("versus_recording")
-    name = re.sub(r"[^\w.-]+", lambda odd: f"%{odd[0].encode().hex()}", request.node.nodeid.partition("::")[2])
-    name = name if len(name) < LONGEST_NAME else f"{name[:LONGEST_NAME]}-{zlib.crc32(name.encode()):08x}"
-    path = request.path.parent / (marker.args[0] if marker else f"recordings/{request.path.stem}.{name}.versus")
+    path, test = _recording_of(request)
     in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
-    mode: Mode = request.config.getoption("versus_record") or ("none" if in_ci else "missing")
+    default: Mode = "none" if in_ci else "missing"
+    mode: Mode = request.config.getoption("versus_record") or default
     try:
-        with recorded_ollama(path, mode, None if mode == "none" else load_settings({}, os.environ)) as url:
+        settings = None if mode == "none" else load_settings({}, os.environ)
+        with recorded_ollama(path, mode, settings, test) as url:
             yield url
     except (ProxyError, SettingsError) as error:
         raise pytest.fail.Exception(str(error), pytrace=False) from None
+
+
+def _recording_of(request: pytest.FixtureRequest) -> tuple[Path, str | None]:
+    """The test's recording, and the test's name in it if others may share it."""
+    name = request.node.nodeid.partition("::")[2]
+    marker = request.node.get_closest_marker("versus_recording")
+    if marker is None:
+        return request.path.parent / f"recordings/{request.path.stem}.{_as_file_name(name)}.versus", None
+    path = request.path.parent / marker.args[0]
+    # The node id would depend on the folder that pytest is run from.
+    module = Path(os.path.relpath(request.path, path.parent)).as_posix()
+    return path, f"{module}::{name}"
+
+
+def _as_file_name(name: str) -> str:
+    name = re.sub(r"[^\w.-]+", lambda odd: f"%{odd[0].encode().hex()}", name)
+    if len(name) < LONGEST_NAME:
+        return name
+    return f"{name[:LONGEST_NAME]}-{zlib.crc32(name.encode()):08x}"

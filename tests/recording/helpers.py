@@ -1,6 +1,7 @@
 import shutil
 from pathlib import Path
 
+from tests.cli.helpers import run_command
 from versus_proxy.recording.format import FileWriter, Recording
 from versus_proxy.recording.library import Library
 from versus_proxy.server.replay import create_replay_app
@@ -13,6 +14,10 @@ def records(path):
     return list(Recording(path))
 
 
+async def exported(path):
+    return (await run_command("recording", "export", path)).stdout
+
+
 def rewritten(path, change, folder):
     """A copy of a recording in `folder`, with `change` applied to each record."""
     for vocabulary in path.parent.glob("vocabulary-*"):
@@ -20,7 +25,6 @@ def rewritten(path, change, folder):
     writer = FileWriter(folder / path.name)
     for record in records(path):
         writer.write(change(record))
-    writer.close()
     return folder / path.name
 
 

@@ -1,7 +1,10 @@
 import asyncio
+import itertools
 import re
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -9,7 +12,7 @@ import pytest
 from tests.conversations import say
 from tests.fixtures import post
 from tests.recording.helpers import SHIPPED, records
-from tests.upstreams import StandIn, last, piece, replying
+from tests.upstreams import StandIn, last, piece, replying, streamed
 from versus_proxy.settings import Settings
 from versus_proxy.testing import recorded_ollama
 
@@ -20,6 +23,29 @@ def test_it(versus_url):
     for text in os.environ["TEXTS"]:
         print("said", ollama.Client(versus_url).chat("fake", [{"role": "user", "content": text}]).message.content)
 """
+
+# Each test asks the same first, and then something that holds the reply that it got.
+SHARING = """
+import json, pytest, urllib.request
+
+def ask(url, text):
+    body = json.dumps({"model": "fake", "messages": [{"role": "user", "content": text}], "stream": False})
+    return json.load(urllib.request.urlopen(f"{url}/api/chat", body.encode()))["message"]["content"]
+
+@pytest.mark.versus_recording("shared.versus")
+@pytest.mark.parametrize("name", "abcd")
+def test_it(versus_url, name):
+    ask(versus_url, name + ask(versus_url, "Hello"))
+"""
+
+
+@pytest.fixture
+async def never_the_same(aiohttp_server):
+    """The URL of an upstream whose every reply is new."""
+    upstream = StandIn()
+    numbers = itertools.count()
+    upstream.reply = lambda request, _: streamed(request, piece(str(next(numbers))), last())
+    return str((await aiohttp_server(upstream.app)).make_url(""))
 
 
 @pytest.fixture
@@ -62,6 +88,33 @@ async def test_the_three_modes(run_tests, aiohttp_server, tmp_path):
     assert await said("four", "b", "--versus-record=all") == ["four"]
     assert await said("five", "ba", CI="1") == ["four"]
     assert len(records(tmp_path / "recordings/test_agent.test_it.versus")) == 1
+
+
+async def test_tests_that_share_a_recording_each_replace_only_their_own_part(run_tests, never_the_same, tmp_path):
+    assert "4 passed" in await run_tests(SHARING, "--versus-record=all", VERSUS_UPSTREAM=never_the_same)
+    assert "1 passed" in await run_tests(SHARING, "--versus-record=all", "test_agent.py::test_it[b]")
+    assert "4 passed" in await run_tests(SHARING, "--versus-record=none")
+    tests = [record.test for record in records(tmp_path / "shared.versus")]
+    assert tests == [f"test_agent.py::test_it[{name}]" for name in "aaccddbb"]
+
+
+@pytest.mark.parametrize("mode", ["missing", "all"])
+async def test_tests_that_record_at_the_same_time_lose_nothing(never_the_same, tmp_path, mode):
+    together = threading.Barrier(4, timeout=60)
+
+    def run(name, mode):
+        with recorded_ollama(tmp_path / "shared.versus", mode, Settings(upstream=never_the_same), name) as url:
+            reply = asyncio.run(post(f"{url}/api/chat", say("fake"))).text
+            together.wait()
+        return reply
+
+    def run_all(mode):
+        with ThreadPoolExecutor(4) as threads:
+            return list(threads.map(run, "abcd", [mode] * 4))
+
+    recorded = await asyncio.to_thread(run_all, mode)
+    assert len(set(recorded)) == 4
+    assert await asyncio.to_thread(run_all, "none") == recorded
 
 
 async def test_a_failed_run_does_not_replace_a_recording(aiohttp_server, tmp_path):

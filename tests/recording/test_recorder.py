@@ -4,25 +4,12 @@ import json
 import os
 import stat
 
-import pytest
-
 from tests.cli.helpers import run_command, server_process
 from tests.conversations import agent_chat, history, say
-from tests.dialects.requests import PATHS, request
 from tests.fixtures import post, until
-from tests.recording.helpers import records, replayed
-from tests.upstreams import StandIn, last, piece, replying, streamed
+from tests.recording.helpers import exported, records
+from tests.upstreams import StandIn, piece, replying, streamed
 from versus_proxy.recording import format as file_format
-from versus_proxy.recording.record import MASK
-
-
-@pytest.fixture
-def folder(tmp_path):
-    return tmp_path / "recorded"
-
-
-async def exported(folder):
-    return (await run_command("recording", "export", folder)).stdout
 
 
 async def test_an_exchange_is_stored_with_both_sides_and_verifies(live_proxy, folder):
@@ -61,36 +48,6 @@ async def test_files_are_private_and_hold_no_credentials(aiohttp_server, start_p
     assert (await proxy.post("/api/chat?key=secret6", say("fake"), headers=headers)).status == 200
     assert "Hello" in await exported(folder) and "secret" not in await exported(folder)
     assert os.name == "nt" or {stat.S_IMODE(p.stat().st_mode) & 0o77 for p in [folder, *folder.iterdir()]} == {0}
-
-
-@pytest.mark.parametrize("dialect", ["native", *PATHS])
-async def test_a_mask_covers_a_secret_split_over_chunks_and_replay_still_matches(
-    fake_proxy, aiohttp_server, folder, dialect
-):
-    proxy = await fake_proxy(record=folder, record_masks=[r"sk-\d+"])
-    call = {"function": {"name": "login", "arguments": {"key": "sk-7788990"}}}
-    spelt = piece("8990 now") | {"logprobs": [{"token": "8990", "logprob": 0, "bytes": [56, 57]}]}
-    proxy.upstream.reply = replying(piece("Use s"), piece("k-778"), spelt, piece(tool_calls=[call]), last())
-    path, body = ("/api/chat", agent_chat("fake", 0)) if dialect == "native" else request(dialect, "fake")
-    body = json.loads(json.dumps(body | {"stream": True}).replace("careful", "sk-7788990"))
-    assert "k-778" in (await proxy.post(path, body)).text
-
-    said = [
-        text for line in (await exported(folder)).splitlines() for text in ("k-778", '8990\\"', "8990 ") if text in line
-    ]
-    assert said == []
-    assert MASK in (await post(await replayed(aiohttp_server, folder) + path, body)).text
-
-
-@pytest.mark.parametrize("dialect", PATHS)
-async def test_a_mask_reaches_into_arguments_repeated_text_and_what_a_trim_halves(fake_proxy, folder, dialect):
-    proxy = await fake_proxy(record=folder, record_masks=[r'PASS="[^"]+"', r"\bsk-\w{7}\b", r"BEGIN[\s\S]+?END"])
-    call = {"function": {"name": "run", "arguments": {"command": 'PASS="hunter1"\nsk-hunter2'}}}
-    proxy.upstream.reply = replying(piece("It is sk-hunter3"), piece(tool_calls=[call]), last())
-    path, body = request(dialect, "fake", 1, 1, stream=True)
-    long_secret = json.dumps("BEGIN " + "hunter4 " * 9000 + "END")[1:-1]
-    reply = await proxy.post(path, json.loads(json.dumps(body).replace(".get(", long_secret)))
-    assert reply.headers["X-Versus-Cuts"] == "middle=1" and "hunter" not in await exported(folder)
 
 
 async def test_a_full_disk_fails_no_chat_and_recording_resumes(fake_proxy, folder, monkeypatch):

@@ -5,8 +5,11 @@ import json
 import shutil
 from pathlib import Path
 
+import pytest
+
 from tests.cli.helpers import run_command
 from tests.conversations import code, say
+from tests.recording.helpers import records, replayed
 from versus_proxy.recording.format import Recording, record_json
 from versus_proxy.server.log import make_logger
 from versus_proxy.settings import load_settings
@@ -41,6 +44,26 @@ async def test_a_recording_can_be_decided_again():
     turns = json.loads(result.stdout)["turns"]
     assert len(turns) == 24 and sum(bool(turn["skipped"]) for turn in turns) == 1
     assert [turn["changes"] for turn in turns if {"error", "action", "window", "budget"} & turn["changes"].keys()] == []
+
+
+@pytest.mark.parametrize("name", ["trimmed", "anthropic"])
+async def test_todays_proxy_finds_ollamas_side_of_every_turn(aiohttp_server, start_proxy, tmp_path, name):
+    path = RELEASE / f"recording/{name}.versus"
+    proxy = await start_proxy(await replayed(aiohttp_server, path), record=tmp_path / "again")
+    for record in records(path):
+        assert (await proxy.post(record.request.path, record.request.body)).status == 200
+    then, now = ([record.upstream[-1].response.text for record in records(one)] for one in (path, tmp_path / "again"))
+    assert now == then
+
+
+@pytest.mark.parametrize("place", [1, -2, -1], ids=["task", "call", "result"])
+async def test_a_trimmed_turn_with_another_history_is_a_miss(aiohttp_server, start_proxy, place):
+    path = RELEASE / "recording/trimmed.versus"
+    proxy = await start_proxy(await replayed(aiohttp_server, path))
+    body = records(path)[-1].request.body
+    body["messages"][place]["content"] = "Something else."
+    reply = await proxy.chat(body)
+    assert reply.status == 400 and "no recording matches" in reply.text
 
 
 def test_a_settings_file_with_every_key_means_the_same():

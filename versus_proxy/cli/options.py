@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from versus_proxy.recording.format import Recording
     from versus_proxy.recording.verify import Verifier
     from versus_proxy.settings import Settings
+    from versus_proxy.settings.watch import SettingsWatch
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -43,30 +44,32 @@ def guard_options(command: F) -> F:
 
 
 def settings_from(flags: dict[str, Any]) -> "Settings":
-    return _load(flags, os.environ)
+    return watched_settings(flags, os.environ).settings
 
 
 def verifier_for(recording: "Recording", flags: dict[str, Any]) -> "Verifier":
     """Only the command line counts, so that a recording gives the same result on every machine."""
     from versus_proxy.recording.verify import Verifier
 
-    overrides = _load(flags, None)
+    overrides = watched_settings(flags, None).settings
     return Verifier(recording, overrides, overrides.context_length if flags["context_length"] else None)
 
 
-def _load(flags: dict[str, Any], environ: Mapping[str, str] | None) -> "Settings":
-    from versus_proxy.settings import SettingsError, load_settings
+def watched_settings(flags: dict[str, Any], environ: Mapping[str, str] | None) -> "SettingsWatch":
+    from versus_proxy.settings.sources import SettingsError, Sources
+    from versus_proxy.settings.watch import SettingsWatch
 
+    settings_flags = {name: value for name, value in flags.items() if name != "config"}
     try:
-        return load_settings({k: v for k, v in flags.items() if k != "config"}, environ, flags.get("config"))
+        return SettingsWatch(Sources.find(settings_flags, environ, flags.get("config")))
     except SettingsError as error:
         raise click.ClickException(str(error)) from None
 
 
 def run_server(app: "web.Application", host: str, port: int, ready: Callable[[str], None]) -> None:
-    from versus_proxy.server.run import serve_until_stopped
+    from versus_proxy.server.run import serve_until_stopped, why_not_listening
 
     try:
         asyncio.run(serve_until_stopped(app, host, port, ready))
     except OSError as error:
-        raise click.ClickException(f"can't listen on {host}:{port}: {error.strerror}. Try --port or --host.") from None
+        raise click.ClickException(f"can't listen on {host}:{port}: {why_not_listening(error, port)}") from None

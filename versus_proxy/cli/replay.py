@@ -24,12 +24,14 @@ def replay(path: Path, host: str, port: int, speed: float | None) -> None:
     from versus_proxy.settings.values import is_loopback
     from versus_proxy.status.log import make_logger
 
-    library = Library(opened := Recording(path))
+    opened = Recording(path)
+    library = Library(opened)
     warn_of_damage(opened)
     app = create_replay_app(library, Settings(host=host), speed)
 
     def ready(url: str) -> None:
-        (log := make_logger("text")).info("replaying", url=url, turns=library.chats)
+        log = make_logger("text")
+        log.info("replaying", url=url, turns=library.chats)
         if not is_loopback(host):
             log.warning("listening beyond loopback: anyone who reaches this port can read the recording", host=host)
 

@@ -1,10 +1,19 @@
 """`versus-proxy serve`."""
 
-from typing import Any
+import os
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from versus_proxy.cli.options import guard_options, run_server, settings_from, upstream_option
+from versus_proxy.cli.options import guard_options, run_server, upstream_option, watched_settings
+
+if TYPE_CHECKING:
+    from structlog.typing import FilteringBoundLogger
+
+    from versus_proxy.settings import Settings
+
+LOCAL_HOSTS = ("localhost", "127.0.0.1")
 
 
 @click.command()
@@ -15,36 +24,39 @@ from versus_proxy.cli.options import guard_options, run_server, settings_from, u
 @click.option("--record", metavar="DIR", help="Store every exchange in this folder.")
 @click.option("--log-format", type=click.Choice(["text", "json"]), help="[default: text]")
 def serve(**flags: Any) -> None:
-    """Run the proxy in front of Ollama."""
-    from yarl import URL
-
+    """Run the proxy in front of Ollama. Edits of the settings file take effect while it runs."""
     from versus_proxy.server.app import create_app
-    from versus_proxy.settings.values import is_loopback
     from versus_proxy.status.log import make_logger
 
-    settings = settings_from(flags)
-    upstream = URL(settings.upstream)
-    same_host = upstream.host == settings.host or (
-        upstream.host in ("localhost", "127.0.0.1") and settings.host in ("localhost", "127.0.0.1", "0.0.0.0")
-    )
-    if same_host and upstream.port == settings.port:
+    watch = watched_settings(flags, os.environ)
+    settings = watch.settings
+    if _is_own_upstream(settings):
         raise click.ClickException(
             f"the upstream {settings.upstream_address} is this proxy itself; point --upstream at Ollama"
         )
     log = make_logger(settings.log_format)
+    run_server(create_app(settings, log, watch=watch), settings.host, settings.port, partial(_announce, settings, log))
 
-    def ready(url: str) -> None:
-        log.info(
-            "listening",
-            url=url,
-            upstream=settings.upstream_address,
-            on_overflow=settings.on_overflow,
-            status=f"{url}/versus/",
-        )
-        if not is_loopback(settings.host):
-            risk = (
-                "the API key travels unencrypted" if settings.api_key else "anyone who reaches this port can use Ollama"
-            )
-            log.warning(f"listening beyond loopback: {risk}", host=settings.host, api_key=bool(settings.api_key))
 
-    run_server(create_app(settings, log), settings.host, settings.port, ready)
+def _is_own_upstream(settings: "Settings") -> bool:
+    from yarl import URL
+
+    upstream = URL(settings.upstream)
+    both_local = upstream.host in LOCAL_HOSTS and settings.host in (*LOCAL_HOSTS, "0.0.0.0")
+    return upstream.port == settings.port and (both_local or upstream.host == settings.host)
+
+
+def _announce(settings: "Settings", log: "FilteringBoundLogger", url: str) -> None:
+    from versus_proxy.settings.sources import misspelt_variables
+    from versus_proxy.settings.values import is_loopback
+
+    line: dict[str, object] = {"url": url, "upstream": settings.upstream_address, "on_overflow": settings.on_overflow}
+    if settings.record:
+        line |= {"record": str(settings.record.absolute()), "masks": len(settings.record_masks)}
+    log.info("listening", **line, status=f"{url}/versus/")
+
+    if not is_loopback(settings.host):
+        risk = "the API key travels unencrypted" if settings.api_key else "anyone who reaches this port can use Ollama"
+        log.warning(f"listening beyond loopback: {risk}", host=settings.host, api_key=bool(settings.api_key))
+    for name, meant in misspelt_variables(os.environ).items():
+        log.warning("this variable is no setting, and is ignored", variable=name, did_you_mean=meant)

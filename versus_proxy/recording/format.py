@@ -44,20 +44,31 @@ def record_json(record: Record) -> bytes:
 
 
 class FileWriter:
-    """After an OSError the stream is broken, and the next record needs a new file."""
+    """Writes a new file. It is open only during a write, so it can be moved or deleted at any time.
+
+    After an OSError the stream is broken, and the next record needs a new file.
+    """
 
     def __init__(self, path: Path) -> None:
-        self._file = open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
+        self.path = path
+        self.size = 0
         self._compressor = zstd.ZstdCompressor(options=_COMPRESSION)
-        self._file.write(to_json({"format": FORMAT, "version": VERSION}) + b"\n")
+        path.touch(0o600, exist_ok=False)
+        self._append(to_json({"format": FORMAT, "version": VERSION}) + b"\n")
 
     def write(self, record: Record) -> None:
         frame = self._compressor.compress(record_json(record), zstd.ZstdCompressor.FLUSH_BLOCK)
-        self._file.write(FRAME.pack(len(frame), zlib.crc32(frame)) + frame)
-        self._file.flush()
+        self._append(FRAME.pack(len(frame), zlib.crc32(frame)) + frame)
 
-    def close(self) -> None:
-        self._file.close()
+    def is_intact(self) -> bool:
+        """Whether the file is still there, and ends where the last write did."""
+        return self.path.is_file() and self.path.stat().st_size == self.size
+
+    def _append(self, data: bytes) -> None:
+        with self.path.open("r+b") as file:
+            file.seek(self.size)
+            file.write(data)
+        self.size += len(data)
 
 
 class Recording:

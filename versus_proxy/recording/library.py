@@ -2,13 +2,14 @@
 
 from http import HTTPStatus
 
-from versus_proxy.chat import Chat, Json, ProxyError, to_json
+from versus_proxy.chat import Chat, Json, to_json
 from versus_proxy.dialects.routes import Address
 from versus_proxy.ollama.catalog import full_name
 from versus_proxy.ollama.rendering import render_key
 from versus_proxy.recording import lookups
 from versus_proxy.recording.format import Recording
 from versus_proxy.recording.matching import Index, Meaning, Take, meaning_of
+from versus_proxy.recording.older_trims import OlderTrims
 from versus_proxy.recording.record import Facts, Record, Response
 
 # A proxy caps the reply by what it has counted before, and asks for the raw tokens if it may have to mend them.
@@ -25,6 +26,7 @@ class Library:
         self._test = test
         self._answered = Index()
         self._generated = Index()
+        self._older_trims = OlderTrims()
         self._facts: dict[str, Facts] = {}
         self._renderings: dict[tuple[str, str], str | None] = {}
         for record in recording:
@@ -35,6 +37,8 @@ class Library:
         index = self._generated if for_proxy else self._answered
         meaning = _for_ollama(method, route, body) if for_proxy else meaning_of(method, route, body)
         if take := index.take(meaning):
+            return take
+        if for_proxy and isinstance(body, dict) and (take := self._older_trims.take(meaning, body)):
             return take
         answer = self._from_facts(route, body if isinstance(body, dict) else {}, for_proxy)
         if answer is None:
@@ -58,7 +62,10 @@ class Library:
         for sent in record.upstream:
             if sent.response.status:
                 meaning = _for_ollama("POST", "/api/chat" if "messages" in sent.body else "/api/generate", sent.body)
-                self._generated.add(label, meaning, Take(sent.response, finished), preferred=own)
+                take = Take(sent.response, finished)
+                self._generated.add(label, meaning, take, preferred=own)
+                if sent is record.upstream[-1]:
+                    self._older_trims.add(record, meaning, take)
         if record.facts:
             name = full_name(record.facts.model.name)
             self._facts[name] = record.facts
@@ -87,9 +94,11 @@ class Library:
 
     def _rendering(self, name: str, body: Json) -> Json:
         key = (name, render_key(Chat(body)))
-        if key not in self._renderings:
-            raise ProxyError("this prompt's rendering was not recorded", code="no_recording")
-        return {"_debug_info": {"rendered_template": self._renderings[key]}}
+        rendered = self._renderings.get(key)
+        if rendered is None and not self._facts[name].can_render:
+            return {}
+        # Without the text of a prompt that was never rendered, the proxy goes on with its own bound.
+        return {"_debug_info": {"rendered_template": rendered}}
 
 
 def _for_ollama(method: str, route: str, body: Json | str) -> Meaning:

@@ -1,113 +1,80 @@
-"""Takes the user's secret patterns out of a record, also where a stream spells one over many chunks."""
+"""Takes the user's secrets out of a record, wherever it holds one."""
 
-import json
-import re
-from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from versus_proxy.chat import to_json
-from versus_proxy.recording.record import MASK, Chunk, Record, Response, Sent
-
-# Every JSON string, with its key where the dialects stream text under that key.
-_STRING = re.compile(r'(?:"(content|thinking|reasoning|response|delta|text)":\s*)?("(?:[^"\\\n]|\\.)*+")')
-# They spell the reply a second time, token by token and byte by byte.
-_LOGPROBS = re.compile(r'"(?:token|bytes|tokens)":\s*(?:"(?:[^"\\]|\\.)*+"|\[(?:[\d,\s]|"(?:[^"\\]|\\.)*+")*+\])')
+from versus_proxy.recording.masking_replies import masked_reply
+from versus_proxy.recording.record import MARKER_START, MASK, Facts, Outcome, Record, Repair, Sent
+from versus_proxy.recording.secrets import Secrets
 
 
-class Masker:
-    def __init__(self, patterns: Sequence[str]) -> None:
-        self._patterns = [re.compile(pattern) for pattern in patterns]
+def masked_record(record: Record, secrets: Secrets) -> Record:
+    request = replace(record.request, body=secrets.value(record.request.body))
+    facts = _masked_facts(record.facts, secrets) if record.facts else None
+    masked = request != record.request or facts != record.facts
+    upstream = [_with_masked_reply(sent, secrets) for sent in record.upstream]
+    if masked or any(sent.masked for sent in upstream):
+        # No pattern knows a secret that a cut or a quotation has halved.
+        upstream = [replace(sent, body=_without_marked_texts(sent.body)) for sent in upstream]
 
-    def record(self, record: Record) -> Record:
-        if not self._patterns:
-            return record
-        request, facts = replace(record.request, body=self.value(record.request.body)), record.facts
-        if facts:
-            built_in = {"system": self.value(facts.model.system), "messages": self.value(facts.model.messages)}
-            built_in["template"] = self.value(facts.model.template)
-            facts = replace(facts, model=replace(facts.model, **built_in))
-        masked = (request, facts) != (record.request, record.facts)
-        # No pattern knows a secret that a template has escaped or a trim has cut in two.
-        halved = masked and record.decision and "middle" in record.decision.cuts
-        return replace(
-            record,
-            request=request,
-            response=self._response(record.response),
-            upstream=[Sent({} if halved else self.value(s.body), self._response(s.response)) for s in record.upstream],
-            facts=replace(facts, renderings={}) if facts and masked else facts,
-            masked=masked,
-        )
-
-    def value(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {self.value(key): self.value(inner) for key, inner in value.items()}
-        if isinstance(value, list):
-            return [self.value(inner) for inner in value]
-        if not isinstance(value, str):
-            return value
-        # Arguments and many tool results are JSON inside a string, with its escapes in a pattern's way.
-        if value.startswith(("{", "[")):
-            value = _STRING.sub(lambda match: _rewritten(match, self.value(_decoded(match[2]))), value)
-        return self._pieces([value])[0]
-
-    def _pieces(self, pieces: list[str]) -> list[str]:
-        """Mask the text that `pieces` add up to. The mask goes in the piece where a secret starts."""
-        whole = "".join(pieces)
-        # Blanked, so that no pattern matches inside a mask.
-        searched = whole.replace(MASK, "\n" * len(MASK))
-        spans = [match.span() for pattern in self._patterns for match in pattern.finditer(searched) if match[0].strip()]
-        if not spans:
-            return pieces
-        characters = list(whole)
-        for start, end in sorted(spans):
-            characters[start:end] = [MASK if characters[start] else "", *[""] * (end - start - 1)]
-        masked, start = [], 0
-        for piece in pieces:
-            masked.append("".join(characters[start : (start := start + len(piece))]))
-        return masked
-
-    def _response(self, response: Response) -> Response:
-        chunks = _whole_lines(response.chunks)
-        groups: dict[object, list[tuple[object, str]]] = defaultdict(list)
-        for number, (_, text) in enumerate(chunks):
-            for match in _STRING.finditer(text):
-                place = (number, match.start())
-                groups[match[1] or place].append((place, _decoded(match[2])))
-        # Joined for a secret that spans chunks, then alone for events that each repeat the whole text.
-        changes = {
-            place: new
-            for group in groups.values()
-            for (place, old), piece in zip(group, self._pieces([text for _, text in group]), strict=True)
-            if (new := self.value(piece)) != old
-        }
-        if not changes:
-            return response
-
-        def rewritten(number: int, text: str) -> str:
-            text = _STRING.sub(lambda match: _rewritten(match, changes.get((number, match.start()))), text)
-            return _LOGPROBS.sub('"masked":true', text)
-
-        return replace(response, chunks=[(at, rewritten(number, text)) for number, (at, text) in enumerate(chunks)])
+    if facts:
+        # Nor does a pattern know a secret that a template has escaped.
+        renderings = {} if masked else _without_secrets(facts.renderings, secrets)
+        facts = replace(facts, renderings=renderings)
+    return replace(
+        record,
+        request=request,
+        response=masked_reply(record.response, secrets),
+        upstream=[replace(sent, body=secrets.value(sent.body)) for sent in upstream],
+        decision=_masked_outcome(record.decision, secrets) if record.decision else None,
+        facts=facts,
+        repairs=_masked_repairs(record.repairs, secrets),
+        masked=masked,
+    )
 
 
-def _whole_lines(chunks: list[Chunk]) -> list[Chunk]:
-    joined: list[Chunk] = []
-    for at, text in chunks:
-        before = joined.pop()[1] if joined and not joined[-1][1].endswith("\n") else ""
-        joined.append((at, before + text))
-    return joined
+def _masked_facts(facts: Facts, secrets: Secrets) -> Facts:
+    model = replace(
+        facts.model,
+        system=secrets.text(facts.model.system),
+        messages=secrets.value(facts.model.messages),
+        template=secrets.text(facts.model.template),
+    )
+    # A rule may spell the secret that it stops, and with a mask in it it would be no pattern.
+    rules = [rule for rule in facts.policy.get("call_rules", []) if secrets.value(rule) == rule]
+    return replace(
+        facts,
+        model=model,
+        policy=facts.policy | {"call_rules": rules},
+        first_decision=_masked_outcome(facts.first_decision, secrets),
+    )
 
 
-def _rewritten(string: re.Match[str], text: str | None) -> str:
-    if text is None or text == _decoded(string[2]):
-        return string[0]
-    return string[0].removesuffix(string[2]) + to_json(text).decode()
+def _with_masked_reply(sent: Sent, secrets: Secrets) -> Sent:
+    response = masked_reply(sent.response, secrets)
+    return Sent(sent.body, response, masked=response != sent.response)
 
 
-def _decoded(literal: str) -> str:
-    try:
-        return str(json.loads(literal))
-    except ValueError:
-        return literal
+def _masked_outcome(outcome: Outcome, secrets: Secrets) -> Outcome:
+    return replace(
+        outcome,
+        each_cut=[replace(cut, tool=secrets.value(cut.tool)) for cut in outcome.each_cut],
+        abridged=secrets.value(outcome.abridged),
+        mended=_masked_repairs(outcome.mended, secrets),
+    )
+
+
+def _masked_repairs(repairs: list[Repair], secrets: Secrets) -> list[Repair]:
+    return [replace(repair, tool=secrets.text(repair.tool)) for repair in repairs]
+
+
+def _without_secrets(renderings: dict[str, str | None], secrets: Secrets) -> dict[str, str | None]:
+    return {key: text for key, text in renderings.items() if not secrets.is_in(text or "")}
+
+
+def _without_marked_texts(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_marked_texts(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_without_marked_texts(inner) for inner in value]
+    return MASK if isinstance(value, str) and MARKER_START in value else value

@@ -9,6 +9,8 @@ from typing import Any, Literal
 VERSION = 2
 # Stands where a secret was.
 MASK = "[versus-proxy: masked]"
+# Any text that the proxy has cut or added holds this.
+MARKER_START = "[versus-proxy: "
 
 Json = dict[str, Any]
 

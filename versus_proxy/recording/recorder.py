@@ -1,10 +1,9 @@
 """Turns finished exchanges into records and writes them, off the event loop and without ever failing a chat."""
 
 import asyncio
-import secrets
+import threading
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -13,99 +12,97 @@ from structlog.typing import FilteringBoundLogger
 from versus_proxy.chat import Json, ProxyError
 from versus_proxy.chat.reading import parse_object
 from versus_proxy.exchange import Exchange, Reply, Transcript
-from versus_proxy.guard.model import Model
 from versus_proxy.guard.upstream import UnreachableError
 from versus_proxy.ollama.client import Ollama
 from versus_proxy.ollama.counters import fetch_vocabulary
 from versus_proxy.recording.facts import facts_of, outcome_of, stored_repairs
-from versus_proxy.recording.format import SUFFIX, FileWriter, save_vocabulary
-from versus_proxy.recording.masking import Masker
-from versus_proxy.recording.record import Facts, Record, Request, Response, Sent
+from versus_proxy.recording.folder import RecordingFolder, make_folder
+from versus_proxy.recording.format import save_vocabulary
+from versus_proxy.recording.masking import masked_record
+from versus_proxy.recording.record import Record, Request, Response, Sent
+from versus_proxy.recording.secrets import Secrets, SlowMaskError
 from versus_proxy.settings import Settings
 
 # Any other header may be somebody's credential.
 KEPT_HEADERS = ("content-type", "user-agent", "anthropic-version", "anthropic-beta")
+# Several, so that an exchange that is slow to mask doesn't hold back the end of other replies.
+THREADS = 4
 
 
 class Recorder:
-    """Stores each exchange in the folder's newest file."""
+    """Stores each exchange as the settings that it began with say."""
 
-    def __init__(self, folder: Path, settings: Settings, log: FilteringBoundLogger) -> None:
-        try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        except OSError as error:
-            raise ProxyError(f"can't record in {folder}: {error.strerror}") from None
-        self._folder = folder
-        self._settings = settings
+    def __init__(self, log: FilteringBoundLogger) -> None:
         self._log = log
-        self._masker = Masker(settings.record_masks)
-        self._writer: FileWriter | None = None
-        self._thread = ThreadPoolExecutor(1, "recorder")
+        self._threads = ThreadPoolExecutor(THREADS, "recorder")
+        self._writing = threading.Lock()
+        self._folder: RecordingFolder | None = None
         self._pending: set[asyncio.Task[None]] = set()
+        # The names of their files, by the model's weights.
         self._vocabularies: dict[str, str] = {}
 
-    async def record(self, exchange: Exchange, transcript: Transcript, ollama: Ollama) -> None:
+    async def record(self, exchange: Exchange, settings: Settings, ollama: Ollama) -> None:
         """Returns once the exchange is in the file. A hang-up meanwhile doesn't stop that."""
-        task = asyncio.create_task(self._record(exchange, transcript, ollama))
+        if not (exchange.transcript and settings.record):
+            return
+        task = asyncio.create_task(self._record(exchange, exchange.transcript, settings.record, settings, ollama))
         self._pending.add(task)
         task.add_done_callback(self._pending.discard)
         await asyncio.shield(task)
 
     async def close(self) -> None:
         await asyncio.gather(*self._pending)
-        self._thread.shutdown()
-        self._end_file()
+        self._threads.shutdown()
 
-    async def _record(self, exchange: Exchange, transcript: Transcript, ollama: Ollama) -> None:
-        vocabulary = await self._vocabulary(ollama, exchange.guarded_model) if exchange.guarded_model else None
-        await asyncio.get_running_loop().run_in_executor(self._thread, self._write, exchange, transcript, vocabulary)
+    async def _record(
+        self, exchange: Exchange, transcript: Transcript, folder: Path, settings: Settings, ollama: Ollama
+    ) -> None:
+        def store(vocabulary: str | None) -> None:
+            record = self._masked(_record_of(exchange, transcript, settings, vocabulary), settings)
+            self._write(record, folder, settings.record_limit)
 
-    async def _vocabulary(self, ollama: Ollama, model: Model) -> str | None:
-        if model.weights not in self._vocabularies:
-            try:
-                vocabulary = await fetch_vocabulary(ollama, model)
-                self._vocabularies[model.weights] = await asyncio.to_thread(save_vocabulary, self._folder, vocabulary)
-            except (ProxyError, OSError) as error:
-                self._log.error("can't record the vocabulary", model=model.name, error=str(error))
-        return self._vocabularies.get(model.weights)
-
-    def _write(self, exchange: Exchange, transcript: Transcript, vocabulary: str | None) -> None:
-        record = Record(
-            started=datetime.fromtimestamp(exchange.started, UTC).isoformat(timespec="milliseconds"),
-            seconds=round(exchange.seconds, 4),
-            request=Request(
-                transcript.method, transcript.path, _kept(transcript.headers), read_as_json(transcript.body)
-            ),
-            response=_response(transcript.reply),
-            ending=exchange.ending,
-            dialect=exchange.dialect,
-            profile=exchange.profile,
-            model=exchange.model,
-            decision=outcome_of(exchange.decision) if exchange.decision else None,
-            prompt_tokens=exchange.prompt_tokens,
-            upstream=[Sent(body, _response(reply)) for body, reply in transcript.upstream],
-            facts=self._facts(exchange, vocabulary),
-            repairs=stored_repairs(exchange.turn.repairs) if exchange.turn else [],
-            interrupted=exchange.ending == "hang-up" or isinstance(exchange.error, UnreachableError),
-        )
         try:
-            name = f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{secrets.token_hex(2)}{SUFFIX}"
-            self._writer = self._writer or FileWriter(self._folder / name)
-            self._writer.write(self._masker.record(record))
-        except OSError as error:
-            self._log.error("an exchange was not recorded", folder=str(self._folder), error=error.strerror)
-            self._end_file()
+            vocabulary = await self._vocabulary(exchange, folder, ollama)
+            await asyncio.get_running_loop().run_in_executor(self._threads, store, vocabulary)
+        # The chat has gone well, whatever happens to its record.
+        except Exception as error:
+            self._log.error("an exchange was not recorded", folder=str(folder), error=_reason(error))
 
-    def _facts(self, exchange: Exchange, vocabulary: str | None) -> Facts | None:
-        if not (exchange.turn and exchange.turn.decisions):
+    async def _vocabulary(self, exchange: Exchange, folder: Path, ollama: Ollama) -> str | None:
+        model = exchange.guarded_model
+        if model is None:
             return None
-        return facts_of(exchange.turn.decisions, self._settings.for_profile(exchange.profile), vocabulary)
+        name = self._vocabularies.get(model.weights)
+        if name and (folder / name).exists():
+            return name
+        try:
+            make_folder(folder)
+            name = await asyncio.to_thread(save_vocabulary, folder, await fetch_vocabulary(ollama, model))
+        except (ProxyError, OSError) as error:
+            self._log.error("can't record the vocabulary", model=model.name, error=str(error))
+            return None
+        self._vocabularies[model.weights] = name
+        return name
 
-    def _end_file(self) -> None:
-        writer, self._writer = self._writer, None
-        if writer:
-            with suppress(OSError):
-                writer.close()
+    def _masked(self, record: Record, settings: Settings) -> Record:
+        if not settings.record_masks:
+            return record
+        secrets = Secrets(settings.record_masks)
+        try:
+            return masked_record(record, secrets)
+        finally:
+            for number in sorted(secrets.too_slow):
+                self._log.warning(
+                    "a pattern of record_masks is too slow, so text that it couldn't search was left out; "
+                    "limit its repeats, such as {1,200} for +",
+                    pattern=number,
+                )
+
+    def _write(self, record: Record, folder: Path, limit: int | None) -> None:
+        with self._writing:
+            if self._folder is None or self._folder.path != folder:
+                self._folder = RecordingFolder(folder, self._log)
+            self._folder.write(record, limit)
 
 
 def read_as_json(body: bytes) -> Json | str:
@@ -113,6 +110,44 @@ def read_as_json(body: bytes) -> Json | str:
         return parse_object(body)
     except ProxyError:
         return body.decode(errors="surrogateescape")
+
+
+def _record_of(exchange: Exchange, transcript: Transcript, settings: Settings, vocabulary: str | None) -> Record:
+    turn = exchange.turn
+    return Record(
+        started=datetime.fromtimestamp(exchange.started, UTC).isoformat(timespec="milliseconds"),
+        seconds=round(exchange.seconds, 4),
+        request=Request(transcript.method, transcript.path, _kept(transcript.headers), read_as_json(transcript.body)),
+        response=_response(transcript.reply),
+        ending=exchange.ending,
+        dialect=exchange.dialect,
+        profile=exchange.profile,
+        model=exchange.model,
+        decision=outcome_of(exchange.decision) if exchange.decision else None,
+        prompt_tokens=exchange.prompt_tokens,
+        upstream=[Sent(body, _response(reply)) for body, reply in transcript.upstream],
+        facts=facts_of(turn.decisions, settings, vocabulary) if turn and turn.decisions else None,
+        repairs=stored_repairs(turn.repairs) if turn else [],
+        interrupted=_was_interrupted(exchange),
+    )
+
+
+def _was_interrupted(exchange: Exchange) -> bool:
+    if exchange.error is None:
+        return exchange.ending == "hang-up"
+    return isinstance(exchange.error, UnreachableError) or exchange.error.code == "internal_error"
+
+
+def _reason(error: Exception) -> str:
+    match error:
+        case OSError():
+            return str(error.strerror)
+        case ProxyError():
+            return error.message
+        case SlowMaskError():
+            return "record_masks took too long"
+    # Its message may quote a prompt.
+    return type(error).__name__
 
 
 def _kept(headers: Mapping[str, str]) -> dict[str, str]:

@@ -4,6 +4,8 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 
+from pydantic import ValidationError
+
 from versus_proxy.chat import Chat, ProxyError
 from versus_proxy.dialects.routes import BY_NAME
 from versus_proxy.guard.decisions import Fitted, Refusal
@@ -119,7 +121,11 @@ class Verifier:
         # The recorded window stands unless an override gives one.
         section = facts.model_settings | {"context_length": None}
         section |= given.for_model(facts.model.name).model_dump(exclude_unset=True)
-        return Settings.model_validate(policy | {"context_length": given.context_length, "models": {"*": section}})
+        try:
+            return Settings.model_validate(policy | {"context_length": given.context_length, "models": {"*": section}})
+        except ValidationError as error:
+            problem = error.errors()[0]["msg"].removeprefix("Value error, ")
+            raise RecordingError(f"the recorded settings can't be used: {problem}") from None
 
 
 async def _ending_of(turn: Turn) -> str | None:

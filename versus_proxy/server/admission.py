@@ -30,20 +30,24 @@ LOCAL_ORIGINS = (
 )
 
 
+def new_via() -> str:
+    """Names one proxy in `Via`, so that it knows a request of its own when one comes back."""
+    return f"1.1 versus-proxy-{secrets.token_hex(6)}"
+
+
 class Admission:
     """Checks a request's host, origin and key."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, via: str) -> None:
         self._names = (*LOCAL_NAMES, socket.gethostname(), *settings.allowed_hosts)
         self._origins = (*LOCAL_ORIGINS, *(origin.rstrip("/") for origin in settings.allowed_origins))
         self._key = settings.api_key.get_secret_value().encode() if settings.api_key else b""
         self._exposed = not is_loopback(settings.host)
-        # Names this process in `Via`, so that it knows a request of its own when one comes back.
-        self.via = f"1.1 versus-proxy-{secrets.token_hex(6)}"
+        self._via = via
         self._upstream = settings.upstream_address
 
     def check(self, request: web.Request) -> None:
-        if self.via in request.headers.get("Via", ""):
+        if self._via in request.headers.get("Via", ""):
             raise ProxyError(f"the upstream {self._upstream} is this proxy itself; point --upstream at Ollama", 508)
         if not self._host_allowed(host := request.headers.get("Host", "")):
             raise ProxyError(f"the host {host!r} is not allowed; add its name to allowed_hosts", 403)

@@ -12,26 +12,32 @@ from versus_proxy.exchange import Exchange, Transcript
 from versus_proxy.guard.guard import Guard
 from versus_proxy.ollama.client import Ollama
 from versus_proxy.ollama.upstream import OllamaGuard, guard_over
+from versus_proxy.recording.folder import make_folder
 from versus_proxy.recording.recorder import Recorder
-from versus_proxy.server.admission import Admission
+from versus_proxy.server.admission import Admission, new_via
 from versus_proxy.server.bodies import BODY, address_of, json_response, read_body
 from versus_proxy.server.passthrough import client_headers
 from versus_proxy.server.reply import error_reply
 from versus_proxy.server.routes import Route, route_table
 from versus_proxy.server.run import catch_all
 from versus_proxy.settings import Settings
+from versus_proxy.settings.watch import SettingsWatch
 from versus_proxy.state import StateFolder
 from versus_proxy.status.board import Board
 from versus_proxy.status.log import make_logger
 
 LONGEST_REASON = 300
+ADMISSION = web.RequestKey("admission", Admission)
 
 
-def create_app(settings: Settings, log: FilteringBoundLogger | None = None) -> web.Application:
-    proxy = Proxy(settings, log or make_logger(settings.log_format))
+def create_app(
+    settings: Settings, log: FilteringBoundLogger | None = None, *, watch: SettingsWatch | None = None
+) -> web.Application:
+    """With `watch`, edits of the settings file take effect while it runs."""
+    proxy = Proxy(settings, log or make_logger(settings.log_format), watch)
     app = catch_all(proxy.handle)
     app.cleanup_ctx.append(proxy.running)
-    app.on_response_prepare.append(proxy.admission.add_headers)
+    app.on_response_prepare.append(proxy.add_headers)
     return app
 
 
@@ -40,32 +46,47 @@ class Proxy:
 
     _guard: OllamaGuard
 
-    def __init__(self, settings: Settings, log: FilteringBoundLogger) -> None:
-        self.settings = settings
-        self.admission = Admission(settings)
+    def __init__(self, settings: Settings, log: FilteringBoundLogger, watch: SettingsWatch | None = None) -> None:
         self._log = log
+        self._watch = watch
+        self._via = new_via()
         self._state = StateFolder(settings.state_dir, log)
         self._board = Board(self._state, log)
         self._routes = route_table(self._board)
-        self._recorder = Recorder(settings.record, settings, log) if settings.record else None
+        self._recorder = Recorder(log)
+        self.use(settings)
+
+    def use(self, settings: Settings) -> None:
+        """For the requests to come. One in flight keeps the settings that it began with."""
+        if settings.record:
+            make_folder(settings.record)
+        self._settings = settings
+        self._admission = Admission(settings, self._via)
 
     async def running(self, _: web.Application) -> AsyncIterator[None]:
-        async with Ollama.connect(self.settings.upstream, self.admission.via) as client:
-            self._guard = guard_over(client, self.settings, self._state, self._log)
+        async with Ollama.connect(self._settings.upstream, self._via) as client:
+            self._guard = guard_over(client, self._settings, self._state, self._log)
+            watching = asyncio.create_task(self._watch.follow(self.use, self._log)) if self._watch else None
             yield
-            if self._recorder:
-                await self._recorder.close()
+            if watching:
+                watching.cancel()
+            await self._recorder.close()
+
+    async def add_headers(self, request: web.Request, response: web.StreamResponse) -> None:
+        await request.get(ADMISSION, self._admission).add_headers(request, response)
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         address = address_of(request)
         route = next(route for route in self._routes if route.matches(request.method, address.route))
+        admission = self._admission
+        request[ADMISSION] = admission
         try:
-            self.admission.check(request)
-            if (preflight := self.admission.preflight(request)) is not None:
+            admission.check(request)
+            if (preflight := admission.preflight(request)) is not None:
                 return preflight
             if route.needs_key:
-                self.admission.check_key(request)
-            settings = self.settings.for_profile(address.profile)
+                admission.check_key(request)
+            settings = self._settings.for_profile(address.profile)
         except ProxyError as error:
             self._log.warning("turned away", status=error.status, reason=error.message[:LONGEST_REASON])
             return json_response(address.dialect().encode_error(error), error.status)
@@ -75,9 +96,9 @@ class Proxy:
         self, request: web.Request, address: Address, route: Route, settings: Settings
     ) -> web.StreamResponse:
         exchange = Exchange(address.dialect().name if route.is_chat else None, address.profile)
-        if self._recorder and route.recorded:
+        if settings.record and route.recorded:
             exchange.transcript = Transcript(request.method, address.target.partition("?")[0], request.headers)
-        headers = client_headers(request, self.admission.own_headers)
+        headers = client_headers(request, request[ADMISSION].own_headers)
         guard = Guard(self._guard.upstream.on_behalf(headers, exchange.sending), self._guard.experience, settings)
         try:
             if exchange.transcript:
@@ -96,6 +117,6 @@ class Proxy:
         exchange.seconds = exchange.elapsed
         if exchange.dialect:
             self._board.observe(exchange)
-        if self._recorder and exchange.transcript:
+        if exchange.transcript:
             exchange.transcript.body = request.get(BODY, b"")
-            await self._recorder.record(exchange, exchange.transcript, guard.upstream.client)
+            await self._recorder.record(exchange, guard.settings, guard.upstream.client)

@@ -9,7 +9,7 @@ from versus_proxy.chat import ProxyError
 from versus_proxy.recording.library import Library
 from versus_proxy.recording.matching import Take
 from versus_proxy.recording.recorder import read_as_json
-from versus_proxy.server.admission import Admission
+from versus_proxy.server.admission import Admission, new_via
 from versus_proxy.server.bodies import address_of, json_response, read_body
 from versus_proxy.server.run import catch_all
 from versus_proxy.settings import Settings
@@ -17,7 +17,7 @@ from versus_proxy.settings import Settings
 
 def create_replay_app(library: Library, settings: Settings, speed: float | None = None) -> web.Application:
     """With no `speed`, every chunk is sent at once."""
-    admission = Admission(settings)
+    admission = Admission(settings, new_via())
 
     async def handle(request: web.Request) -> web.StreamResponse:
         address = address_of(request)
@@ -27,7 +27,8 @@ def create_replay_app(library: Library, settings: Settings, speed: float | None 
                 return preflight
             if address.route == "/":
                 return web.Response(text="Ollama is running")
-            body, for_proxy = read_as_json(await read_body(request)), "versus-proxy" in request.headers.get("Via", "")
+            body = read_as_json(await read_body(request))
+            for_proxy = "versus-proxy" in request.headers.get("Via", "")
             return await play(request, library.answer(request.method, address.route, body, for_proxy=for_proxy), speed)
         except ProxyError as error:
             return json_response(address.dialect().encode_error(error), error.status)
@@ -40,10 +41,8 @@ def create_replay_app(library: Library, settings: Settings, speed: float | None 
 
 
 async def play(request: web.Request, take: Take, speed: float | None = None) -> web.StreamResponse:
-    started, response = (
-        time.perf_counter(),
-        web.StreamResponse(status=take.response.status, headers=take.response.headers),
-    )
+    started = time.perf_counter()
+    response = web.StreamResponse(status=take.response.status, headers=take.response.headers)
     chunks = [(at, text.encode(errors="surrogateescape")) for at, text in take.response.chunks]
     if response.content_type == "application/json" and take.finished:
         response.content_length = sum(len(data) for _, data in chunks)

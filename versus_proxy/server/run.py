@@ -1,7 +1,9 @@
 """Serve an application until a signal says to stop."""
 
 import asyncio
+import errno
 import signal
+import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
@@ -9,8 +11,12 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from yarl import URL
 
+from versus_proxy.settings.values import OLLAMA_PORT
+
 # An open stream holds shutdown for twice this.
 SHUTDOWN_SECONDS = 1.0
+# Ollama's macOS app listens here while it serves Claude Desktop.
+OLLAMA_GATEWAY_PORT = 11435
 
 
 def catch_all(handler: Handler) -> web.Application:
@@ -41,3 +47,20 @@ async def serve_until_stopped(app: web.Application, host: str, port: int, ready:
     async with listening(app, host, port) as url:
         ready(url)
         await stopped.wait()
+
+
+def why_not_listening(error: OSError, port: int) -> str:
+    """The likely cause, and the way out."""
+    if error.errno != errno.EADDRINUSE:
+        return f"{error.strerror}. Try --port or --host."
+    if port == OLLAMA_PORT:
+        return (
+            "the port is in use, probably by Ollama. "
+            "Move Ollama to another with OLLAMA_HOST, or give the proxy another with --port."
+        )
+    if port == OLLAMA_GATEWAY_PORT and sys.platform == "darwin":
+        return (
+            "the port is in use, by another versus-proxy or by Ollama's app, which takes it for its gateway to "
+            "Claude Desktop. Disconnect Claude in Ollama's app, or choose another port with --port."
+        )
+    return "the port is in use, perhaps by another versus-proxy. Stop that, or choose another port with --port."

@@ -1,0 +1,111 @@
+"""Takes secrets out of a reply's bytes, also where a stream spells one over many chunks."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from versus_proxy.chat import to_json
+from versus_proxy.recording.record import Chunk, Response
+from versus_proxy.recording.secrets import JSON_STRING, Secrets, text_of, with_text
+
+_STREAMED_KEYS = "content|thinking|reasoning|reasoning_content|response|delta|text|arguments|partial_json"
+# Every JSON string, with its key where text is streamed under that key.
+_STRING = re.compile(rf'(?:"({_STREAMED_KEYS})":\s*+)?({JSON_STRING})')
+# A call's arguments are the only numbers of a reply that aren't Ollama's counts, times or vectors.
+_ARGUMENTS = re.compile(r'"(?:arguments|input)":\s*+(?=\{)')
+_LOGPROBS = re.compile(r'"logprobs":\s*+(?=\[)')
+# They spell the reply a second time, token by token and byte by byte.
+_TOKEN = re.compile(rf'"token":\s*+{JSON_STRING}')
+_TOKEN_LIST = re.compile(rf'"(bytes|tokens)":\s*+\[(?:[\d,\s]|{JSON_STRING})*+\]?')
+_DECODER = json.JSONDecoder()
+
+# The number of a chunk, and where a string starts in it.
+Place = tuple[int, int]
+
+
+def masked_reply(response: Response, secrets: Secrets) -> Response:
+    """`response` itself if it holds no secret."""
+    chunks = _whole_lines(response.chunks)
+    texts = [text for _, text in chunks]
+    masked = [_with_masked_arguments(text, secrets) for text in texts]
+    masked = _with_masked_strings(masked, secrets)
+    # A gateway's error may be plain text.
+    if not response.text.lstrip().startswith(("{", "data:", "event:", ":")):
+        masked = secrets.stream(masked)
+
+    # The tokens also hold what Ollama's parser has swallowed.
+    if masked == texts and not secrets.is_in(_spelt_by_tokens(texts)):
+        return response
+    return replace(response, chunks=[(at, _without_tokens(text)) for (at, _), text in zip(chunks, masked, strict=True)])
+
+
+def _whole_lines(chunks: list[Chunk]) -> list[Chunk]:
+    joined = []
+    waiting = []
+    for at, text in chunks:
+        waiting.append(text)
+        if text.endswith("\n"):
+            joined.append((at, "".join(waiting)))
+            waiting = []
+    if waiting:
+        joined.append((chunks[-1][0], "".join(waiting)))
+    return joined
+
+
+def _with_masked_arguments(text: str, secrets: Secrets) -> str:
+    parts = []
+    position = 0
+    for start, end, arguments in _values_after(_ARGUMENTS, text):
+        masked = secrets.value(arguments)
+        if masked != arguments:
+            parts += [text[position:start], to_json(masked).decode()]
+            position = end
+    return "".join(parts) + text[position:]
+
+
+def _with_masked_strings(texts: list[str], secrets: Secrets) -> list[str]:
+    streams: dict[str | Place, dict[Place, str]] = defaultdict(dict)
+    for number, text in enumerate(texts):
+        for match in _STRING.finditer(text):
+            place = (number, match.start())
+            streams[match[1] or place][place] = text_of(match[2])
+
+    masked: dict[Place, str] = {}
+    for stream in streams.values():
+        masked.update(zip(stream, secrets.stream(list(stream.values())), strict=True))
+
+    def rewritten(number: int, text: str) -> str:
+        def string(match: re.Match[str]) -> str:
+            return match[0].removesuffix(match[2]) + with_text(match[2], masked[number, match.start()])
+
+        return _STRING.sub(string, text)
+
+    return [rewritten(number, text) for number, text in enumerate(texts)]
+
+
+def _spelt_by_tokens(texts: list[str]) -> str:
+    tokens = []
+    for text in texts:
+        for _, _, logprobs in _values_after(_LOGPROBS, text):
+            tokens += [str(entry.get("token", "")) for entry in logprobs if isinstance(entry, dict)]
+    return "".join(tokens)
+
+
+def _without_tokens(text: str) -> str:
+    if '"logprobs"' not in text:
+        return text
+    return _TOKEN_LIST.sub(r'"\1":[]', _TOKEN.sub('"token":""', text))
+
+
+def _values_after(key: re.Pattern[str], text: str) -> Iterator[tuple[int, int, Any]]:
+    """The start, the end and the value of the JSON that follows each match."""
+    end = 0
+    while match := key.search(text, end):
+        try:
+            value, end = _DECODER.raw_decode(text, match.end())
+        except ValueError:
+            return
+        yield match.end(), end, value

@@ -1,0 +1,159 @@
+"""Replaces the matches of the user's patterns in text and in JSON values, in time linear in their size."""
+
+import json
+import re
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import regex
+
+from versus_proxy.chat import to_json
+from versus_proxy.recording.record import MASK
+
+# The closing quote is optional, so that a string that was cut off is passed once and not again from each quote in it.
+JSON_STRING = r'"(?:[^"\\\n]|\\.)*+"?'
+_STRING_OR_NUMBER = re.compile(rf"{JSON_STRING}|(?<=[:,\[ ])-?\d[\d.eE+-]*+(?=[,}}\]])")
+# How often JSON inside a string is unpacked.
+DEEPEST_NESTING = 6
+
+# What a search may take: over ten times what a pattern needs that doesn't backtrack.
+SECONDS_PER_SEARCH = 1e-4
+SECONDS_PER_CHARACTER = 1e-6
+# What one search, and all searches of one exchange, may take beyond that.
+SEARCH_GRACE_SECONDS = 0.5
+EXCHANGE_GRACE_SECONDS = 3.0
+
+Span = tuple[int, int]
+
+
+class SlowMaskError(Exception):
+    """The patterns have used up the time of one exchange."""
+
+
+class Secrets:
+    """Masks the texts of one exchange. A text that a pattern can't search in time is masked whole."""
+
+    def __init__(self, patterns: Sequence[str]) -> None:
+        # The patterns that ran out of time, counted from 1.
+        self.too_slow: set[int] = set()
+        # Unlike `re`, `regex` lets other threads run and can be stopped.
+        self._patterns = [regex.compile(pattern) for pattern in patterns]
+        self._seconds_left = EXCHANGE_GRACE_SECONDS
+        # Most text comes twice, from the client and on to Ollama.
+        self._masked: dict[str, str] = {}
+
+    def value(self, value: Any) -> Any:
+        """Any JSON value. A number with a match in it becomes the mask."""
+        if isinstance(value, dict):
+            return {self.text(key): self.value(inner) for key, inner in value.items()}
+        if isinstance(value, list):
+            return [self.value(inner) for inner in value]
+        if isinstance(value, str):
+            return self.text(value)
+        if type(value) in (int, float) and self.is_in(str(value)):
+            return MASK
+        return value
+
+    def is_in(self, text: str) -> bool:
+        return self.text(text) != text
+
+    def text(self, text: str, nesting: int = 0) -> str:
+        if text not in self._masked:
+            self._masked[text] = self._over_pieces([self._inside_json(text, nesting)])[0]
+        return self._masked[text]
+
+    def stream(self, pieces: list[str]) -> list[str]:
+        """The pieces of one streamed text. A mask goes in the piece where its secret starts."""
+        if len(pieces) > 1:
+            pieces = self._over_pieces(pieces)
+        # Each alone too, for events that repeat the whole text.
+        pieces = [self.text(piece) for piece in pieces]
+        whole = "".join(pieces)
+        masked = self._inside_json(whole, nesting=0)
+        if masked == whole:
+            return pieces
+        return [masked] + [""] * (len(pieces) - 1)
+
+    def _inside_json(self, text: str, nesting: int) -> str:
+        """Arguments and many tool results are JSON inside a string, with its escapes in a pattern's way."""
+        if nesting >= DEEPEST_NESTING or not (text.startswith(("{", "[")) or "\\" in text):
+            return text
+
+        def masked(match: re.Match[str]) -> str:
+            literal = match[0]
+            if literal.startswith('"'):
+                return with_text(literal, self.text(text_of(literal), nesting + 1))
+            return f'"{MASK}"' if self.is_in(literal) else literal
+
+        return _STRING_OR_NUMBER.sub(masked, text)
+
+    def _over_pieces(self, pieces: list[str]) -> list[str]:
+        whole = "".join(pieces)
+        spans = self._spans(whole)
+        if not spans:
+            return pieces
+
+        masked = []
+        # From the last to the first, so that the next one can be popped.
+        ahead = spans[::-1]
+        piece_end = 0
+        position = 0
+        for piece in pieces:
+            piece_end += len(piece)
+            kept = []
+            while ahead and ahead[-1][0] < piece_end:
+                start, end = ahead.pop()
+                if start >= position:
+                    kept += [whole[position:start], MASK]
+                position = max(position, end)
+            kept.append(whole[position:piece_end])
+            position = max(position, piece_end)
+            masked.append("".join(kept))
+        return masked
+
+    def _spans(self, text: str) -> list[Span]:
+        """In order of their starts. They may overlap."""
+        # Blanked, so that no pattern matches inside a mask.
+        searched = text.replace(MASK, "\n" * len(MASK))
+        if not searched.strip():
+            return []
+        allowed = SECONDS_PER_SEARCH + SECONDS_PER_CHARACTER * len(text)
+        spans: list[Span] = []
+        for number, pattern in enumerate(self._patterns, 1):
+            started = time.thread_time()
+            try:
+                matches = pattern.finditer(searched, concurrent=True, timeout=allowed + SEARCH_GRACE_SECONDS)
+                spans += [match.span() for match in matches if match[0].strip()]
+            except (TimeoutError, MemoryError):
+                self.too_slow.add(number)
+                spans.append((0, len(text)))
+            self._seconds_left += allowed - (time.thread_time() - started)
+            if self._seconds_left < 0:
+                self.too_slow.add(number)
+                raise SlowMaskError
+        return sorted(spans)
+
+
+def text_of(literal: str) -> str:
+    """What a JSON string says, also if it was cut off."""
+    if "\\" not in literal:
+        return literal[1:].removesuffix('"')
+    try:
+        return str(json.loads(literal if _is_closed(literal) else literal + '"', strict=False))
+    except ValueError:
+        return literal[1:]
+
+
+def with_text(literal: str, text: str) -> str:
+    """The JSON string that says `text`, in the place of `literal`."""
+    if text == text_of(literal):
+        return literal
+    written = to_json(text).decode()
+    return written if _is_closed(literal) else written[:-1]
+
+
+def _is_closed(literal: str) -> bool:
+    before = literal[1:-1]
+    backslashes = len(before) - len(before.rstrip("\\"))
+    return len(literal) > 1 and literal.endswith('"') and backslashes % 2 == 0
