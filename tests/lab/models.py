@@ -69,6 +69,8 @@ class Recipe:
                 shutil.copy(hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", name), path / name)
         elif self.kind == "hybrid":
             weights.hybrid(path, vocabulary_file(self.vocabulary))
+        elif self.kind == "embedder":
+            weights.plain(path, vocabulary_file(self.vocabulary), pooled=True)
         else:
             weights.plain(path, vocabulary_file(self.vocabulary), self.script, loop=self.loop, jinja=self.jinja)
 

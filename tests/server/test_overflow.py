@@ -106,9 +106,8 @@ async def test_refuse_gives_the_numbers_the_largest_parts_and_the_way_out(live_p
 @pytest.mark.parametrize("policy", ["trim", "refuse"])
 async def test_a_fixed_prompt_that_is_too_large_avoids_the_words_that_start_a_summary(live_proxy, policy):
     tools = [tool(f"tool{number}", code(100 + number, number)) for number in range(40)]
-    reply = await (await live_proxy(on_overflow=policy, shrink_tools=False)).chat(
-        chat("caller", history(1), tools=tools)
-    )
+    proxy = await live_proxy(on_overflow=policy, shrink_tools=False)
+    reply = await proxy.chat(chat("caller", history(1), tools=tools))
     assert (reply.status, reply.json["code"]) == (400, "fixed_prompt_too_large")
     assert "40 tools" in reply.json["error"]
     assert not re.search("context length|context window|too long|too many tokens|exceed", reply.text, re.IGNORECASE)

@@ -1,22 +1,26 @@
 """Learning from Ollama's own counts."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial, reduce
 from typing import Protocol
 
 from structlog.typing import FilteringBoundLogger
 
 from versus_proxy.chat import Chat, ProxyError
 from versus_proxy.guard.decisions import Fitted
+from versus_proxy.guard.misses import after_count, after_rejection, corrections_for
 from versus_proxy.guard.model import Model
 from versus_proxy.guard.prefixes import CountedPrefixes, prefix_keys
-from versus_proxy.guard.size import Corrections, Margin
+from versus_proxy.guard.size import Margin
 from versus_proxy.guard.sizer import PromptSizer, Recalled
 from versus_proxy.guard.work import maybe_in_thread
-from versus_proxy.state.format import StoredCorrections, StoredMargin
+from versus_proxy.state.format import StoredCorrections
 from versus_proxy.state.store import Store
+from versus_proxy.tokens.stopping import stopped_on_cancel
 
-# Ollama's Go tokenizer differs by less than this on long runs of one character, under any rule.
+# A miss within this is odd text, under any rule.
 RULE_TOLERANCE = 0.01
 # A start and an end token.
 RULE_TOLERANCE_TOKENS = 2
@@ -41,19 +45,32 @@ class Calibration:
 
     async def recall(self, chat: Chat, model: Model, tokenizer: str | None) -> Recalled:
         key = _key(model, tokenizer)
-        keys = await maybe_in_thread(lambda: prefix_keys(chat, key), parts=len(chat.messages) + len(chat.tools))
-        return Recalled(_live(self._store.get(key)), self._prefixes.longest(keys), keys[-1])
+        keys = await maybe_in_thread(lambda: prefix_keys(chat, key), chat)
+        corrections = corrections_for(self._store.get(key) or StoredCorrections(), chat.messages)
+        return Recalled(corrections, self._prefixes.longest(keys), keys[-1])
 
     def learn(self, fitted: Fitted, actual: int, tokenizer: str | None) -> None:
         may_be_clipped = fitted.observed and fitted.size.tokens > fitted.budget.prompt
         # Ollama runs structured output twice, adding the thinking to the prompt.
         if may_be_clipped or fitted.chat.structured:
             return
-        key = _key(fitted.sizer.model, tokenizer)
+        key = _key(fitted.model, tokenizer)
         self._remember_prefix(fitted, actual)
         if actual > fitted.size.tokens:
-            self._allow_for_miss(key, fitted, actual)
+            self._log.warning(
+                "Ollama counted more than we allowed for; allowing for it in this conversation",
+                model=fitted.chat.model,
+                ours=fitted.size.tokens,
+                ollama=actual,
+            )
+        self._update(key, partial(_after_generation, fitted=fitted, actual=actual))
         self._doubt_rule(key, fitted, actual)
+
+    def _update(self, key: str, change: Callable[[StoredCorrections], StoredCorrections]) -> None:
+        known = self._store.get(key) or StoredCorrections()
+        if change(known) != known:
+            # Another proxy may have written since.
+            self._store.put(key, change(self._store.read(key) or known))
 
     def _remember_prefix(self, fitted: Fitted, actual: int) -> None:
         sizer = fitted.sizer
@@ -61,17 +78,6 @@ class Calibration:
         # Some runners leave cached tokens out of their figure, which must not pass for the prompt's size.
         if whole and actual >= sizer.plausible(fitted.chat):
             self._prefixes.remember(sizer.recalled.history_key, actual)
-
-    def _allow_for_miss(self, key: str, fitted: Fitted, actual: int) -> None:
-        self._log.warning(
-            "Ollama counted more than we allowed for; allowing for it from now on",
-            model=fitted.chat.model,
-            ours=fitted.size.tokens,
-            ollama=actual,
-        )
-        known = _live(self._store.read(key) or self._store.get(key))
-        raised = known.covering(fitted.size, actual, images=fitted.chat.images, image_tokens=fitted.sizer.costs.image)
-        self._store.put(key, _stored(raised))
 
     def _doubt_rule(self, key: str, fitted: Fitted, actual: int) -> None:
         """The metadata is a good guess at the split rule; Ollama's own count is the proof."""
@@ -85,7 +91,8 @@ class Calibration:
 
     async def _find_rule(self, key: str, sizer: PromptSizer, rendered: str, actual: int) -> None:
         try:
-            rule = await sizer.upstream.split_rule(sizer.model, rendered, actual)
+            with stopped_on_cancel():
+                rule = await sizer.upstream.split_rule(sizer.model, rendered, actual)
         except ProxyError:
             del self._rule_searches[key]
             return
@@ -93,20 +100,31 @@ class Calibration:
             self._log.warning(
                 "Ollama splits text by another rule than its metadata says", model=sizer.model.name, rule=rule
             )
-            self._store.put(key, replace(self._store.get(key) or StoredCorrections(), margins={}, rule=rule))
+            self._update(key, lambda known: replace(known, margins={}, misses=[], rule=rule))
 
 
 def _key(model: Model, tokenizer: str | None) -> str:
     return f"{model.digest} {model.ollama_version} {tokenizer}"
 
 
-def _live(stored: StoredCorrections | None) -> Corrections:
-    if stored is None:
-        return Corrections()
-    margins = {method: Margin(margin.ratio, margin.extra) for method, margin in stored.margins.items()}
-    return Corrections(margins, stored.image_tokens, stored.rule)
+def _after_generation(known: StoredCorrections, fitted: Fitted, actual: int) -> StoredCorrections:
+    if fitted.after_rejection:
+        return after_rejection(known, fitted.asked.messages, fitted.sizer.recalled.corrections.conversation)
+    return after_count(known, fitted.asked.messages, fitted.size, actual)
 
 
-def _stored(live: Corrections) -> StoredCorrections:
-    margins = {method: StoredMargin(margin.ratio, margin.extra) for method, margin in live.margins.items()}
-    return StoredCorrections(margins, live.image_tokens, live.rule)
+def learned_about(store: Store[StoredCorrections], model: Model, tokenizer: str | None) -> list[str]:
+    """What has been learned of a model's counts, as sentences for the user."""
+    known = store.read(_key(model, tokenizer)) or StoredCorrections()
+    general = reduce(Margin.at_least, corrections_for(known, []).margins.values(), Margin())
+    sentences = []
+    if general != Margin():
+        sentences.append(
+            f"Ollama has counted more than we did, so up to {general.ratio:.1%} and {general.extra} tokens are added. "
+            "That halves with each count that agrees."
+        )
+    if known.misses:
+        sentences.append(f"Conversations with a margin of their own, after a low count: {len(known.misses)}.")
+    if known.rule:
+        sentences.append(f"Ollama splits its text by the rule {known.rule!r}, whatever the metadata says.")
+    return sentences

@@ -52,6 +52,8 @@ class Fitted(_Decided):
 
     # It goes as it came, whatever its size, and `cuts` are only those that a trim would have made.
     observed: bool = False
+    # Its margins are those that foresee a rejection by Ollama earlier in this turn.
+    after_rejection: bool = False
     # How many messages the history had when the trim last cut it.
     settled: int = 0
     # For the user, to be added to the reply.

@@ -2,8 +2,9 @@
 
 import asyncio
 from dataclasses import replace
+from itertools import takewhile
 
-from versus_proxy.chat import Chat, ProxyError
+from versus_proxy.chat import Chat, Message, ProxyError
 from versus_proxy.guard import refusal
 from versus_proxy.guard.abridging import Abridger
 from versus_proxy.guard.decisions import Fitted, Refusal
@@ -15,6 +16,9 @@ from versus_proxy.settings import Policy
 
 # A prompt this many windows long is refused without asking Ollama to render it.
 HOPELESS = 16
+# A bound may cost the reply this many tokens, or this share of its room, before a rendering is worth its time.
+SMALL_SLACK = 1024
+SMALL_SLACK_SHARE = 0.125
 
 
 class Fitting:
@@ -42,17 +46,24 @@ class Fitting:
             client_window=self._policy.client_window,
         )
         decision = whole if size.tokens <= self.budget.prompt else await self._over_budget(whole)
+        if isinstance(decision, Refusal) and (trusting := self._without_general_margins()):
+            return await trusting.decide(exactly=exactly)
         if not self._observes:
             return decision
         would = decision.action if decision.action != "pass" else None
         return replace(whole, cuts=decision.cuts, abridged=decision.abridged, would=would, observed=True)
 
+    def _without_general_margins(self) -> "Fitting | None":
+        """What other conversations taught us must not refuse this one, where Ollama can judge it for itself."""
+        corrections = self.sizer.recalled.corrections
+        if not corrections.margins or not self.sizer.model.features.refuses_overflow:
+            return None
+        return Fitting(self.chat, self.sizer.with_margins(corrections.conversation), self.window, self._policy)
+
     async def _size_up(self, exactly: bool) -> PromptSize:
         """The cheapest count that settles whether the chat fits."""
         bound, slack = await asyncio.to_thread(self.sizer.bound, self.chat)
-        # The reply is capped by this count, so it must not hide most of the room either.
-        wanted = min(slack, self.budget.reply_limit or slack)
-        if not exactly and bound.tokens <= min(self.budget.prompt, self.budget.window - wanted):
+        if not exactly and bound.tokens <= self.budget.prompt and not self._hides_room(bound, slack):
             return bound
         at_least = await asyncio.to_thread(self.sizer.costs.at_least, self.chat.messages)
         figure_is_shown = not self._trims or self._observes
@@ -62,6 +73,13 @@ class Fitting:
         if at_least > worth_rendering:
             return bound
         return await self.sizer.exact(self.chat)
+
+    def _hides_room(self, bound: PromptSize, slack: int) -> bool:
+        """The reply is capped by our count, so a loose one takes room from it."""
+        room = self.budget.window - bound.tokens
+        if self.budget.reply_limit and self.budget.reply_limit <= room:
+            return False
+        return slack > room or slack > max(SMALL_SLACK, room * SMALL_SLACK_SHARE)
 
     async def _over_budget(self, whole: Fitted) -> Fitted | Refusal:
         if self._policy.on_overflow == "refuse":
@@ -73,29 +91,9 @@ class Fitting:
 
     async def _made_smaller(self, whole: Fitted) -> Fitted:
         abridger = await Abridger.if_needed(whole) if self._policy.shrink_tools else None
-        if abridger is None:
-            return await trimmed(whole, self._policy)
-
-        # The history is cut beside tools that are chosen without it, so that using a tool can't move a cut.
-        lean = await abridger.within(abridger.target)
-        if lean.frame >= abridger.whole_frame:
-            return await trimmed(whole, self._policy)
-        chat = self.chat.with_fields(tools=lean.tools)
-        sizer = self.sizer.without_prefix()
-        size = await Fitting(chat, sizer, self.window, self._policy)._size_up(exactly=False)
-        fitted = replace(whole, chat=chat, sizer=sizer, size=size, untrimmed=size.tokens, abridged=lean.names)
-        if size.tokens > self.budget.prompt:
-            fitted = await trimmed(fitted, self._policy)
-        fitted = replace(fitted, sizer=self.sizer, untrimmed=fitted.untrimmed + abridger.whole_frame - lean.frame)
-
-        used = await asyncio.to_thread(abridger.used_tools, fitted.settled, self.budget.prompt)
-        if used.isdisjoint(lean.names):
-            return fitted
-        suited = await abridger.within(lean.frame, used)
-        if suited.frame > lean.frame:
-            return fitted
-        size = replace(fitted.size, label="bound") if fitted.size.label == "exact" else fitted.size
-        return replace(fitted, chat=fitted.chat.with_fields(tools=suited.tools), size=size, abridged=suited.names)
+        if abridger:
+            return await abridger.fit(self._policy)
+        return await trimmed(whole, self._policy)
 
     async def _refuse(self, smallest: Fitted, limit: int) -> Refusal:
         return Refusal(
@@ -114,8 +112,17 @@ class Fitting:
         parts = await asyncio.to_thread(smallest.parts)
         if chat.route == "chat":
             frame = await self.sizer.frame(chat)
-            system = [message for message in chat.messages if message.get("role") == "system"]
+            system = [message for message in _opening(chat) if message.get("role") == "system"]
             fixed = frame.tokens + sum(frame.costs.text(message.get("content", "")) for message in system)
-            if fixed > limit:
-                return refusal.fixed_too_large(chat, fixed, limit, parts, self.window)
-        return refusal.too_long(chat, smallest.size.tokens, limit, parts, self.window, self.budget)
+            # With no reply yet there is nothing to compact, so the larger part is what the user must shrink.
+            is_new = len(_opening(self.chat)) == len(self.chat.messages)
+            if fixed > limit or (is_new and fixed > smallest.size.tokens - fixed):
+                return refusal.fixed_too_large(chat, fixed, limit, parts, self.window, smallest.size.tokens)
+        has_missed = bool(self.sizer.recalled.corrections.conversation)
+        learned = smallest.size.tokens - smallest.size.uncorrected if has_missed else 0
+        return refusal.too_long(chat, smallest.size.tokens, limit, parts, self.window, self.budget, learned)
+
+
+def _opening(chat: Chat) -> list[Message]:
+    """The messages before the first reply."""
+    return list(takewhile(lambda message: message.get("role") != "assistant", chat.messages))

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Generic, TypeVar
 
 from versus_proxy.chat import Chat, Json, Message, ProxyError
+from versus_proxy.chat.limits import check_count
 from versus_proxy.guard.calibration import Experience
 from versus_proxy.guard.decisions import Fitted, Refusal, Rejection, Sized, Unguarded
 from versus_proxy.guard.fitting import Fitting
@@ -17,6 +18,7 @@ from versus_proxy.guard.upstream import Upstream
 from versus_proxy.guard.window import Budget, Window, choose_window, divide
 from versus_proxy.guard.work import maybe_in_thread
 from versus_proxy.settings import Settings
+from versus_proxy.tokens.stopping import stopped_on_cancel
 
 U_co = TypeVar("U_co", bound=Upstream, covariant=True)
 
@@ -63,14 +65,17 @@ class Guard(Generic[U_co]):
 
     async def fit(self, chat: Chat, rejections: Sequence[Rejection] = ()) -> Fitted | Refusal:
         """`rejections` are Ollama's, of earlier forms of this same chat."""
-        if not rejections:
-            return await (await self._fitting(chat)).decide()
-        if len(rejections) >= MOST_REJECTIONS:
-            return as_refusal(rejections[-1])
-        sent = rejections[-1].fitted
-        window = await self.upstream.real_window(sent.sizer.model, sent.asked, sent.window, doubt=True)
-        sizer = await warier_sizer(rejections[-1], window)
-        return await Fitting(sent.asked, sizer, window, self.settings).decide(exactly=True)
+        with stopped_on_cancel():
+            if not rejections:
+                return await (await self._fitting(chat)).decide()
+            if len(rejections) >= MOST_REJECTIONS:
+                return as_refusal(rejections[-1])
+            return await self._fit_again(rejections[-1])
+
+    async def prepare(self, fitted: Fitted) -> None:
+        """Ready Ollama's cache for the trims that this conversation may meet."""
+        if self.settings.on_overflow == "trim":
+            await self.upstream.keep_head(fitted.model, fitted.chat, fitted.window, fitted.sizer.counter)
 
     async def with_more_room(self, fitted: Fitted, room: int) -> Fitted:
         return await with_more_room(fitted, room, self.settings)
@@ -82,7 +87,8 @@ class Guard(Generic[U_co]):
         """The exact size of a chat with nothing cut. Margins are for deciding, so none is added."""
         fitting = await self._fitting(chat)
         sizer = fitting.sizer.with_margins({})
-        size = await sizer.exact(fitting.chat)
+        with stopped_on_cancel():
+            size = await sizer.exact(fitting.chat)
         return Sized(chat=fitting.chat, size=size, window=fitting.window, budget=fitting.budget, sizer=sizer)
 
     def learn(self, fitted: Fitted, prompt_tokens: int) -> None:
@@ -93,7 +99,7 @@ class Guard(Generic[U_co]):
         """The chat with the user's settings applied."""
         model = await self.local_model(chat.model)
         chat = within_abilities(chat, model)
-        return await maybe_in_thread(lambda: with_settings(chat, model, self.settings), parts=len(chat.tools))
+        return await maybe_in_thread(lambda: with_settings(chat, model, self.settings), chat)
 
     def with_window(self, chat: Chat, model: Model) -> Chat:
         """Send a window that only we know of, so that it is true by construction."""
@@ -117,16 +123,29 @@ class Guard(Generic[U_co]):
         counter = await self.upstream.counter(model, section.tokenizer, None)
         # That route ignores our window, so rendering would load the model with the wrong one.
         sizer = PromptSizer(model, counter, self.upstream, self._image_tokens(model), renders=False)
-        size = await sizer.exact(chat)
+        with stopped_on_cancel():
+            size = await sizer.exact(chat)
         budget = divide(window, model, chat.options, self.settings)
         return Unguarded(
             chat=chat, asked=chat, size=size, untrimmed=size.tokens, window=window, budget=budget, sizer=sizer
         )
 
+    async def _fit_again(self, rejection: Rejection) -> Fitted | Refusal:
+        sent = rejection.fitted
+        window = await self.upstream.real_window(sent.model, sent.asked, sent.window, doubt=True)
+        sizer = await warier_sizer(rejection, window)
+        decision = await Fitting(sent.asked, sizer, window, self.settings).decide(exactly=True)
+        # A window that has shrunk explains the rejection, and then our count is not to blame.
+        if isinstance(decision, Fitted) and window.tokens == sent.window.tokens:
+            return replace(decision, after_rejection=True)
+        return decision
+
     async def _fitting(self, chat: Chat) -> Fitting:
         model = await self.local_model(chat.model)
         if not chat.messages:
             raise ProxyError("there are no messages to count")
+        check_count("messages", len(chat.messages))
+        check_count("tools", len(chat.tools))
         chat = await self.shaped(chat)
         expected = self.expected_window(model, chat.options)
         chat = self.with_window(chat, model)
@@ -144,7 +163,7 @@ class Guard(Generic[U_co]):
         sizer = PromptSizer(model, counter, self.upstream, self._image_tokens(model), renders, recalled)
         return Fitting(chat, sizer, window, self.settings)
 
-    def _image_tokens(self, model: Model) -> int:
+    def _image_tokens(self, model: Model) -> int | None:
         return self.settings.for_model(model.name).image_tokens or self.settings.image_tokens
 
     def _window_without_ours(self, model: Model) -> Window:

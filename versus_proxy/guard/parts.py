@@ -33,7 +33,7 @@ def break_down(chat: Chat, model: Model, costs: TokenCosts, total: int) -> Parts
     for message in [*model.messages, *chat.messages]:
         kind = {"system": "system", "tool": "results"}.get(message.get("role", ""), "history")
         kinds[kind] += costs.text(message.get("content", "")) + costs.text(message.get("thinking", ""))
-        kinds["images"] += costs.image * len(message.get("images", ()))
+        kinds["images"] += costs.images(message)
         for call in message.get("tool_calls", ()):
             kinds["history"] += sum(map(costs.value, call_arguments(call).values()))
 

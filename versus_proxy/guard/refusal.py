@@ -12,30 +12,42 @@ NAMED_PARTS = 3
 _LIKE_A_STATUS = re.compile("429|50[0234]|524")
 
 
-def too_long(chat: Chat, tokens: int, limit: int, parts: Parts, window: Window, budget: Budget) -> ProxyError:
-    """The wording that makes a client compact its history and try again."""
-    way_out = "Shorten the prompt" if chat.route == "generate" else "Compact the conversation or start a new one"
+def too_long(
+    chat: Chat, tokens: int, limit: int, parts: Parts, window: Window, budget: Budget, learned: int = 0
+) -> ProxyError:
+    """The wording that makes a client compact its history and try again. `learned` is the margin in `tokens`."""
+    sentences = [
+        f"prompt is too long: {tokens} tokens > {limit} maximum (context_length_exceeded).",
+        f"{chat.model} runs with a window of {budget.window:,}, less {budget.window - limit:,} for the reply.",
+        f"The largest parts are {_largest(parts.kinds)}.{_tool_costs(parts)}",
+    ]
+    if learned:
+        sentences.append(f"{learned:,} are a margin, because Ollama has counted this conversation higher than we do.")
     if chat.images:
-        way_out = f"Each image is assumed to cost what image_tokens says, so lower that if it is too high. {way_out}"
-    return ProxyError(
-        f"prompt is too long: {tokens} tokens > {limit} maximum (context_length_exceeded). "
-        f"{chat.model} runs with a window of {budget.window:,}, less {budget.window - limit:,} for the reply. "
-        f"The largest parts are {_largest(parts.kinds)}.{_tool_costs(parts)} "
-        f"{way_out}, or raise {window_lever(window)}.",
-        code="context_length_exceeded",
-    )
+        sentences.append("The cost of an image is an estimate; set image_tokens if it is too high.")
+    sentences.append(f"{_way_to_shorten(chat)}, or raise {window_lever(window)}.")
+    return ProxyError(" ".join(sentences), code="context_length_exceeded")
 
 
-def fixed_too_large(chat: Chat, tokens: int, limit: int, parts: Parts, window: Window) -> ProxyError:
+def fixed_too_large(chat: Chat, tokens: int, limit: int, parts: Parts, window: Window, total: int = 0) -> ProxyError:
     """Compacting can't help here, so this avoids every phrase that clients take as a cue to compact."""
     subject = f"The system prompt and {len(chat.tools)} tools need" if chat.tools else "The system prompt needs"
+    beside = f" and the opening messages {_figure(total - tokens)}" if tokens <= limit < total else ""
     largest = _largest({"the system prompt": parts.kinds["system"], "the tools": parts.kinds["tools"]})
     return ProxyError(
-        f"{subject} {_figure(tokens)} tokens, but {chat.model} has room for {_figure(limit)} (fixed_prompt_too_large). "
-        f"The largest parts are {largest}.{_tool_costs(parts)} "
+        f"{subject} {_figure(tokens)} tokens{beside}, but {chat.model} has room for {_figure(limit)} "
+        f"(fixed_prompt_too_large). The largest parts are {largest}.{_tool_costs(parts)} "
         f"Raise {window_lever(window)}, or hide tools with deny_tools.",
         code="fixed_prompt_too_large",
     )
+
+
+def _way_to_shorten(chat: Chat) -> str:
+    if chat.route == "generate":
+        return "Shorten the prompt"
+    if len([message for message in chat.messages if message.get("role") != "system"]) == 1:
+        return "Shorten the message"
+    return "Compact the conversation or start a new one"
 
 
 def _tool_costs(parts: Parts) -> str:

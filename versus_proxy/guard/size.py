@@ -1,12 +1,13 @@
 """A prompt's size with its source, and the corrections that Ollama's own counts have taught us."""
 
 import math
-from dataclasses import dataclass, field, replace
-from typing import Literal, Self
+from dataclasses import dataclass, field
+from typing import Literal, get_args
 
 Label = Literal["exact", "bound", "estimate"]
 # parts: text plus cautious allowances. trimmed: text plus measured ones. rendered: Ollama's own prompt.
 Method = Literal["parts", "trimmed", "rendered"]
+METHODS: tuple[Method, ...] = get_args(Method)
 
 # A miss this small is a fixed cost, such as a start token, and says nothing about longer prompts.
 FIXED_MISS = 16
@@ -42,20 +43,22 @@ class Margin:
         ratio = max(self.ratio, math.ceil(share * RATIO_STEPS) / RATIO_STEPS)
         return Margin(ratio, max(self.extra, actual - Margin(ratio).add(ours)))
 
+    def at_least(self, other: "Margin") -> "Margin":
+        return Margin(max(self.ratio, other.ratio), max(self.extra, other.extra))
+
+    def at_most(self, other: "Margin") -> "Margin":
+        return Margin(min(self.ratio, other.ratio), min(self.extra, other.extra))
+
 
 @dataclass(frozen=True, slots=True)
 class Corrections:
-    """What we have learned of one model. A margin for each method keeps a rough count's miss off an exact one."""
+    """What we have learned that bears on one chat. A margin for each method keeps a rough miss off an exact count."""
 
+    # For every chat with this model.
     margins: dict[Method, Margin] = field(default_factory=dict)
-    image_tokens: int = 0
     rule: str | None = None
+    # For this conversation, which has been counted too low.
+    conversation: dict[Method, Margin] = field(default_factory=dict)
 
     def margin(self, method: Method) -> Margin:
-        return self.margins.get(method, Margin())
-
-    def covering(self, size: PromptSize, actual: int, *, images: int = 0, image_tokens: int = 0) -> Self:
-        if images:
-            return replace(self, image_tokens=image_tokens + math.ceil((actual - size.tokens) / images))
-        margin = self.margin(size.method).covering(size.uncorrected, actual)
-        return replace(self, margins=self.margins | {size.method: margin})
+        return self.margins.get(method, Margin()).at_least(self.conversation.get(method, Margin()))

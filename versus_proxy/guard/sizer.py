@@ -11,6 +11,7 @@ from versus_proxy.guard.template import measure_allowance, sample_history
 from versus_proxy.guard.upstream import Upstream
 from versus_proxy.tokens.costs import TokenCosts
 from versus_proxy.tokens.counter import TokenCounter
+from versus_proxy.tokens.images import UNKNOWN_FAMILY_TOKENS, pricing_for
 
 # An Ollama that can't refuse would clip whatever we miss.
 OLD_OLLAMA_MARGIN = 0.05
@@ -47,7 +48,8 @@ class PromptSizer:
     model: Model
     counter: TokenCounter
     upstream: Upstream
-    image_tokens: int
+    # The user's own figure, which beats ours.
+    image_tokens: int | None
     renders: bool
     recalled: Recalled = field(default_factory=Recalled)
     # What Ollama has rendered for this turn so far.
@@ -55,15 +57,14 @@ class PromptSizer:
 
     @property
     def costs(self) -> TokenCosts:
-        return TokenCosts(self.counter, max(self.image_tokens, self.recalled.corrections.image_tokens))
+        if self.image_tokens:
+            return TokenCosts(self.counter, self.image_tokens)
+        return TokenCosts(self.counter, UNKNOWN_FAMILY_TOKENS, pricing=pricing_for(self.model.architecture))
 
     def with_margins(self, margins: dict[Method, Margin]) -> "PromptSizer":
-        """The same sizer with these margins in place of all that was learned about text."""
-        return replace(self, recalled=Recalled(Corrections(margins, self.costs.image), None, self.recalled.history_key))
-
-    def without_prefix(self) -> "PromptSizer":
-        """For a chat whose tools differ from those that Ollama counted."""
-        return replace(self, recalled=replace(self.recalled, prefix=None))
+        """The same sizer with these margins in place of all that was learned."""
+        corrections = Corrections(rule=self.recalled.corrections.rule, conversation=margins)
+        return replace(self, recalled=Recalled(corrections, None, self.recalled.history_key))
 
     def margin(self, method: Method) -> Margin:
         learned = self.recalled.corrections.margin(method)
@@ -111,7 +112,8 @@ class PromptSizer:
             return replace(size, label="estimate")
         tokens = await asyncio.to_thread(self.counter.count_prompt, rendered)
         label: Label = "estimate" if chat.images else "exact"
-        return self.corrected(tokens + chat.images * self.costs.image, "rendered", label)
+        images = await asyncio.to_thread(lambda: sum(map(self.costs.images, chat.messages))) if chat.images else 0
+        return self.corrected(tokens + images, "rendered", label)
 
     async def frame(self, chat: Chat) -> Frame:
         system: Message = {"role": "system", "content": "."}

@@ -61,5 +61,8 @@ class Upstream(Protocol):
     async def render(self, model: Model, chat: Chat) -> str | None:
         """The prompt that the model would read, or None if that can't be had."""
 
+    async def keep_head(self, model: Model, chat: Chat, window: Window, counter: TokenCounter) -> None:
+        """See to it that the system prompt and tools stay cached when a later trim changes what follows them."""
+
     def generate(self, chat: Chat) -> AsyncGenerator[list[Event]]:
         """The events of each chunk of the reply. Closing it stops the generation."""

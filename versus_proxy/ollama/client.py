@@ -26,7 +26,10 @@ Tap = Callable[[int, bytes], None]
 class Ollama:
     """Makes HTTP requests of one Ollama."""
 
-    session: aiohttp.ClientSession
+    # For questions, which do no harm when they are asked twice.
+    kept_connections: aiohttp.ClientSession
+    # For all else. On a kept connection we couldn't tell one that had gone stale from an Ollama that died at work.
+    fresh_connections: aiohttp.ClientSession
     url: URL
     via: str
     headers: Mapping[str, str] = field(default_factory=dict)
@@ -34,15 +37,8 @@ class Ollama:
     @classmethod
     @asynccontextmanager
     async def connect(cls, upstream: str, via: str = "1.1 versus-proxy") -> AsyncIterator[Self]:
-        async with aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            # Loading and prefill are silent for minutes.
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            auto_decompress=False,
-            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
-        ) as session:
-            yield cls(session, URL(upstream), via)
+        async with _session(force_close=False) as kept, _session(force_close=True) as fresh:
+            yield cls(kept, fresh, URL(upstream), via)
 
     @property
     def address(self) -> str:
@@ -54,7 +50,13 @@ class Ollama:
 
     @asynccontextmanager
     async def open(
-        self, method: str, path: str, data: object = None, headers: Mapping[str, str] | None = None
+        self,
+        method: str,
+        path: str,
+        data: object = None,
+        headers: Mapping[str, str] | None = None,
+        *,
+        repeatable: bool = False,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Leaving early closes the connection, which is what stops a generation."""
         url = URL(str(self.url).rstrip("/") + path, encoded=True)
@@ -62,14 +64,20 @@ class Ollama:
         sent["Via"] = ", ".join(filter(None, [sent.get("Via"), self.via]))
         if self.url.user:
             sent.pop("Authorization", None)
+
+        async def send(session: aiohttp.ClientSession) -> aiohttp.ClientResponse:
+            if session.closed:
+                raise UnreachableError("the proxy is shutting down", 503)
+            return await session.request(method, url, data=data, headers=sent, allow_redirects=False)
+
         try:
             try:
-                response = await self.session.request(method, url, data=data, headers=sent, allow_redirects=False)
+                response = await send(self.kept_connections if repeatable else self.fresh_connections)
             except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError) as error:
                 # A kept connection may have gone stale, and aiohttp won't repeat a POST by itself.
-                if isinstance(error, aiohttp.ClientConnectorError) or not isinstance(data, bytes):
+                if not repeatable or isinstance(error, aiohttp.ClientConnectorError):
                     raise
-                response = await self.session.request(method, url, data=data, headers=sent, allow_redirects=False)
+                response = await send(self.fresh_connections)
         except (aiohttp.ClientError, TimeoutError) as error:
             raise UnreachableError(f"can't reach Ollama at {self.address}: {_reason(error)}", 502) from error
         async with response:
@@ -85,7 +93,7 @@ class Ollama:
     async def call(self, path: str, body: Json | None = None) -> Json:
         """GET `path`, or POST `body` to it."""
         method, data = ("GET", None) if body is None else ("POST", to_json(body))
-        async with self.open(method, path, data, {"Content-Type": "application/json"}) as response:
+        async with self.open(method, path, data, {"Content-Type": "application/json"}, repeatable=True) as response:
             raw = await self._accepted(response)
         if len(raw) > LARGE_JSON:
             return await asyncio.to_thread(parse_answer, raw, self.address)
@@ -116,11 +124,24 @@ class Ollama:
         raise error_from_response(raw, response.status, otherwise)
 
 
+def _session(*, force_close: bool) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, force_close=force_close),
+        # Loading and prefill are silent for minutes.
+        timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        auto_decompress=False,
+        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+    )
+
+
 def _reason(error: Exception) -> str:
     if isinstance(error, aiohttp.ClientConnectorDNSError):
         return "the name does not resolve"
     if isinstance(error, aiohttp.ClientConnectorError) and isinstance(error.os_error, ConnectionRefusedError):
         return "connection refused; is it running?"
+    if isinstance(error, aiohttp.ServerDisconnectedError):
+        return "it closed the connection without an answer; its log may say why"
     if isinstance(error, TimeoutError):
         return "no answer in time"
     return str(error) or type(error).__name__

@@ -54,9 +54,9 @@ class Renderer:
         body = _side_body(chat.with_options(num_predict=1))
         reply = await ollama.call(f"/api/{chat.route}", body | {"_debug_render_only": True})
         rendered: str | None = (reply.get("_debug_info") or {}).get("rendered_template")
-        if rendered is None:
+        if "_debug_info" not in reply:
             self._unable.add((model.digest, model.ollama_version))
-        elif key:
+        elif key and rendered is not None:
             self._kept[key] = rendered
         return rendered
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -12,8 +13,10 @@ from versus_proxy.chat.events import Event
 from versus_proxy.guard.calibration import Calibration
 from versus_proxy.guard.guard import Guard
 from versus_proxy.guard.model import Model
+from versus_proxy.guard.upstream import UpstreamError
 from versus_proxy.guard.window import Window
 from versus_proxy.ollama.catalog import Catalog
+from versus_proxy.ollama.checkpoints import Checkpoints
 from versus_proxy.ollama.client import Ollama, Tap
 from versus_proxy.ollama.counters import Counters, fetch_vocabulary
 from versus_proxy.ollama.rendering import Renderer, load
@@ -36,6 +39,7 @@ class OllamaUpstream:
     windows: Windows
     counters: Counters
     renderer: Renderer
+    checkpoints: Checkpoints
     listener: Listener | None = None
 
     def on_behalf(self, headers: Mapping[str, str], listener: Listener | None = None) -> Self:
@@ -48,6 +52,7 @@ class OllamaUpstream:
         return self.windows.default(self.client, model)
 
     async def real_window(self, model: Model, chat: Chat, expected: Window, *, doubt: bool = False) -> Window:
+        await self.checkpoints.forget_if_unloaded(self.client, model)
         return await self.windows.real(self.client, model, chat, expected, doubt=doubt)
 
     async def load(self, chat: Chat) -> None:
@@ -68,6 +73,11 @@ class OllamaUpstream:
     async def render(self, model: Model, chat: Chat) -> str | None:
         return await self.renderer.render(self.client, model, chat)
 
+    async def keep_head(self, model: Model, chat: Chat, window: Window, counter: TokenCounter) -> None:
+        # It only saves time. If something is really wrong, the chat itself will say so.
+        with suppress(UpstreamError):
+            await self.checkpoints.plant(self.client, model, chat, window, counter)
+
     def generate(self, chat: Chat) -> AsyncGenerator[list[Event]]:
         # Always streamed, also for a client that isn't, so that the reply can be watched.
         chat = chat.with_fields(stream=True)
@@ -79,5 +89,8 @@ OllamaGuard = Guard[OllamaUpstream]
 
 def guard_over(client: Ollama, settings: Settings, state: StateFolder, log: FilteringBoundLogger) -> OllamaGuard:
     catalog = Catalog()
-    upstream = OllamaUpstream(client, catalog, Windows(state.windows, catalog, log), Counters(log), Renderer())
+    renderer = Renderer()
+    windows = Windows(state.windows, catalog, log)
+    checkpoints = Checkpoints(state.checkpoints, catalog, renderer)
+    upstream = OllamaUpstream(client, catalog, windows, Counters(log), renderer, checkpoints)
     return Guard(upstream, Calibration(state.corrections, log), settings)

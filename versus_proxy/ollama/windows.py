@@ -1,5 +1,7 @@
 """The server's default window. No route reports it, so it is learned from `/api/ps`."""
 
+from dataclasses import replace
+
 from structlog.typing import FilteringBoundLogger
 
 from versus_proxy.chat import Chat, Json
@@ -11,6 +13,9 @@ from versus_proxy.ollama.rendering import load
 from versus_proxy.state.format import ServerDefault
 from versus_proxy.state.store import Store
 
+# When a model doesn't fit in memory with the default window, Ollama loads it with the next of these.
+FALLBACK_WINDOWS = (32768, 4096)
+
 
 class Windows:
     """Finds and remembers the window that Ollama gives a request that sets none."""
@@ -21,15 +26,20 @@ class Windows:
         self._log = log
 
     def default(self, ollama: Ollama, model: Model) -> int | None:
+        if model.mlx:
+            # The figure in ps is only advice there: such a model runs up to its trained length.
+            return model.trained
         known = self._defaults.get(ollama.address)
         if known is None:
             return None
+        if model.digest in known.lowered:
+            return known.lowered[model.digest]
         if known.at_least and known.tokens < min(ASSUMED_WINDOW, model.trained or ASSUMED_WINDOW):
             return None
         return known.tokens
 
     async def real(self, ollama: Ollama, model: Model, chat: Chat, expected: Window, *, doubt: bool) -> Window:
-        if not expected.servers or not model.features.reports_window:
+        if not expected.servers or not model.features.reports_window or model.mlx:
             return expected
         if expected.source != "assumed" and not doubt and await self._loaded(ollama, model) == expected.tokens:
             return expected
@@ -40,7 +50,7 @@ class Windows:
             return expected
         tokens = min(tokens, model.trained or tokens)
         if tokens != expected.tokens or expected.source == "assumed":
-            self._defaults.put(ollama.address, ServerDefault(tokens, at_least=tokens == model.trained))
+            self._defaults.put(ollama.address, _after_seeing(self._defaults.get(ollama.address), model, tokens))
         if tokens != expected.tokens:
             self._log.warning(
                 "learned Ollama's default window; refresh the model list in your clients",
@@ -59,3 +69,16 @@ class Windows:
         # Our load has just renewed it.
         newest: Json = max(orphans, key=lambda entry: str(entry.get("expires_at")), default={})
         return newest.get("context_length")
+
+
+def _after_seeing(known: ServerDefault | None, model: Model, tokens: int) -> ServerDefault:
+    """A fallback window is taken for this model's alone, until a second model shows it too."""
+    seen = ServerDefault(tokens, at_least=tokens == model.trained)
+    if known is None:
+        return seen
+    others = {digest: window for digest, window in known.lowered.items() if digest != model.digest}
+    if tokens == min(known.tokens, model.trained or known.tokens) and not known.at_least:
+        return replace(known, lowered=others)
+    if tokens < known.tokens and tokens in FALLBACK_WINDOWS and tokens not in others.values():
+        return replace(known, lowered=others | {model.digest: tokens})
+    return seen

@@ -48,13 +48,14 @@ def facts_of(decisions: Sequence[Decision], settings: Settings, vocabulary: str 
     sizer = first.sizer
     corrections = sizer.recalled.corrections
     margins = {method: stored.Margin(margin.ratio, margin.extra) for method, margin in corrections.margins.items()}
+    own = {method: stored.Margin(margin.ratio, margin.extra) for method, margin in corrections.conversation.items()}
     prefix = sizer.recalled.prefix
     return stored.Facts(
         model=_stored_model(sizer.model),
         window=stored.Window(first.window.tokens, first.window.source),
         policy=settings.model_dump(mode="json", include=set(Policy.model_fields)),
         model_settings=settings.for_model(sizer.model.name).model_dump(exclude_unset=True),
-        corrections=stored.Corrections(margins, corrections.image_tokens, corrections.rule),
+        corrections=stored.Corrections(margins, rule=corrections.rule, conversation=own),
         anchor=stored.Anchor(prefix.messages, prefix.tokens) if prefix else None,
         can_render=sizer.renders,
         renderings={render_key(chat): text for one in decisions for chat, text in one.sizer.renderings},
@@ -91,8 +92,9 @@ def live_model(model: stored.Model) -> Model:
 def recalled_from(facts: stored.Facts) -> Recalled:
     known = facts.corrections
     margins = {method: Margin(margin.ratio, margin.extra) for method, margin in known.margins.items()}
+    own = {method: Margin(margin.ratio, margin.extra) for method, margin in known.conversation.items()}
     prefix = CountedPrefix(facts.anchor.messages, facts.anchor.tokens) if facts.anchor else None
-    return Recalled(Corrections(margins, known.image_tokens, known.rule), prefix)
+    return Recalled(Corrections(margins, known.rule, own), prefix)
 
 
 def _stored_model(model: Model) -> stored.Model:

@@ -131,6 +131,8 @@ class Corrections:
     margins: dict[Literal["parts", "trimmed", "rendered"], Margin] = field(default_factory=dict)
     image_tokens: int = 0
     rule: str | None = None
+    # The margins of this conversation alone.
+    conversation: dict[Literal["parts", "trimmed", "rendered"], Margin] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

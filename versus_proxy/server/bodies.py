@@ -31,16 +31,19 @@ async def _read(request: web.Request) -> bytes:
     too_large = ProxyError(f"the request body is over the limit of {MAX_BODY >> 20} MiB", 413)
     if (request.content_length or 0) > MAX_BODY:
         raise too_large
-    body = bytearray()
+    # Its value is handed over without a copy.
+    body = io.BytesIO()
     try:
         async for data in request.content.iter_any():
-            body += data
-            if len(body) > MAX_BODY:
+            body.write(data)
+            if body.tell() > MAX_BODY:
                 raise too_large
     except (web.RequestPayloadError, HttpProcessingError) as error:
         raise ProxyError(f"the request body can't be read: {error}") from None
+    plain = body.getvalue()
     encoding = request.headers.get("Content-Encoding", "identity").strip().lower()
-    plain = bytes(body) if encoding == "identity" else await asyncio.to_thread(_decompress, bytes(body), encoding)
+    if encoding != "identity":
+        plain = await asyncio.to_thread(_decompress, plain, encoding)
     if len(plain) > MAX_BODY:
         raise too_large
     return plain

@@ -6,7 +6,8 @@ from http import HTTPStatus
 from aiohttp import web
 
 from versus_proxy.chat import Json, ProxyError
-from versus_proxy.chat.reading import fields, parse_object
+from versus_proxy.chat.limits import parse_request
+from versus_proxy.chat.reading import fields
 from versus_proxy.dialects.anthropic import Anthropic
 from versus_proxy.dialects.native import checked_chat, checked_generate
 from versus_proxy.exchange import Exchange
@@ -71,4 +72,4 @@ async def not_found(request: web.Request, guard: OllamaGuard, exchange: Exchange
 
 
 async def _body(request: web.Request) -> Json:
-    return await asyncio.to_thread(parse_object, await read_body(request))
+    return await asyncio.to_thread(parse_request, await read_body(request))

@@ -38,7 +38,7 @@ class Policy(Keeping):
 
     on_overflow: Literal["trim", "refuse", "observe"] = "trim"
     reserve: Size | None = None
-    image_tokens: Size = 2048
+    image_tokens: Size | None = None
     allow_tools: Names = ()
     deny_tools: Names = ()
     description_limit: SizeOrOff = None

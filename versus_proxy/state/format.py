@@ -11,6 +11,8 @@ class ServerDefault:
     tokens: Annotated[int, Field(ge=1)]
     # Seen on a model that was trained for no more, so the default may be larger.
     at_least: bool = False
+    # By digest, the smaller window of a model for which Ollama ran out of memory.
+    lowered: dict[str, Annotated[int, Field(ge=1)]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,11 +21,35 @@ class StoredMargin:
     extra: Annotated[int, Field(ge=0)] = 0
 
 
+Margins = dict[Literal["parts", "trimmed", "rendered"], StoredMargin]
+
+
+@dataclass(frozen=True, slots=True)
+class Miss:
+    """The margins of one conversation: of any history whose first `messages` have the digest `mark`."""
+
+    messages: Annotated[int, Field(ge=1)]
+    mark: str
+    margins: Margins
+    # They come from a rejection, and are not lowered.
+    firm: bool = False
+    with_images: bool = False
+
+
 @dataclass(frozen=True, slots=True)
 class StoredCorrections:
-    margins: dict[Literal["parts", "trimmed", "rendered"], StoredMargin] = field(default_factory=dict)
+    margins: Margins = field(default_factory=dict)
+    # Older releases learned one price for every image. It is ignored.
     image_tokens: int = 0
     rule: str | None = None
+    misses: list[Miss] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class PlantedHeads:
+    """Digests of the system prompts and tools that a loaded model has a checkpoint for."""
+
+    digests: list[str]
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from versus_proxy.chat import Call, Message, Tool, call_arguments, tool_name
 from versus_proxy.tokens.counter import TokenCounter
+from versus_proxy.tokens.images import ImagePricing
 
 # A template may write a schema a little longer than we do.
 TOOL_TEXT_GROWTH = 1.02
@@ -36,6 +37,8 @@ class TokenCosts:
     counter: TokenCounter
     image: int
     allowance: Allowance = Allowance()
+    # Where there is one, it prices each image in place of `image`.
+    pricing: ImagePricing | None = None
 
     def text(self, text: str) -> int:
         return self.counter.count(text) if text else 0
@@ -50,13 +53,17 @@ class TokenCosts:
         cost = sum(self.allowance.argument + self.text(key) + self.value(value) for key, value in arguments)
         return self.allowance.call + self.text(tool_name(call)) + cost
 
+    def images(self, message: Message) -> int:
+        images = message.get("images", ())
+        return sum(map(self.pricing.tokens, images)) if self.pricing else self.image * len(images)
+
     def message(self, message: Message) -> int:
         return (
             self.allowance.message
             + self.text(message.get("content", ""))
             + self.text(message.get("thinking", ""))
             + self.text(message.get("tool_name", ""))
-            + self.image * len(message.get("images", ()))
+            + self.images(message)
             + sum(map(self.call, message.get("tool_calls", ())))
         )
 

@@ -2,12 +2,19 @@
 
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from cachetools import FIFOCache
 
+from versus_proxy.tokens.stopping import stop_if_abandoned
+
 KEPT_COUNTS = 50_000
+# A tokenizer takes a hundred times a text's size in memory, and can't be stopped, so it gets this much at a time.
+SLICE_CHARACTERS = 64 * 1024
+# Under every split rule, a word starts at a letter that follows a line break, and at a lone space before a letter.
+_LAST_BOUNDARY = re.compile(r".*(?:\n(?=[A-Za-z])|[A-Za-z](?= [A-Za-z]))", re.DOTALL)
+_LEAD_IN = "a\n"
 
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 # What even a small vocabulary has one token for. Anything else is taken as a token per character.
@@ -41,13 +48,36 @@ class TokenCounter:
         try:
             return self._counts[key]
         except KeyError:
-            tokens = self.tokenize(_as_ollama_reads(text))
+            tokens = self._count_in_slices(text)
         with self._writing:
             self._counts[key] = tokens
         return tokens
 
     def count_prompt(self, rendered: str) -> int:
         return self.added + self.count(rendered.removeprefix(self.stripped))
+
+    def _count_in_slices(self, text: str) -> int:
+        tokens = 0
+        lead_in = ""
+        for piece in _slices(text):
+            stop_if_abandoned()
+            tokens += self.tokenize(lead_in + _as_ollama_reads(piece))
+            if lead_in:
+                tokens -= self.tokenize(lead_in)
+            # Some tokenizers put a space before a text, which a later slice must not get.
+            lead_in = _LEAD_IN
+        return tokens
+
+
+def _slices(text: str) -> Iterator[str]:
+    start = 0
+    while len(text) - start > SLICE_CHARACTERS:
+        limit = start + SLICE_CHARACTERS
+        boundary = _LAST_BOUNDARY.match(text, limit - SLICE_CHARACTERS // 8, limit)
+        end = boundary.end() if boundary else limit
+        yield text[start:end]
+        start = end
+    yield text[start:]
 
 
 def estimate() -> TokenCounter:

@@ -1,6 +1,6 @@
 """A tokenizer from the `tokenizer.ggml.*` entries that Ollama serves."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from versus_proxy.tokens.rules import (
     rule_named,
     uses_go_tokenizer,
 )
+from versus_proxy.tokens.runs import Runs
 
 SPACE = "▁"
 # GGUF's unknown, control and user-defined types, which match as whole strings wherever they stand.
@@ -58,18 +59,14 @@ class Vocabulary:
         if self.kind not in ("gpt2", "llama", "gemma4"):
             raise TokenizerError(f"vocabularies of the kind {self.kind!r} are not supported")
         try:
-            ids = {token: number for number, token in enumerate(self.get("tokens"))}
+            ids = self._ids()
             tokenizer = self._byte_level(ids, self.rule(rule)) if self.kind == "gpt2" else self._character_level(ids)
-            typed = zip(self.get("tokens"), self.get("token_type") or (), strict=False)
-            by_text = END_TOKENS if self.kind == "gpt2" and self.llama_server else ()
-            literal = [token for token, kind in typed if token and (kind in LITERAL_TYPES or token in by_text)]
-            tokenizer.add_tokens([AddedToken(token, normalized=False) for token in literal])
+            tokenizer.add_tokens([AddedToken(token, normalized=False) for token in self._literals()])
             return tokenizer.compile()
         except (ValueError, TypeError) as error:
             raise TokenizerError(f"the vocabulary can't be used: {error}") from None
 
     def counter(self, rule: str | None) -> TokenCounter:
-        tokenizer = self.tokenizer(rule)
         in_go = uses_go_tokenizer(self.architecture, self.llama_server)
         declared = self.get("add_bos_token", self.kind == "llama" or self.rule(self.likely_rule()).adds_start)
         forced = self.kind == "gemma4" and not in_go
@@ -78,11 +75,32 @@ class Vocabulary:
         end_tokens = 1 if self.get("add_eos_token") else 0
         return TokenCounter(
             name=self.name(rule),
-            tokenize=lambda text: len(tokenizer.encode(text)),
+            tokenize=self._counting(rule),
             rule=rule,
             added=start_tokens + end_tokens,
             stripped="<bos>" if strips else "",
         )
+
+    def _counting(self, rule: str | None) -> Callable[[str], int]:
+        tokenizer = self.tokenizer(rule)
+
+        def count(text: str) -> int:
+            return len(tokenizer.encode(text))
+
+        patterns = self.rule(rule).patterns
+        if self.kind != "gpt2" or len(patterns) > 1 or not uses_go_tokenizer(self.architecture, self.llama_server):
+            return count
+        ids = self._ids()
+        runs = Runs(ids, self._merges(ids), patterns[0], self._literals())
+        return lambda text: count(text) + runs.extra_tokens(text, count)
+
+    def _literals(self) -> list[str]:
+        typed = zip(self.get("tokens"), self.get("token_type") or (), strict=False)
+        by_text = END_TOKENS if self.kind == "gpt2" and self.llama_server else ()
+        return [token for token, kind in typed if token and (kind in LITERAL_TYPES or token in by_text)]
+
+    def _ids(self) -> dict[str, int]:
+        return {token: number for number, token in enumerate(self.get("tokens"))}
 
     def _byte_level(self, ids: dict[str, int], rule: Rule) -> Tokenizer:
         tokenizer = Tokenizer(models.BPE(ids, self._merges(ids), byte_level=True, ignore_merges=rule.whole_words))

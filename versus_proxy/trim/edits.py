@@ -102,7 +102,7 @@ def capped(message: Message, cap: int, costs: TokenCosts) -> Message:
     """The message with no piece of it over `cap` tokens."""
     if text := message.get("content"):
         message = with_text(message, head_and_tail(text, cap, costs, is_output=message.get("role") == "tool"))
-    if costs.image * len(message.get("images", ())) > cap:
+    if costs.images(message) > cap:
         message = without_images(message)
     if calls := message.get("tool_calls"):
         message = message | {"tool_calls": [with_short_arguments(call, costs, cap) for call in calls]}
@@ -111,7 +111,7 @@ def capped(message: Message, cap: int, costs: TokenCosts) -> Message:
 
 def piece_sizes(message: Message, costs: TokenCosts) -> list[int]:
     """The sizes of the pieces that `capped` can shorten."""
-    sizes = [costs.text(message.get("content", "")), costs.image * len(message.get("images", ()))]
+    sizes = [costs.text(message.get("content", "")), costs.images(message)]
     for call in message.get("tool_calls", ()):
         sizes += map(costs.value, call_arguments(call).values())
     return sizes

@@ -1,0 +1,187 @@
+"""What a wrong count teaches stays as narrow as its evidence, and fades."""
+
+import io
+import struct
+import zlib
+from base64 import b64encode
+
+import pytest
+
+from tests.conversations import SYSTEM, agent_chat, chat, code, say, tool
+from tests.scripted import ScriptedUpstream, guard_over, prompt_of, quarters
+from versus_proxy.chat import Chat
+from versus_proxy.guard.calibration import learned_about
+from versus_proxy.guard.decisions import Rejection
+from versus_proxy.guard.model import Features
+from versus_proxy.guard.upstream import PromptTooLongError
+from versus_proxy.server.log import make_logger
+from versus_proxy.state import StateFolder
+from versus_proxy.state.format import StoredCorrections, StoredMargin
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Each guard is a new process with the same state folder."""
+    return lambda settings=None, **facts: guard_over(ScriptedUpstream(**facts), tmp_path, **settings or {})
+
+
+@pytest.fixture
+def store(tmp_path):
+    return StateFolder(tmp_path, make_logger("json", io.StringIO())).corrections
+
+
+def paste(number):
+    return say("fake", f"Look at log {number}:" + "=" * 4000)
+
+
+def going_on(body, text="And now?"):
+    return body | {
+        "messages": [*body["messages"], {"role": "assistant", "content": "Yes."}, *say("", text)["messages"]]
+    }
+
+
+async def run(guard, body, extra=0):
+    """One turn, which Ollama counts `extra` tokens higher than we do."""
+    fitted = await guard.fit(Chat(body))
+    guard.learn(fitted, quarters(prompt_of(fitted.chat)) + extra)
+    return fitted
+
+
+async def margin_on(guard, body):
+    size = (await guard.fit(Chat(body))).size
+    return size.tokens - size.uncorrected
+
+
+async def test_one_miss_stays_with_its_conversation_also_after_a_restart(start):
+    await run(start(), paste(1), extra=1500)
+    assert await margin_on(start(), say("fake", "Hi")) == await margin_on(start(), paste(2)) == 0
+    assert await margin_on(start(), going_on(paste(1))) > 1200
+
+
+async def test_a_conversations_margin_goes_when_its_counts_agree_again(start):
+    await run(start(), paste(1), extra=300)
+    assert await margin_on(start(), going_on(paste(1))) > 100
+    await run(start(), going_on(paste(1)))
+    assert await margin_on(start(), going_on(paste(1))) == 0
+
+
+async def test_a_second_miss_gives_a_small_margin_that_good_counts_take_away(start, store):
+    guard = start()
+    for number in (1, 2):
+        await run(guard, paste(number), extra=2500)
+    assert 0 < await margin_on(guard, say("fake", "Hi")) < 150
+    assert "up to 50.0% and 64 tokens" in learned_about(store, guard.upstream.model, None)[0]
+    assert (await guard.fit(Chat(say("fake", "x" * 4 * 1454)))).action == "pass"
+    for number in range(8):
+        await run(guard, say("fake", f"Question {number}"))
+    assert await margin_on(start(), say("fake", "Hi")) == 0
+
+
+@pytest.mark.parametrize("policy", ["trim", "refuse"])
+async def test_what_an_old_state_folder_holds_refuses_nothing_and_heals(start, store, policy):
+    ruinous = StoredMargin(1.0, 1359)
+    store.put("f00d 0.33.0 None", StoredCorrections(dict.fromkeys(("parts", "trimmed", "rendered"), ruinous), 16400))
+    guard = start({"on_overflow": policy})
+    looking = chat("fake", [{"role": "user", "content": "Look", "images": ["AAAA"]}])
+    assert [(await run(guard, body)).action for body in (say("fake", "x" * 4 * 2900), looking)] == ["pass", "pass"]
+    for number in range(16):
+        await run(guard, say("fake", f"Question {number}"))
+    assert store.read("f00d 0.33.0 None") == StoredCorrections()
+
+
+async def test_a_refusal_names_the_conversations_margin(start):
+    guard = start({"on_overflow": "refuse"})
+    body = say("fake", "=" * 4 * 2900)
+    await run(guard, body, extra=900)
+    assert "are a margin, because Ollama has counted" in (await guard.fit(Chat(going_on(body)))).error.message
+
+
+async def test_a_rejection_is_learned_once_and_for_that_conversation(start):
+    guard = start()
+    first = await guard.fit(Chat(agent_chat("fake", 3)))
+    second = await guard.fit(Chat(agent_chat("fake", 3)), [Rejection(first, PromptTooLongError("no", tokens=4500))])
+    guard.learn(second, quarters(prompt_of(second.chat)))
+    body = agent_chat("fake", 3)
+    for _ in range(3):
+        body = going_on(body)
+        assert (first.action, (await run(start(), body)).action) == ("pass", "trim")
+    assert (await run(start(), agent_chat("fake", 3, 590))).action == "pass"
+
+
+def png(width, height):
+    header = b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0)
+    return b64encode(b"\x89PNG\r\n\x1a\n\0\0\0\r" + header + struct.pack(">I", zlib.crc32(header))).decode()
+
+
+def showing(image):
+    return chat("fake", [{"role": "user", "content": "Look", "images": [image]}], options={"num_ctx": 32768})
+
+
+@pytest.mark.parametrize(
+    ("architecture", "image", "tokens"),
+    [
+        ("gemma3", png(1920, 1080), 256),
+        ("gemma4", png(4000, 3000), 1120),
+        ("qwen35moe", png(1920, 1080), 2040),
+        ("qwen35", png(640, 480), 300),
+        ("qwen35", png(9000, 9000), 4096),
+        ("qwen35", "not an image", 4096),
+        ("other", png(64, 64), 2040),
+    ],
+)
+async def test_an_image_is_priced_by_family_and_pixels_unless_a_price_is_set(start, architecture, image, tokens):
+    ours = await start(architecture=architecture).count(Chat(showing(image)))
+    theirs = await start({"image_tokens": 100}, architecture=architecture).count(Chat(showing(image)))
+    assert (ours.parts().kinds["images"], theirs.parts().kinds["images"]) == (tokens + 8, 100)
+
+
+async def test_a_costly_image_makes_no_other_costly(start):
+    for size in (5000, 6000):
+        await run(start(), showing(png(size, size) + "A" * size), extra=16400)
+    assert await margin_on(start(), showing(png(10, 10))) == await margin_on(start(), say("fake")) == 0
+
+
+async def test_an_ollama_that_cannot_refuse_keeps_its_margins(start, store):
+    store.put("f00d 0.33.0 None", StoredCorrections(dict.fromkeys(("trimmed", "rendered"), StoredMargin(0.4, 0))))
+    guard = start(features=Features(refuses_overflow=False))
+    assert (await guard.fit(Chat(say("fake", "x" * 4 * 2900)))).action == "refuse"
+
+
+async def test_a_first_turn_with_many_tools_wastes_none_of_the_replys_room(start):
+    tools = [tool(f"tool{number}", code(250, number)) for number in range(40)]
+    fitted = await start(window=32768).fit(Chat(say("fake", tools=tools)))
+    assert fitted.room == 32768 - quarters(prompt_of(fitted.chat))
+
+
+async def test_a_new_chat_is_not_told_to_compact(start):
+    tools = [tool(f"{verb}_{number}", code(400, number)) for number in range(3) for verb in ("run", "create")]
+    opening = [SYSTEM, *say("", code(1500))["messages"], *say("", "hi")["messages"]]
+    error = (await start({"on_overflow": "refuse"}).fit(Chat(chat("fake", opening, tools=tools)))).error
+    assert error.code == "fixed_prompt_too_large" and "and the opening messages" in error.message
+    assert "MCP" not in error.message and "ompact" not in error.message
+    assert "Shorten the message" in (await start().fit(Chat(say("fake", code(9000))))).error.message
+
+
+async def test_an_mlx_model_runs_to_its_trained_length_unless_a_window_is_set(fake_proxy, tmp_path):
+    for settings, window in (({}, "262144"), ({"context_length": 8192}, "8192")):
+        proxy = await fake_proxy(**settings)
+        proxy.upstream.answers["/api/show"]["details"] = {"format": "safetensors"}
+        assert (await proxy.chat(say("fake"))).headers["X-Versus-Window"] == window
+    assert not list(tmp_path.glob("state/windows/*"))
+
+
+async def test_a_window_that_ollama_lowered_for_one_model_is_kept_for_that_model(fake_proxy):
+    async def window(model, loaded=None):
+        if loaded:
+            answers["/api/ps"] = {"models": [tags[model] | {"context_length": loaded}]}
+            await proxy.chat(say(model))
+        listed = (await proxy.get("/api/tags")).json["models"]
+        return next(tag["context_length"] for tag in listed if tag["name"] == model)
+
+    proxy = await fake_proxy()
+    answers = proxy.upstream.answers
+    tags = {name: {"name": name, "digest": name, "context_length": 1} for name in ("a", "b", "c")}
+    answers["/api/tags"] = {"models": list(tags.values())}
+    assert [await window("a", 32768), await window("b", 4096), await window("c")] == [32768, 4096, 32768]
+    assert [await window("b", 32768), await window("b", 4096), await window("a")] == [32768, 4096, 32768]
+    assert [await window("c", 4096), await window("a")] == [4096, 4096]

@@ -1,0 +1,52 @@
+"""What a real Ollama reads again of a hybrid model's system prompt and tools, by its own log."""
+
+import re
+
+import pytest
+
+from tests.conversations import TOOLS, chat, code, history, say
+
+HEAD = {"role": "system", "content": code(4000, 99)}
+
+
+def turn(rounds):
+    return chat("hybrid", [HEAD, *history(rounds)[1:]], tools=TOOLS, options={"num_predict": 1024, "stop": ["e", "a"]})
+
+
+@pytest.fixture
+def hybrid(ollama, own_ollama):
+    ollama.needs((0, 30), "keep checkpoints")
+    own_ollama.restart(context_length=12288)
+    own_ollama.require("hybrid")
+    return own_ollama
+
+
+def tokens_read(ollama):
+    log = (ollama.home / "ollama.log").read_text(errors="replace")
+    return list(map(int, re.findall(r"prompt eval time = +[\d.]+ ms / +(\d+) tokens", log)))
+
+
+async def test_a_trim_keeps_the_head_of_a_history_that_was_loaded_in_one_piece(hybrid, start_proxy):
+    proxy = await start_proxy(hybrid.url)
+    head = (await proxy.post("/versus/count", turn(0))).json["prompt_tokens"]
+    for _ in ("first", "after the model was unloaded"):
+        before = len(tokens_read(hybrid))
+        loaded = await proxy.chat(turn(10))
+        planting, rest = tokens_read(hybrid)[before:]
+        assert loaded.action == "pass" and planting + rest <= loaded.json["prompt_eval_count"] + 16
+
+        proxy = await start_proxy(hybrid.url)
+        assert (await proxy.chat(turn(12))).action == "trim"
+        (read,) = tokens_read(hybrid)[before + 2 :]
+        assert read - (proxy.logged("chat")[-1]["tokens"] - head) <= head / 4
+        hybrid.call("/api/chat", {"model": "hybrid", "keep_alive": 0})
+        while hybrid.call("/api/ps")["models"]:
+            pass
+
+
+async def test_nothing_is_planted_for_a_chat_that_will_never_be_trimmed(hybrid, start_proxy):
+    await (await start_proxy(hybrid.url, on_overflow="refuse")).chat(turn(3))
+    proxy = await start_proxy(hybrid.url)
+    await proxy.chat(chat("hybrid", [HEAD, *say("")["messages"]], options={"num_predict": 1}))
+    await proxy.chat(say("hybrid", tools=TOOLS, options={"num_predict": 1}))
+    assert len(tokens_read(hybrid)) == 3

@@ -1,0 +1,87 @@
+"""Requests that are too large to work on, an Ollama that drops one, and texts that it embeds only in part."""
+
+import json
+
+import pytest
+from aiohttp import web
+
+from tests.conversations import chat, code, say, tool
+from tests.dialects.requests import PATHS
+from tests.fixtures import post
+from tests.lab.models import Recipe
+from versus_proxy.chat import ProxyError, limits
+from versus_proxy.guard.upstream import UnreachableError
+from versus_proxy.ollama.client import Ollama
+
+HI = {"role": "user", "content": "a"}
+
+
+@pytest.mark.parametrize("path", ["/api/chat", "/versus/count", *PATHS.values()])
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        (chat("fake", [HI] * 20_001), "20,001 messages, and the limit is 20,000"),
+        (say("fake", TOOLS=[tool("a")] * 2_001), "2,001 tools, and the limit is 2,000"),
+        (say("fake", unknown=[[]] * 500_000), "over 500,000 JSON values"),
+    ],
+    ids=["messages", "tools", "values"],
+)
+async def test_past_a_limit_the_request_is_refused_before_any_work(fake_proxy, path, body, cause):
+    proxy = await fake_proxy()
+    reply = await proxy.post(path, body)
+    assert reply.status == 413 and cause in reply.text and not proxy.upstream.requests
+
+
+@pytest.mark.parametrize("size", range(1, 8))
+def test_what_stands_inside_a_string_is_no_value_wherever_a_slice_ends(monkeypatch, size):
+    monkeypatch.setattr(limits, "SLICE_BYTES", size)
+    monkeypatch.setattr(limits, "MOST_VALUES", 4)
+    body = {"a": json.dumps([{"b": "\\", "c": [1, 2]}] * 9) + "\\", "d": ['\\"', 1]}
+    assert limits.parse_request(json.dumps(body).encode()) == body
+    with pytest.raises(ProxyError, match="JSON values"):
+        limits.parse_request(json.dumps(body | {"e": 1}).encode())
+
+
+@pytest.mark.parametrize("model", ["fake", "big:cloud"])
+async def test_a_generation_that_ollama_dropped_is_not_sent_again(fake_proxy, model):
+    async def drop(request, _):
+        request.transport.close()
+        return web.Response()
+
+    proxy = await fake_proxy()
+    await proxy.chat(say("fake"))
+    proxy.upstream.reply = drop
+    reply = await proxy.chat(say(model))
+    assert (reply.status, len(proxy.upstream.generations)) == (502, 2) and "closed the connection" in reply.text
+
+
+async def test_a_question_on_a_connection_that_went_stale_is_asked_again(fake_proxy):
+    async def show(request):
+        if request.transport in used:
+            request.transport.close()
+        used.add(request.transport)
+        return web.json_response(proxy.upstream.answers["/api/show"])
+
+    proxy, used = await fake_proxy(), set()
+    proxy.upstream.routes["/api/show"] = show
+    assert [(await proxy.post("/api/show", {"model": "fake"})).status for _ in range(3)] == [200] * 3
+
+
+async def test_work_that_outlives_the_proxy_gets_an_error_that_it_knows():
+    async with Ollama.connect("http://127.0.0.1:9") as ollama:
+        pass
+    with pytest.raises(UnreachableError, match="shutting down"):
+        await ollama.call("/api/show", {})
+
+
+async def test_a_text_that_ollama_embeds_only_in_part_is_reported(ollama, live_proxy):
+    ollama.add("embedder", Recipe("llama-spm", "PARAMETER num_ctx 256\n", kind="embedder"))
+    proxy = await live_proxy()
+    for text, cut in (("A short text.", None), (code(900), "input")):
+        body = {"model": "embedder", "input": [text + "one tail", text + "another"]}
+        ours, alone = await proxy.post("/api/embed", body), await post(f"{ollama.url}/api/embed", body)
+        one, other = ours.json["embeddings"]
+        assert one == pytest.approx(alone.json["embeddings"][0], abs=1e-3)
+        assert (one == pytest.approx(other), ours.headers.get("X-Versus-Truncated")) == (bool(cut), cut)
+    assert len(proxy.logged("only the start")) == 1
+    assert (await proxy.post("/api/embed", body | {"truncate": False})).status == 400
