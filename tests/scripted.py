@@ -53,6 +53,9 @@ class ScriptedUpstream:
     async def load(self, chat):
         pass
 
+    async def keep_head(self, model, chat, window, counter):
+        pass
+
     def counter(self, model, named, rule):
         built = asyncio.Future()
         built.set_result(self._counter)

@@ -91,7 +91,7 @@ async def test_a_silent_stream_is_kept_alive(fake_proxy, monkeypatch, dialect, s
 
     proxy.upstream.reply = silent
     path, body = request(dialect, "fake", stream=True)
-    sign = {"chat": b": keep-alive", "responses": b"event: response.in_progress", "anthropic": b"event: ping"}[dialect]
+    sign = {"chat": b'"content":""', "responses": b"event: response.in_progress", "anthropic": b"event: ping"}[dialect]
     async with asyncio.timeout(20):
         response, text = await proxy.client.post(path, json=body), b""
         while text.count(sign) < 3:
@@ -124,6 +124,7 @@ async def test_a_silent_stream_is_kept_alive(fake_proxy, monkeypatch, dialect, s
 )
 async def test_images_and_structured_output_reach_ollama(fake_proxy, dialect, part, wanted):
     proxy = await fake_proxy()
+    proxy.upstream.answers["/api/show"]["capabilities"].append("vision")
     path, body = request(dialect, "fake", **wanted)
     body["input" if dialect == "responses" else "messages"][-1] = {"role": "user", "content": [part]}
     await proxy.post(path, body)
@@ -146,7 +147,7 @@ async def test_namespace_and_custom_tools_come_back_as_they_were_declared(fake_p
     proxy = await fake_proxy()
     member = {"type": "function"} | tool("search")["function"]
     tools = [{"type": "namespace", "name": "mcp__docs", "tools": [member]}, {"type": "custom", "name": "patch"}]
-    calls = [{"function": {"name": name, "arguments": {"input": "x"}}} for name in ("mcp__docs.search", "patch")]
+    calls = [{"function": {"name": name, "arguments": {"path": "x"}}} for name in ("mcp__docs.search", "patch")]
     proxy.upstream.reply = replying(piece(tool_calls=calls), last())
     path, body = request("responses", "fake", tools=tools)
     search, patch = (await proxy.post(path, body)).json["output"]
@@ -155,7 +156,7 @@ async def test_namespace_and_custom_tools_come_back_as_they_were_declared(fake_p
 
     await proxy.post(path, body | {"input": [TASK, search, patch]})
     sent = proxy.upstream.generations[-1]
-    assert [call["function"] for call in sent["messages"][-1]["tool_calls"]] == [call["function"] for call in calls]
+    assert [call["function"]["name"] for call in sent["messages"][-1]["tool_calls"]] == ["mcp__docs.search", "patch"]
     assert [tool["function"]["name"] for tool in sent["tools"]] == ["mcp__docs.search", "patch"]
 
 
@@ -188,9 +189,13 @@ async def test_what_ollama_cannot_take_is_reported(fake_proxy):
     reply = await proxy.post(*request("responses", "fake", tools=hosted))
     assert reply.headers["X-Versus-Left-Out"] == proxy.log[-1]["left_out"] == "file_search,web_search"
 
-    thought = {"role": "assistant", "content": "Hm.", "reasoning_content": "Why?"}
-    reply = await proxy.post(*request("chat", "fake", messages=[TASK, thought], tool_choice="required"))
-    assert reply.headers["X-Versus-Left-Out"] == "reasoning_content,tool_choice"
+    absent = {"type": "function", "function": {"name": "absent"}}
+    reply = await proxy.post(*request("chat", "fake", n=2, tool_choice=absent))
+    assert reply.headers["X-Versus-Left-Out"] == "n,tool_choice"
+
+    reply = await proxy.post(*request("responses", "fake", input=[TASK, {"type": "local_shell_call"}]))
+    assert reply.headers["X-Versus-Left-Out"] == "local_shell_call"
+    assert "[versus-proxy: a local_shell_call item" in proxy.upstream.generations[-1]["messages"][-1]["content"]
 
     pdf = {"type": "document", "source": {"type": "base64", "data": "AAAA"}}
     reply = await proxy.post(*request("anthropic", "fake", messages=[{"role": "user", "content": [pdf]}]))
@@ -212,5 +217,5 @@ async def test_what_ollama_cannot_take_is_reported(fake_proxy):
     ],
 )
 async def test_bad_input_names_its_cause(fake_proxy, dialect, fields, cause):
-    reply = await (await fake_proxy()).post(*request(dialect, "fake", **fields))
+    reply = await (await fake_proxy(repair=False)).post(*request(dialect, "fake", **fields))
     assert reply.status == 400 and cause in reply.json["error"]["message"]

@@ -1,13 +1,17 @@
 """The wall, a parser's error and a collapse: the user always learns why a turn ended."""
 
+import asyncio
+import json
+
 import pytest
 from aiohttp import web
 
 from tests.conversations import TOOLS, agent_chat, code, say
 from tests.fixtures import post
 from tests.upstreams import last, piece, replying
+from versus_proxy.server import reply as reply_writer
+from versus_proxy.turn.attempt import Attempt
 
-CUT_CALL = 'error parsing tool call: raw=\'{"path": "a\', err=unexpected end of JSON input'
 
 
 def text_of(lines):
@@ -65,25 +69,72 @@ async def test_structured_output_never_gets_text(fake_proxy, chunks):
 
 
 @pytest.mark.parametrize("mid_stream", [True, False])
-async def test_a_parsers_error_over_a_cut_call_is_explained(fake_proxy, mid_stream):
-    async def as_status(*_):
-        return web.json_response({"error": CUT_CALL}, status=500)
+async def test_a_parsers_error_is_called_out_of_room_only_if_the_room_was_used(fake_proxy, mid_stream):
+    async def reply_to(raw, **fields):
+        async def as_status(*_):
+            return web.json_response(error, status=500)
+
+        error = {"error": f"error parsing tool call: raw='{raw}', err=unexpected end of JSON input"}
+        proxy.upstream.reply = replying(piece("Writing."), error) if mid_stream else as_status
+        reply = (await proxy.chat(say("fake", tools=TOOLS, **fields))).json
+        return reply["done_reason"], reply["message"]["content"].partition("[versus-proxy: ")[2][:24]
 
     proxy = await fake_proxy()
-    proxy.upstream.reply = replying(piece("Writing."), {"error": CUT_CALL}) if mid_stream else as_status
-    reply = await proxy.chat(say("fake"))
-    assert (reply.status, reply.json["done_reason"]) == (200, "length")
-    assert "a tool call may have been cut" in reply.json["message"]["content"]
-    assert (await proxy.chat(say("fake", options={"num_predict": 9}))).status == 500
+    assert await reply_to(code(5000)) == ("length", "out of room. The prompt ")
+    assert await reply_to('{"path": "a') == ("stop", "the model's tool call co")
+    assert await reply_to(code(100), options={"num_predict": 90}) == ("length", "the reply reached the cl")
 
 
 @pytest.mark.parametrize(
-    "error", ["error parsing tool call: invalid character 'x'", "error while running the model: unexpected EOF"]
+    ("error", "settings"),
+    [
+        ("error parsing tool call: raw='{', err=unexpected end of JSON input", {"repair": False}),
+        ("error while running the model: unexpected EOF", {}),
+        ('template: :3:9: executing "" at <.ToolCalls>: nil', {}),
+    ],
 )
-async def test_other_errors_are_not_blamed_on_the_wall(fake_proxy, error):
-    proxy = await fake_proxy()
+async def test_other_errors_are_passed_on(fake_proxy, error, settings):
+    proxy = await fake_proxy(**settings)
     proxy.upstream.reply = replying({"error": error})
     assert (await proxy.chat(say("fake"))).json == {"error": error}
+    assert len(proxy.upstream.generations) == 1
+
+
+async def test_a_bug_of_ours_is_an_error_in_the_clients_dialect(fake_proxy, monkeypatch):
+    def take(attempt, events):
+        if attempt.chunks:
+            raise ZeroDivisionError
+        attempt.chunks += 1
+        return events
+
+    monkeypatch.setattr(Attempt, "_take", take)
+    proxy = await fake_proxy()
+    whole = await proxy.post("/v1/chat/completions", say("fake"))
+    assert (whole.status, whole.json["error"]["code"]) == (500, "internal_error")
+    first, end = (await proxy.chat(say("fake", stream=True))).lines
+    assert first["message"]["content"] == "Hi" and "ZeroDivisionError" in end["error"]
+    assert [(line["level"], line["ending"]) for line in proxy.log[-2:]] == [("error", "error")] * 2
+
+
+@pytest.mark.parametrize("route", ["chat", "generate"])
+async def test_a_native_stream_starts_and_stays_alive_while_the_model_loads(fake_proxy, monkeypatch, route):
+    monkeypatch.setattr(reply_writer, "KEEP_ALIVE_SECONDS", 0.01)
+    monkeypatch.setattr(reply_writer, "START_ANYWAY_SECONDS", 0.01)
+    proxy, heard = await fake_proxy(), asyncio.Event()
+
+    async def loading(_):
+        await heard.wait()
+        return web.json_response(proxy.upstream.answers["/api/ps"])
+
+    proxy.upstream.routes["/api/ps"] = loading
+    async with asyncio.timeout(20):
+        response = await proxy.client.post(f"/api/{route}", json=say("fake", prompt="Hi", stream=True))
+        signs = [json.loads(await response.content.readline()) for _ in range(3)]
+        heard.set()
+        assert json.loads((await response.read()).splitlines()[-1])["done"]
+    for sign in signs:
+        assert (sign["model"], sign["done"], bool(sign["created_at"])) == ("fake", False, True)
+        assert (sign["message"]["content"] if route == "chat" else sign["response"]) == ""
 
 
 async def test_a_collapse_runs_on_alone_and_is_stopped_through_the_proxy(ollama, live_proxy):
@@ -102,7 +153,7 @@ async def test_a_collapse_in_the_thinking_is_stopped_too(fake_proxy):
     proxy = await fake_proxy()
     proxy.upstream.reply = replying(*[piece(thinking=" client ver")] * 900, last())
     lines = (await proxy.chat(say("fake", stream=True))).lines
-    assert len(lines) < 200 and text_of(lines).startswith("[versus-proxy")
+    assert len(lines) < 120 and len(proxy.upstream.generations) == 2 and text_of(lines).startswith("[versus-proxy")
 
 
 async def test_after_a_trim_the_client_sees_its_own_historys_size_up_to_the_window(live_proxy):

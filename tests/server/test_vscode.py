@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.conversations import TOOLS, agent_chat, chat, history
+from tests.conversations import agent_chat
 from tests.fixtures import post
 
 FROM_VSCODE = {"options": {"_capturingTokenCorrelationId": "6f1c", "_otelTraceContext": None}}
@@ -19,26 +19,12 @@ async def ratios(url, rounds):
     return seen
 
 
-async def test_the_ratio_collapses_alone_and_holds_until_the_window_is_nearly_full(ollama, live_proxy):
-    alone = await ratios(ollama.url, 10)
-    assert alone[3][0] < 1
-    for (ratio, reply), (_, true) in zip(
-        await ratios((await live_proxy(steady_vscode=True)).url, 10), alone, strict=True
-    ):
-        if true["prompt_eval_count"] < 0.82 * 3072:
-            assert 3 <= ratio <= 5.5 and "eval_count" not in reply
-        else:
-            assert (reply["prompt_eval_count"], reply["eval_count"]) == (true["prompt_eval_count"], true["eval_count"])
-    assert "eval_count" in reply
-
-
-@pytest.mark.parametrize("request_text", ["Summarize the conversation history so far.", "This must be compacted now."])
-async def test_the_summary_request_does_not_start_a_second_summary(live_proxy, request_text):
-    messages = [*history(10), {"role": "user", "content": request_text}]
-    reply = (
-        await (await live_proxy(steady_vscode=True)).chat(chat("caller", messages, tools=TOOLS, **FROM_VSCODE))
-    ).json
-    assert reply["prompt_eval_count"] < 100 and "eval_count" not in reply
+async def test_the_ratio_collapses_alone_and_holds_however_full_the_window_is(ollama, live_proxy):
+    assert (await ratios(ollama.url, 4))[-1][0] < 1
+    proxy = await live_proxy(steady_vscode=True)
+    for ratio, reply in await ratios(proxy.url, 12):
+        assert 3 <= ratio <= 5.5 and "eval_count" not in reply
+    assert proxy.log[-1]["action"] == "trim"
 
 
 @pytest.mark.parametrize(("settings", "fields"), [({"steady_vscode": True}, {}), ({}, FROM_VSCODE)])

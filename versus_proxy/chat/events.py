@@ -43,6 +43,8 @@ class Finished:
     prompt_tokens: int | None = None
     reply_tokens: int | None = None
     chunk: Json = field(default_factory=dict)
+    # How many of the prompt's tokens came from the cache, where Ollama says so.
+    cached_tokens: int | None = None
 
 
 Event = Text | Thinking | ToolCall | Logprobs | Finished

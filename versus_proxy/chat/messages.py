@@ -2,14 +2,21 @@
 
 from typing import Any, NotRequired, TypedDict, cast
 
-from versus_proxy.chat.reading import Kind, expect, fields
-from versus_proxy.chat.wire import Json
+from versus_proxy.chat.errors import ProxyError
+from versus_proxy.chat.reading import Kind, expect, fields, parse_object
+from versus_proxy.chat.wire import Json, to_json
 
 # The type of a tool that only Ollama's own OpenAI and Anthropic routes can run.
 WEB_SEARCH = "web_search"
+# The schema of a tool that takes free text, which a model can only give as an argument.
+FREE_TEXT = {"type": "object", "required": ["input"], "properties": {"input": {"type": "string"}}}
+# The tag in which agents put what is neither the user's words nor a tool's.
+REMINDER_TAG = "system-reminder"
 
 
 class CalledFunction(TypedDict, total=False):
+    # The call's place in its reply.
+    index: int
     name: str
     arguments: Json
 
@@ -53,6 +60,22 @@ def is_continuation(message: Message) -> bool:
     return isinstance(cast(object, message), Continuation)
 
 
+def with_content(message: Message, content: str) -> Message:
+    changed = message | {"content": content}
+    return as_continuation(changed) if is_continuation(message) else changed
+
+
+def without_billing_line(system_prompt: str) -> str:
+    """Claude Code can open its system prompt with a line that is meant for Anthropic and changes on each request."""
+    if system_prompt.startswith("x-anthropic-billing-header:"):
+        return system_prompt.partition("\n")[2].lstrip("\n")
+    return system_prompt
+
+
+def as_reminder(text: str) -> str:
+    return f"<{REMINDER_TAG}>\n{text}\n</{REMINDER_TAG}>"
+
+
 def marker(text: str) -> str:
     """Text that we add to a prompt or a reply."""
     return f"[versus-proxy: {text}]"
@@ -66,6 +89,7 @@ def call_arguments(call: Call) -> Json:
     return call["function"].get("arguments") or {}
 
 
+_UNREADABLE = marker("these arguments could not be read")
 _MESSAGE: dict[str, Kind] = {
     "role": str,
     "content": str,
@@ -91,8 +115,28 @@ def checked_message(given: object, where: str) -> Message:
 
 def checked_call(given: object, where: str) -> Call:
     call = fields(given, {"id": str, "function": dict}, where)
-    call["function"] = fields(call.get("function"), {"name": str, "arguments": dict}, f"{where}.function")
+    call["function"] = fields(call.get("function"), {"name": str, "arguments": (dict, str)}, f"{where}.function")
+    if isinstance(written := call["function"].get("arguments"), str):
+        call["function"]["arguments"] = read_arguments(written, f"{where}.function.arguments")
     return cast(Call, call)
+
+
+def read_arguments(given: object, where: str) -> Json:
+    """The arguments of a call in the history, from an object or from its JSON text."""
+    try:
+        if not isinstance(given, str):
+            return expect(given or {}, dict, where)
+        text = given.encode(errors="backslashreplace").strip()
+        return {} if text in (b"", b"null") else parse_object(text, where)
+    except ProxyError as error:
+        written = given if isinstance(given, str) else to_json(given).decode()
+        return {_UNREADABLE: written, "problem": error.message}
+
+
+def unreadable_because(call: Call) -> str | None:
+    """Why `read_arguments` could only quote this call's arguments."""
+    arguments = call_arguments(call)
+    return str(arguments.get("problem")) if _UNREADABLE in arguments else None
 
 
 def checked_tool(given: object, where: str) -> Tool:

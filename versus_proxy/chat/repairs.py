@@ -1,11 +1,42 @@
 """The record of something that we mended in a history or a reply."""
 
 from dataclasses import dataclass
+from typing import Literal
+
+HistoryKind = Literal[
+    "broken_arguments", "image_left_out", "user_message_added", "instruction_placed", "repeat_pointed_out"
+]
+# Mended while the reply streamed.
+MendKind = Literal[
+    "call_from_text",
+    "call_from_thinking",
+    "call_from_parser",
+    "text_from_parser",
+    "tool_name",
+    "argument_type",
+    "extra_call",
+]
+# Why a generation was of no use. The model was asked again, or the user was told.
+FaultKind = Literal[
+    "empty_reply",
+    "unreadable_call",
+    "unknown_tool",
+    "missing_argument",
+    "wrong_argument",
+    "no_call",
+    "unwanted_call",
+    "blocked_call",
+    "repeated_call",
+    "cut_call",
+    "loop",
+    "wall",
+]
+RepairKind = HistoryKind | MendKind | FaultKind
 
 
 @dataclass(frozen=True, slots=True)
 class Repair:
-    """One mend. It holds no text of a prompt or a reply."""
+    """One mend. It holds no text of a prompt or a reply: `tool` is a name from the request, or empty."""
 
-    kind: str
+    kind: RepairKind
     tool: str = ""

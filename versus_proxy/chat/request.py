@@ -8,6 +8,7 @@ from versus_proxy.chat.repairs import Repair
 from versus_proxy.chat.wire import Json
 
 Route = Literal["chat", "generate"]
+ToolChoice = Literal["auto", "none", "required"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,8 +19,10 @@ class Chat:
     route: Route = "chat"
     # The name of the client's dialect, unless that is Ollama's own.
     translated_from: str | None = None
-    # Named by `tool_choice`, which the native request has no field for.
+    # What the client demands of the reply's calls. The native request has no fields for these three.
+    tool_choice: ToolChoice = "auto"
     chosen_tools: frozenset[str] = frozenset()
+    one_call: bool = False
     hidden_tools: tuple[str, ...] = ()
     # What the client sent that Ollama has no way to take. The user is told.
     left_out: tuple[str, ...] = ()

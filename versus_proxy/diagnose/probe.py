@@ -13,7 +13,7 @@ from versus_proxy.guard.model import Model
 from versus_proxy.guard.upstream import UnreadableCallError, Upstream, UpstreamError
 from versus_proxy.settings import Policy
 from versus_proxy.state.format import Evidence, Verdict
-from versus_proxy.turn.collapse import CollapseDetector
+from versus_proxy.turn.cycles import CycleDetector
 
 # Room to think before one short call.
 REPLY_TOKENS = 1500
@@ -48,7 +48,7 @@ async def _request(guard: Guard[Upstream], model: Model, task: Task) -> Chat:
 
 async def _run(upstream: Upstream, chat: Chat, task: Task) -> Evidence:
     # No task asks for a table or for data, so any cycle is a collapse.
-    detector = CollapseDetector(prose_only=False)
+    detector = CycleDetector(quick=True)
     reply: list[Event] = []
     text = ""
     try:

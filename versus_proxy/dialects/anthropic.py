@@ -6,9 +6,7 @@ from versus_proxy.chat import Chat, Json, ProxyError
 from versus_proxy.chat.events import Event, Finished, Said, joined
 from versus_proxy.chat.reading import Kind, fields
 from versus_proxy.dialects.anthropic_request import read_messages, read_tool
-from versus_proxy.dialects.parts import (
-    output_format,
-)
+from versus_proxy.dialects.parts import output_format
 from versus_proxy.dialects.translation import Translation
 from versus_proxy.dialects.writing import (
     calls_of,
@@ -77,7 +75,11 @@ class Anthropic(Translation):
         return sse(self.encode_error(error))
 
     def keep_alive(self) -> bytes:
-        return b"".join(map(sse, [*self._start(), {"type": "ping"}]))
+        events = [*self._start(), {"type": "ping"}]
+        # Anthropic's SDKs hide pings from the client's own idle timer. An empty block can't be opened just for that.
+        if kind := self._open_block:
+            events.append(self._delta({"type": f"{kind}_delta", kind: ""}))
+        return b"".join(map(sse, events))
 
     def _stream_block(self, block: Json) -> list[Json]:
         kind = block["type"]
@@ -130,4 +132,9 @@ class Anthropic(Translation):
 
 
 def _usage(finished: Finished) -> Json:
-    return dict(zip(("input_tokens", "output_tokens"), token_counts(finished), strict=True))
+    prompt, reply = token_counts(finished)
+    if finished.cached_tokens is None:
+        return {"input_tokens": prompt, "output_tokens": reply}
+    # Anthropic's input tokens are only those that were not cached; clients add the two.
+    cached = min(finished.cached_tokens, prompt)
+    return {"input_tokens": prompt - cached, "cache_read_input_tokens": cached, "output_tokens": reply}

@@ -2,21 +2,20 @@
 
 from dataclasses import dataclass, field
 
-from versus_proxy.chat import Call, Json, Message, ProxyError, Tool, marker
-from versus_proxy.chat.messages import WEB_SEARCH
+from versus_proxy.chat import Call, Json, Message, ProxyError, Tool
+from versus_proxy.chat.messages import WEB_SEARCH, without_billing_line
 from versus_proxy.chat.reading import Kind, expect, fields
 from versus_proxy.dialects.parts import (
+    left_out_marker,
     native_call,
     native_message,
     native_tool,
     role_of,
     web_search_tool,
 )
-from versus_proxy.dialects.writing import (
-    json_text,
-)
+from versus_proxy.dialects.writing import json_text
 
-_BLOCK: dict[str, Kind] = {"source": object, "input": dict, "content": object}
+_BLOCK: dict[str, Kind] = {"source": object, "input": object, "content": object}
 _BLOCK |= dict.fromkeys(("type", "text", "thinking", "id", "name", "tool_use_id"), str)
 
 
@@ -34,7 +33,9 @@ class _Content:
 
 
 def read_messages(request: Json, left_out: list[str]) -> list[Message]:
-    system = _read(request.get("system"), left_out, "system").message("system")
+    instructions = _read(request.get("system"), left_out, "system")
+    instructions.texts = [without_billing_line(text) for text in instructions.texts]
+    system = instructions.message("system")
     messages = [system] if system["content"] else []
     for i, given in enumerate(request.get("messages", ())):
         where = f"messages[{i}]"
@@ -81,8 +82,9 @@ def _read(given: object, left_out: list[str], where: str) -> _Content:
                 found = _search_results(block.get("content"))
                 content.results.append(native_message("tool", found, tool_call_id=block.get("tool_use_id")))
             case _:
-                left_out.append(kind := expect(block.get("type"), str, f"{here}.type"))
-                content.texts.append(marker(f"a {kind} block was left out, because Ollama can't take it"))
+                kind = expect(block.get("type"), str, f"{here}.type")
+                left_out.append(kind)
+                content.texts.append(left_out_marker(f"{kind} block"))
     return content
 
 

@@ -13,7 +13,6 @@ class Dialect(ABC):
 
     name: ClassVar[str]
     stream_type: ClassVar[str]
-    keeps_alive: ClassVar[bool] = False
 
     def __init__(self) -> None:
         # Our own count, for a dialect that reports usage before Ollama has.
@@ -39,6 +38,6 @@ class Dialect(ABC):
     def encode_stream_error(self, error: ProxyError) -> bytes:
         """An error after the stream has started."""
 
+    @abstractmethod
     def keep_alive(self) -> bytes:
-        """What a silent stream may carry without meaning anything."""
-        return b""
+        """An event that adds nothing to the reply, and that the client counts as a sign of life."""

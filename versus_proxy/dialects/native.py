@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from versus_proxy.chat import Chat, Json, ProxyError, to_json
-from versus_proxy.chat.events import Event, Finished, Said, joined
+from versus_proxy.chat.events import Event, Finished, Said, Text, joined
 from versus_proxy.chat.messages import checked_message, checked_tool
 from versus_proxy.chat.reading import NUMBER, Kind, fields
 from versus_proxy.dialects.base import Dialect
@@ -55,6 +55,7 @@ class NativeChat(Dialect):
         if said.finished:
             _put(chunk, "done_reason", said.finished.reason)
             _put(chunk, "prompt_eval_count", said.finished.prompt_tokens)
+            _put(chunk, "prompt_eval_cached_count", said.finished.cached_tokens)
             _put(chunk, "eval_count", said.finished.reply_tokens)
         return chunk
 
@@ -63,6 +64,9 @@ class NativeChat(Dialect):
 
     def encode_stream_error(self, error: ProxyError) -> bytes:
         return to_json(self.encode_error(error)) + b"\n"
+
+    def keep_alive(self) -> bytes:
+        return self.encode_events([Text("")])
 
     def _checked(self, body: Json) -> Chat:
         return checked_chat(body)

@@ -32,7 +32,7 @@ _COMPLETION: dict[str, Kind] = {"max_tokens": int, "n": int, "stream_options": d
 _CHAT = _COMPLETION | {"messages": list, "max_completion_tokens": int, "response_format": dict}
 _CHAT |= {"reasoning": dict, "reasoning_effort": str, "logprobs": bool, "top_logprobs": int}
 _MESSAGE: dict[str, Kind] = {"content": (str, list), "tool_calls": list}
-_MESSAGE |= dict.fromkeys(("role", "reasoning", "name", "tool_call_id"), str)
+_MESSAGE |= dict.fromkeys(("role", "reasoning", "reasoning_content", "name", "tool_call_id"), str)
 
 
 class OpenAIChat(Translation):
@@ -48,9 +48,6 @@ class OpenAIChat(Translation):
     def decode(self, body: Json) -> Chat:
         request = self.read(body, _CHAT)
         self._note_extra_choices()
-        # Ollama's own route reads `reasoning` alone, and the prompt is to be the same.
-        if any(isinstance(one, dict) and one.get("reasoning_content") for one in request.get("messages", ())):
-            self.left_out.append("reasoning_content")
         called: dict[str, str] = {}
         given = enumerate(request.get("messages", ()))
         effort = request.get("reasoning", {}).get("effort") or request.get("reasoning_effort")
@@ -67,8 +64,11 @@ class OpenAIChat(Translation):
     def encode_events(self, events: Sequence[Event]) -> bytes:
         said = joined(events)
         deltas: list[Json] = [{"content": "", "reasoning": said.thinking}] if said.thinking else []
-        if said.calls or said.text:
-            deltas.append({"content": said.text} | self._tool_calls(said))
+        # VS Code drops the text of a delta that also has calls.
+        if said.text:
+            deltas.append({"content": said.text})
+        if said.calls:
+            deltas.append({"content": ""} | self._tool_calls(said))
         if not deltas and (self._role or said.logprobs):
             deltas.append({"content": ""})
         choices: list[Json] = [{"delta": delta, "finish_reason": None} for delta in deltas]
@@ -93,7 +93,10 @@ class OpenAIChat(Translation):
         return sse(self.encode_error(error))
 
     def keep_alive(self) -> bytes:
-        return b": keep-alive\n\n"
+        # Qwen Code's idle timer doesn't count comments.
+        delta = self._role | {"content": ""}
+        self._role = {}
+        return self._stream("chat.completion.chunk", [{"delta": delta, "finish_reason": None}], None)
 
     def _note_extra_choices(self) -> None:
         if self.request.get("n", 1) > 1:
@@ -157,6 +160,9 @@ class OpenAICompletion(OpenAIChat):
         finished = end_of(said)
         return self._whole("text_completion", self._choice(said), finished)
 
+    def keep_alive(self) -> bytes:
+        return self.encode_events([])
+
     def _choice(self, said: Said) -> Json:
         reason = self._finish_reason(said.finished) if said.finished else None
         choice: Json = {"text": said.text, "finish_reason": reason}
@@ -184,7 +190,8 @@ def _messages(given: object, called: dict[str, str], where: str) -> list[Message
     first, *rest = (native_message(role, text, images=images, **answer) for text, images in parts)
     messages = [first, *map(as_continuation, rest)]
     last = messages[-1]
-    last |= native_message(role, last["content"], thinking=message.get("reasoning"), tool_calls=calls)
+    thinking = message.get("reasoning") or message.get("reasoning_content")
+    last |= native_message(role, last["content"], thinking=thinking, tool_calls=calls)
     return messages
 
 
@@ -212,4 +219,7 @@ def _logprobs(said: Said) -> Json:
 
 def _usage(finished: Finished) -> Json:
     prompt, reply = token_counts(finished)
-    return {"usage": {"prompt_tokens": prompt, "completion_tokens": reply, "total_tokens": prompt + reply}}
+    usage: Json = {"prompt_tokens": prompt, "completion_tokens": reply, "total_tokens": prompt + reply}
+    if finished.cached_tokens is not None:
+        usage["prompt_tokens_details"] = {"cached_tokens": finished.cached_tokens}
+    return {"usage": usage}

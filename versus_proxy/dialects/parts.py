@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import cast
 
-from versus_proxy.chat import Call, Json, Message, ProxyError, Tool
-from versus_proxy.chat.messages import WEB_SEARCH
-from versus_proxy.chat.reading import expect, fields, parse_object
+from versus_proxy.chat import Call, Json, Message, ProxyError, Tool, marker
+from versus_proxy.chat.messages import WEB_SEARCH, read_arguments
+from versus_proxy.chat.reading import expect, fields
 
 _EFFORTS: dict[str, bool | str] = {"none": False, "minimal": "low", "xhigh": "max", "ultra": "max"}
 _EFFORTS |= {level: level for level in ("low", "medium", "high", "max")}
@@ -31,10 +31,11 @@ def web_search_tool() -> Tool:
 
 
 def native_call(call_id: object, name: object, arguments: object, where: str) -> Call:
-    if isinstance(arguments, str):
-        text = arguments.encode(errors="backslashreplace").strip()
-        arguments = {} if text in (b"", b"null") else parse_object(text, where)
-    return cast(Call, {"id": call_id, "function": {"name": name, "arguments": expect(arguments or {}, dict, where)}})
+    return cast(Call, {"id": call_id, "function": {"name": name, "arguments": read_arguments(arguments, where)}})
+
+
+def left_out_marker(what: str) -> str:
+    return marker(f"a {what} was left out, because Ollama can't take it")
 
 
 def image_data(url: object, where: str) -> str:

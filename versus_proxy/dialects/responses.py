@@ -60,7 +60,7 @@ class Responses(Translation):
         self._tools = Tools(request.get("tools", []), self.left_out)
         wants_logprobs = request.get("top_logprobs") or "message.output_text.logprobs" in request.get("include", ())
         chat = self.chat(
-            read_messages(request),
+            read_messages(request, self.left_out),
             {"num_predict": request.get("max_output_tokens")},
             tools=self._tools.native,
             format=output_format(request.get("text", {}).get("format"), "text.format"),
@@ -169,7 +169,8 @@ class Responses(Translation):
         cut = finished.reason == "length" and self._expects_cut
         prompt, reply = token_counts(finished)
         usage: Json = {"input_tokens": prompt, "output_tokens": reply, "total_tokens": prompt + reply}
-        usage |= {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
+        usage["input_tokens_details"] = {"cached_tokens": finished.cached_tokens or 0}
+        usage["output_tokens_details"] = {"reasoning_tokens": 0}
         ending = {"incomplete_details": {"reason": "max_output_tokens"}} if cut else {"completed_at": int(time.time())}
         return self._response("incomplete" if cut else "completed") | {"usage": usage} | ending
 

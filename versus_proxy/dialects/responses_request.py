@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from versus_proxy.chat import Call, Json, Message, ProxyError, Tool
-from versus_proxy.chat.messages import WEB_SEARCH
+from versus_proxy.chat.messages import FREE_TEXT, WEB_SEARCH
 from versus_proxy.chat.reading import Kind, expect, fields
 from versus_proxy.dialects.parts import (
     image_data,
+    left_out_marker,
     native_call,
     native_message,
     native_tool,
@@ -19,7 +20,6 @@ from versus_proxy.dialects.parts import (
 _ITEM: dict[str, Kind] = {"content": (str, list), "output": (str, list), "summary": list, "arguments": (str, dict)}
 _ITEM |= dict.fromkeys(("type", "role", "call_id", "name", "namespace", "input", "encrypted_content"), str)
 _TOOL: dict[str, Kind] = {"type": str, "name": str, "tools": list, "description": object, "parameters": object}
-_FREE_TEXT = {"type": "object", "required": ["input"], "properties": {"input": {"type": "string"}}}
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +54,7 @@ class Tools:
                 raise ProxyError(f"{where}.name is required")
             self._declared[_qualified(namespace, name)] = Declared(name, namespace, kind == "custom")
             # Ollama's own route sorts a schema's keys, and the order shows in the prompt.
-            schema = _FREE_TEXT if kind == "custom" else json.loads(json.dumps(tool.get("parameters"), sort_keys=True))
+            schema = FREE_TEXT if kind == "custom" else json.loads(json.dumps(tool.get("parameters"), sort_keys=True))
             description = tool.get("description")
             if grammar := fields(tool.get("format"), {"definition": str}, f"{where}.format").get("definition"):
                 description = f"{description or ''}\nThe input follows this grammar:\n{grammar}".lstrip()
@@ -66,7 +66,7 @@ class Tools:
             self._left_out.append(kind)
 
 
-def read_messages(request: Json) -> list[Message]:
+def read_messages(request: Json, left_out: list[str]) -> list[Message]:
     messages = [native_message("system", request["instructions"])] if request.get("instructions") else []
     given = request.get("input") or []
     thinking = ""
@@ -91,7 +91,8 @@ def read_messages(request: Json) -> list[Message]:
                 # It holds the query alone; what was found is in the message that follows.
                 continue
             case other:
-                raise ProxyError(f"{where} is of the type {other!r}, which Ollama can't take")
+                left_out.append(other)
+                _add_marker(messages, left_out_marker(f"{other} item"))
         if thinking and item.get("type") != "reasoning" and messages[-1]["role"] == "assistant":
             messages[-1]["thinking"], thinking = thinking, ""
     if thinking:
@@ -105,6 +106,14 @@ def _add_message(messages: list[Message], role: str, text: str, images: list[str
         messages[-1]["content"] = "\n".join(filter(None, [messages[-1]["content"], text]))
     else:
         messages.append(native_message(role, text, images=images))
+
+
+def _add_marker(messages: list[Message], text: str) -> None:
+    """It joins the message before it, so that roles keep their order and no call is parted from its result."""
+    if messages and messages[-1]["role"] not in ("system", "developer"):
+        messages[-1]["content"] = f"{messages[-1]['content']}\n{text}".lstrip("\n")
+    else:
+        messages.append(native_message("user", text))
 
 
 def _call(item: Json, where: str) -> Call:

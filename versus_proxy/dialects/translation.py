@@ -2,24 +2,27 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import takewhile
 
 from versus_proxy.chat import Chat, Json, Message, ProxyError
 from versus_proxy.chat.reading import NUMBER, Kind, fields
+from versus_proxy.chat.request import ToolChoice
 from versus_proxy.dialects.base import Dialect
 from versus_proxy.dialects.native import checked_chat, model_name
-from versus_proxy.dialects.parts import native_message, present
+from versus_proxy.dialects.parts import present
 from versus_proxy.settings.options import OPTION_NAMES
 
 _SHARED: dict[str, Kind] = {"stream": bool, "tools": list, "tool_choice": (str, dict), "options": dict}
 _SHARED |= dict.fromkeys(OPTION_NAMES, NUMBER) | {"stop": (str, list), "use_mmap": bool}
 _NATIVE = ("keep_alive", "think", "_debug_render_only")
+_CHOICES: dict[str, ToolChoice] = {"auto": "auto", "none": "none"}
+_CHOICES |= dict.fromkeys(("required", "any", "function", "custom", "tool"), "required")
 
 
 class Translation(Dialect):
     """Reads the fields that these dialects share, and assembles the native chat."""
 
     stream_type = "text/event-stream"
-    keeps_alive = True
 
     def __init__(self) -> None:
         super().__init__()
@@ -43,24 +46,34 @@ class Translation(Dialect):
     def chat(self, messages: list[Message], options: Json, **given: object) -> Chat:
         if not messages:
             raise ProxyError("there are no messages in the request")
-        choice = self.request.get("tool_choice", "auto")
-        if (choice.get("type") if isinstance(choice, dict) else choice) != "auto":
-            self.left_out.append("tool_choice")
         chat = checked_chat(self.native(options, messages=_without_developer(messages), **given))
-        return self.marked(replace(chat, chosen_tools=frozenset(_names_in(choice))))
+        return self.marked(self._with_tool_choice(chat))
 
     def marked(self, chat: Chat) -> Chat:
         return replace(chat, translated_from=self.name, left_out=tuple(self.left_out))
 
+    def _with_tool_choice(self, chat: Chat) -> Chat:
+        given = self.request.get("tool_choice", "auto")
+        choice = given if isinstance(given, dict) else {"type": given}
+        kind = choice.get("type")
+        if kind == "allowed_tools":
+            nested = fields(choice.get(kind, choice), {"mode": str}, "tool_choice")
+            kind = nested.get("mode", "auto")
+        if not isinstance(kind, str) or kind not in _CHOICES:
+            self.left_out.append("tool_choice")
+            return chat
+        one_call = self.request.get("parallel_tool_calls") is False or choice.get("disable_parallel_tool_use") is True
+        return replace(chat, tool_choice=_CHOICES[kind], chosen_tools=frozenset(_names_in(choice)), one_call=one_call)
+
 
 def _without_developer(messages: list[Message]) -> list[Message]:
-    """Most templates skip this role, and some skip a second system message, so its text joins the first."""
-    texts = [message["content"] for message in messages if message["role"] == "developer"]
-    if not texts:
-        return messages
-    rest = [message for message in messages if message["role"] != "developer"]
-    first = rest.pop(0) if rest and rest[0]["role"] == "system" else native_message("system", "")
-    return [first | {"content": "\n\n".join(filter(None, [first["content"], *texts]))}, *rest]
+    """Most templates skip this role. At the start its text joins the system prompt; later it is a system message."""
+    opening = list(takewhile(lambda message: message["role"] in ("system", "developer"), messages))
+    rest = messages[len(opening) :]
+    if any(message["role"] == "developer" for message in opening):
+        texts = [message["content"] for message in opening if message["content"]]
+        opening = [opening[0] | {"content": "\n\n".join(texts)}]
+    return [message | {"role": "system"} if message["role"] == "developer" else message for message in opening + rest]
 
 
 def _names_in(choice: object) -> Iterator[str]:

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from versus_proxy.chat import Chat
+from versus_proxy.chat import Chat, tool_name
 from versus_proxy.chat.messages import WEB_SEARCH
+from versus_proxy.guard.history import mend_history, mends
 from versus_proxy.guard.model import Model
 from versus_proxy.guard.tools import shown_tools
 from versus_proxy.settings import Settings
@@ -34,4 +35,19 @@ def with_settings(chat: Chat, model: Model, settings: Settings) -> Chat:
     if chat.tools:
         tools, hidden = shown_tools(chat, settings)
         chat = replace(chat.with_fields(tools=tools), hidden_tools=tuple(hidden))
-    return chat
+    chat = _with_tool_choice(chat, settings)
+    # A chat that offers web search goes to Ollama as it came.
+    return chat if chat.offers_search else mend_history(chat, model, settings)
+
+
+def _with_tool_choice(chat: Chat, settings: Settings) -> Chat:
+    """Ollama knows nothing of these demands. The turn holds the reply to those that stay in the chat."""
+    offered = {tool_name(tool) for tool in chat.tools}
+    chosen = offered & chat.chosen_tools if chat.chosen_tools else offered
+    demands = chat.tool_choice != "auto" or bool(chat.chosen_tools)
+    can_be_met = chat.tool_choice == "none" or (bool(chosen) and not chat.structured)
+    if demands and not (mends(settings) and can_be_met):
+        chat = replace(chat, tool_choice="auto", chosen_tools=frozenset(), left_out=(*chat.left_out, "tool_choice"))
+    if chat.one_call and not mends(settings):
+        chat = replace(chat, one_call=False, left_out=(*chat.left_out, "parallel_tool_calls"))
+    return chat.without_field("tools") if chat.tool_choice == "none" else chat

@@ -8,15 +8,25 @@ from versus_proxy.guard.upstream import PromptTooLongError, UnreadableCallError,
 
 _OVERFLOW = re.compile(r"exceeds? (the )?(available |maximum |model's )*context|longer than the context", re.I)
 _REPORTED_SIZE = re.compile(r"(?:request \(|n_prompt_tokens\W+|input length \()(\d+)")
-_FROM_A_PARSER = re.compile(r"tool.?call|pars(e|ing)|XML syntax", re.I)
+_FROM_A_PARSER = re.compile(
+    r"tool.?call|XML syntax|^failed to parse (JSON|XML|function call|arguments|input at)|^expected element type"
+    r"|^tool .* (not found|is not declared)|^empty function name|^mismatched arg_key|Glimmer"
+    r"|^invalid character |^unexpected end of JSON input|^EOF$|does not match the expected .* format",
+    re.I,
+)
+# These fail before the model has written anything, and may quote the same words.
+_FROM_THE_PROMPT = re.compile(r"^template:|jinja|chat template|grammar", re.I)
 _UNFINISHED = re.compile(r"unexpected (end|EOF)|incomplete|unterminated|unclosed|: EOF$", re.I)
 
 
 def error_from(message: str, status: int) -> UpstreamError:
-    if _OVERFLOW.search(message):
+    # What follows "raw=" is the model's own text.
+    wording = message.partition("raw=")[0]
+    if _OVERFLOW.search(wording):
         size = _REPORTED_SIZE.search(message)
         return PromptTooLongError(message, status, int(size[1]) if size else None)
-    if status >= HTTPStatus.INTERNAL_SERVER_ERROR and _FROM_A_PARSER.search(message):
+    is_parsers = _FROM_A_PARSER.search(wording) and not _FROM_THE_PROMPT.search(wording)
+    if is_parsers and status >= HTTPStatus.INTERNAL_SERVER_ERROR:
         return UnreadableCallError(message, status, unfinished=bool(_UNFINISHED.search(message)))
     return UpstreamError(message, status)
 

@@ -19,7 +19,9 @@ _CHUNK: dict[str, Kind] = {
     "done": bool,
     "done_reason": str,
     "prompt_eval_count": int,
+    "prompt_eval_cached_count": int,
     "eval_count": int,
+    "eval_duration": NUMBER,
 }
 
 
@@ -84,9 +86,18 @@ def events_of(given: Json) -> list[Event]:
     if chunk.get("logprobs"):
         events.append(Logprobs(list(map(_logprob, chunk["logprobs"])), chunk))
     if chunk.get("done") or "_debug_info" in chunk:
-        reason = chunk.get("done_reason")
-        events.append(Finished(reason, chunk.get("prompt_eval_count"), chunk.get("eval_count"), chunk))
+        events.append(_finished(chunk))
     return events or [Text("", chunk)]
+
+
+def _finished(chunk: Json) -> Finished:
+    return Finished(
+        reason=chunk.get("done_reason"),
+        prompt_tokens=chunk.get("prompt_eval_count"),
+        reply_tokens=chunk.get("eval_count"),
+        chunk=chunk,
+        cached_tokens=chunk.get("prompt_eval_cached_count"),
+    )
 
 
 def _logprob(given: object) -> Json:

@@ -1,7 +1,9 @@
 """The handler of every chat: decode it, run its turn, write the reply."""
 
 import asyncio
-from contextlib import aclosing
+from collections.abc import Iterator
+from contextlib import aclosing, contextmanager
+from http import HTTPStatus
 
 from aiohttp import web
 
@@ -11,15 +13,34 @@ from versus_proxy.chat.wire import LARGE_JSON
 from versus_proxy.dialects.base import Dialect
 from versus_proxy.dialects.native import model_name
 from versus_proxy.exchange import Exchange
+from versus_proxy.guard.history import mends
 from versus_proxy.ollama.catalog import is_cloud
 from versus_proxy.ollama.upstream import OllamaGuard
 from versus_proxy.server.bodies import address_of, read_body
 from versus_proxy.server.passthrough import pass_through
 from versus_proxy.server.reply import StreamedReply, whole_reply
+from versus_proxy.settings import Policy
 from versus_proxy.turn.loop import Turn
 
 
 async def serve_chat(request: web.Request, guard: OllamaGuard, exchange: Exchange) -> web.StreamResponse:
+    with _as_proxy_errors():
+        return await _serve(request, guard, exchange)
+
+
+@contextmanager
+def _as_proxy_errors() -> Iterator[None]:
+    """A bug of ours reaches the client in its own dialect, and the log with its cause."""
+    try:
+        yield
+    except (ProxyError, ConnectionError, web.HTTPException):
+        raise
+    except Exception as error:
+        message = f"versus-proxy failed with {type(error).__name__}. This is a bug in the proxy; its log has more"
+        raise ProxyError(message, HTTPStatus.INTERNAL_SERVER_ERROR.value, "internal_error") from error
+
+
+async def _serve(request: web.Request, guard: OllamaGuard, exchange: Exchange) -> web.StreamResponse:
     dialect = address_of(request).dialect()
     raw = await read_body(request)
     if len(raw) > LARGE_JSON:
@@ -36,7 +57,7 @@ async def serve_chat(request: web.Request, guard: OllamaGuard, exchange: Exchang
     turn = Turn(guard, chat)
     exchange.turn = turn
     if chat.stream and not chat.renders_only:
-        return await _stream(turn, StreamedReply(request, dialect, exchange))
+        return await _stream(turn, StreamedReply(request, dialect, exchange), guard.settings)
     events = [event async for together in turn.run() for event in together]
     return whole_reply(exchange, dialect.encode_reply(events))
 
@@ -60,9 +81,9 @@ async def _load_or_unload(guard: OllamaGuard, chat: Chat, exchange: Exchange) ->
     return whole_reply(exchange, await guard.upstream.client.call(f"/api/{chat.route}", chat.body))
 
 
-async def _stream(turn: Turn, reply: StreamedReply) -> web.StreamResponse:
+async def _stream(turn: Turn, reply: StreamedReply, policy: Policy) -> web.StreamResponse:
     try:
-        with reply.kept_alive():
+        with _as_proxy_errors(), reply.kept_alive(eagerly=mends(policy)):
             async with aclosing(turn.run()) as running:
                 async for events in running:
                     await reply.send(events)

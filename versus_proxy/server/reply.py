@@ -11,13 +11,16 @@ from aiohttp import web
 from versus_proxy.chat import Json, ProxyError
 from versus_proxy.chat.events import Event, Finished
 from versus_proxy.dialects.base import Dialect
+from versus_proxy.dialects.native import NativeChat
 from versus_proxy.exchange import Exchange
 from versus_proxy.server.bodies import json_response
 
 KEEP_ALIVE_SECONDS = 5.0
 CHECKS_PER_KEEP_ALIVE = 5
-# Clients give up on a status after 300 s. By now Ollama would have refused, so it can be 200.
-START_ANYWAY_SECONDS = 240.0
+# A refusal that comes later than this has to be an error inside the stream.
+START_ANYWAY_SECONDS = 15.0
+# With repairs off, only the OpenAI and Anthropic streams are kept alive, and only just before most clients give up.
+LATEST_START_SECONDS = 240.0
 
 
 def whole_reply(exchange: Exchange, body: Json) -> web.Response:
@@ -67,9 +70,13 @@ class StreamedReply:
         self._end_with(self._dialect.encode_stream_error(error))
 
     @contextmanager
-    def kept_alive(self) -> Iterator[None]:
+    def kept_alive(self, *, eagerly: bool) -> Iterator[None]:
         """Loading a model, or a long tool call, yields no bytes for minutes."""
-        beating = asyncio.create_task(self._beat())
+        if not eagerly and isinstance(self._dialect, NativeChat):
+            yield
+            return
+        start_after = START_ANYWAY_SECONDS if eagerly else LATEST_START_SECONDS
+        beating = asyncio.create_task(self._beat(start_after))
         try:
             yield
         finally:
@@ -96,12 +103,12 @@ class StreamedReply:
             await self.response.prepare(self._request)
         await self.response.write(data)
 
-    async def _beat(self) -> None:
+    async def _beat(self, start_after: float) -> None:
         # The handler learns of a hang-up by itself.
         with suppress(ConnectionError):
-            while self._dialect.keeps_alive:
+            while True:
                 await asyncio.sleep(KEEP_ALIVE_SECONDS / CHECKS_PER_KEEP_ALIVE)
-                patience = KEEP_ALIVE_SECONDS if self.started else START_ANYWAY_SECONDS
+                patience = KEEP_ALIVE_SECONDS if self.started else start_after
                 if time.monotonic() - self._last_write >= patience:
                     self._start()
                     await self._write(self._dialect.keep_alive())

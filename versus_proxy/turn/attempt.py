@@ -1,69 +1,202 @@
 """One generation, and what came of it."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import Literal
 
-from versus_proxy.chat import ProxyError
-from versus_proxy.chat.events import Event, Finished, Text, Thinking
+from versus_proxy.chat import Chat, ProxyError
+from versus_proxy.chat.events import Event, Finished, joined
+from versus_proxy.chat.repairs import Repair
 from versus_proxy.guard.decisions import Fitted
-from versus_proxy.guard.upstream import PromptTooLongError, UnreadableCallError
+from versus_proxy.guard.history import mends
+from versus_proxy.guard.upstream import PromptTooLongError, UnreadableCallError, UpstreamError
 from versus_proxy.settings import Policy
-from versus_proxy.turn.collapse import CollapseDetector
+from versus_proxy.turn.faults import Fault
+from versus_proxy.turn.forcing import with_call_forced
+from versus_proxy.turn.judge import CallJudge
+from versus_proxy.turn.loop_watch import LoopWatch
+from versus_proxy.turn.mender import Mender
+from versus_proxy.turn.shown import Shown
+from versus_proxy.turn.swallowed import wants_raw_tokens
 
-Ending = Literal["done", "wall", "loop"]
+Ending = Literal["done", "wall", "loop", "botched", "blocked"]
+
+# A reply that ends in a parser's error comes with no count. By ours, this share of its limit is the whole of it.
+NEARLY_ALL = 0.9
 
 
 class Attempt:
-    """Watches one generation: passes its events on, keeps its end back, and notes how it went."""
+    """Watches one generation: passes on what the client may see of it, keeps its end back, and notes how it went."""
 
-    def __init__(self, fitted: Fitted, policy: Policy) -> None:
+    def __init__(self, fitted: Fitted, policy: Policy, shown: Shown, earlier: Sequence[Fault] = ()) -> None:
         self.fitted = fitted
+        # The faults of the generations before this one.
+        self.earlier = earlier
         self.chunks = 0
-        self.spoke = False
-        self.looped = False
+        self.fault: Fault | None = None
         # Ollama's own end, and the events that came in one chunk with it.
         self.finished: Finished | None = None
         self.closing: list[Event] = []
         self.too_long: PromptTooLongError | None = None
-        self.cut_call: UnreadableCallError | None = None
-        self._detector = CollapseDetector() if policy.stop_loops and not fitted.observed else None
+        self.parser_error: UnreadableCallError | None = None
+        self.may_try_again = False
+
+        chat = fitted.asked
+        self._mends = mends(policy) and chat.route == "chat" and not chat.renders_only
+        self._shown = shown
+        self._judge = CallJudge(fitted, policy, earlier)
+        self._mender = Mender(fitted, self._judge, shown, mends=self._mends)
+        self._loops = LoopWatch(chat) if policy.stop_loops and not fitted.observed else None
+        self._looped = False
+        shown.begin_generation()
+
+    @property
+    def repairs(self) -> list[Repair]:
+        if self.fault and (self._mends or self.fault.kind == "blocked_call"):
+            return [*self._mender.repairs, Repair(self.fault.kind, self.fault.tool)]
+        return self._mender.repairs
 
     @property
     def ending(self) -> Ending:
-        if self.looped:
-            return "loop"
-        ran_out = self.finished is not None and self.finished.reason == "length" and self.fitted.capped
-        return "wall" if ran_out or self.cut_call else "done"
+        match self.fault:
+            case None:
+                return "done"
+            case Fault(kind="wall"):
+                return "wall"
+            case Fault(kind="loop" | "repeated_call"):
+                return "loop"
+            case Fault(kind="blocked_call"):
+                return "blocked"
+        return "botched"
+
+    @property
+    def reply_tokens(self) -> int:
+        """Ollama's count, or ours for a reply that it didn't finish."""
+        if self.finished:
+            return self.finished.reply_tokens or 0
+        return max(self.chunks, self._mender.swallowed.tokens)
+
+    def request(self) -> Chat:
+        chat = self.fitted.outgoing()
+        if not (self._mends and chat.tools) or chat.structured:
+            return chat
+        if wants_raw_tokens(self.fitted.model, asking_again=bool(self.earlier)):
+            chat = chat.with_fields(logprobs=True)
+        owes_a_call = chat.tool_choice == "required" and not self._shown.calls
+        return with_call_forced(chat, self.fitted.model) if owes_a_call and self.earlier else chat
 
     async def watch(self, reply: AsyncGenerator[list[Event]]) -> AsyncGenerator[list[Event]]:
-        try:
-            async with aclosing(reply):
-                async for events in reply:
-                    self._note(events)
-                    if not self.finished:
-                        yield events
-                    if self.looped:
-                        return
-        except PromptTooLongError as error:
-            if self.chunks or self.fitted.observed:
-                raise
-            self.too_long = error
-        except UnreadableCallError as error:
-            if not (error.unfinished and self.fitted.capped and self.fitted.chat.takes_notices):
-                raise
-            self.cut_call = error
-        else:
-            if not self.finished:
-                raise ProxyError("Ollama ended the reply without finishing it", 502)
+        reading = self._observe(reply) if self.fitted.observed else self._read(reply)
+        async with aclosing(reply), aclosing(reading):
+            async for events in reading:
+                if events:
+                    yield events
 
-    def _note(self, events: list[Event]) -> None:
+    async def _observe(self, reply: AsyncGenerator[list[Event]]) -> AsyncGenerator[list[Event]]:
+        async for events in reply:
+            self.chunks += 1
+            if isinstance(events[-1], Finished):
+                self.finished = events[-1]
+                self.closing = events[:-1]
+            else:
+                yield events
+        if not self.finished:
+            raise _unfinished()
+
+    async def _read(self, reply: AsyncGenerator[list[Event]]) -> AsyncGenerator[list[Event]]:
+        try:
+            async for events in reply:
+                yield self._take(events)
+                if self._looped:
+                    break
+        except UpstreamError as error:
+            if not self._explains(error):
+                raise
+            if not self.parser_error:
+                return
+        if not (self.finished or self.parser_error or self._looped):
+            if not (self._loops and self._loops.ends_in_one_token):
+                raise _unfinished()
+            self._looped = True
+
+        cut_off = self._was_cut_off()
+        if late := self._mender.finish(self.finished, self.parser_error, cut_off=cut_off):
+            yield self.closing
+            self.closing = []
+            yield late
+        self.fault = self._diagnose(cut_off)
+        self.may_try_again = self._is_worth_another_try()
+
+    def _take(self, events: list[Event]) -> list[Event]:
         self.chunks += 1
-        if any(isinstance(event, Text) and event.text for event in events):
-            self.spoke = True
-        if isinstance(events[-1], Finished):
-            self.finished = events[-1]
-            self.closing = events[:-1]
-        elif self._detector:
-            written = "".join(event.text for event in events if isinstance(event, Text | Thinking))
-            self.looped = self._detector.feed(written)
+        said = joined(events)
+        passed = self._mender.feed(events, said)
+        if said.finished:
+            self.finished = said.finished
+            self.closing = passed
+            return []
+        if self._loops:
+            self._looped = self._loops.feed(said)
+        return passed
+
+    def _explains(self, error: UpstreamError) -> bool:
+        """Whether the turn has something better to do than to pass Ollama's error on."""
+        if isinstance(error, UnreadableCallError):
+            self.parser_error = error
+            return self._mends or (self._was_cut_off() and self.fitted.capped and self.fitted.chat.takes_notices)
+        if self.chunks:
+            return False
+        if self.earlier:
+            # Ollama won't run our correction, so the fault stands.
+            self.fault = self.earlier[-1]
+        elif isinstance(error, PromptTooLongError):
+            self.too_long = error
+        return bool(self.fault or self.too_long)
+
+    def _was_cut_off(self) -> bool:
+        if self.finished:
+            return self.finished.reason == "length"
+        if not (self.parser_error and self.parser_error.unfinished):
+            return False
+        # The error quotes the call, if the parser is one that fails on a reply's end.
+        written = self._shown.latest_thinking + self._shown.latest_text + self.parser_error.message
+        tokens = self._mender.swallowed.tokens or max(self.chunks, self.fitted.sizer.costs.text(written))
+        limit = min(self.fitted.room, self.fitted.budget.reply_limit or self.fitted.room)
+        return tokens >= NEARLY_ALL * limit
+
+    def _diagnose(self, cut_off: bool) -> Fault | None:
+        fault = self._mender.fault
+        if self._looped:
+            return Fault("loop")
+        if cut_off and (not fault or fault.kind == "unreadable_call"):
+            if self.fitted.capped:
+                return Fault("wall", fault.tool if fault else "")
+            return Fault("cut_call", fault.tool) if fault else None
+        if fault or not self._mends or self._shown.calls:
+            return fault
+        if self.fitted.asked.tool_choice == "required":
+            return Fault("no_call", detail=self._judge.choices())
+        if self._shown.latest_text.strip():
+            return None
+        if self.earlier:
+            return self.earlier[-1] if self.earlier[-1].kind != "wall" or not self._shown.spoke else None
+        # A client that ends the history with the start of the reply may find that there is nothing to add.
+        return None if self.fitted.asked.messages[-1].get("role") == "assistant" else Fault("empty_reply")
+
+    def _is_worth_another_try(self) -> bool:
+        if not (self.fault and self.fault.deserves_another_try):
+            return False
+        if self.fault.kind == "blocked_call":
+            return True
+        # A program can't read two starts as one reply.
+        if not self._mends or (self._shown.spoke and not self.fitted.chat.takes_notices):
+            return False
+        if self.fault.kind == "loop" and self._loops and self._loops.in_answer:
+            return False
+        if self.fault.kind in ("loop", "wall"):
+            return not self._shown.calls and all(fault.kind != self.fault.kind for fault in self.earlier)
+        return True
+
+
+def _unfinished() -> ProxyError:
+    return ProxyError("Ollama ended the reply without finishing it", 502)

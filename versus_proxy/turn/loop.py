@@ -1,4 +1,4 @@
-"""The loop: fit, generate, watch, and again if a follow-up asks for it."""
+"""The loop: fit, generate, watch, and again if that can help."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -10,10 +10,14 @@ from versus_proxy.guard.decisions import Fitted, Refusal
 from versus_proxy.guard.guard import Guard
 from versus_proxy.guard.upstream import Upstream
 from versus_proxy.turn.attempt import Attempt, Ending
-from versus_proxy.turn.endings import last_events
-from versus_proxy.turn.follow_ups import follow_up
-from versus_proxy.turn.too_long import rejections
-from versus_proxy.turn.usage import shown_prompt_tokens, usage_for
+from versus_proxy.turn.correction import with_correction
+from versus_proxy.turn.endings import last_events, notices_after
+from versus_proxy.turn.shown import Shown
+from versus_proxy.turn.too_long import after_rejection
+from versus_proxy.turn.usage import shown_end, shown_prompt_tokens
+from versus_proxy.turn.wall import with_more_room
+
+MOST_RETRIES = 2
 
 
 class Turn:
@@ -23,9 +27,16 @@ class Turn:
         self.chat = chat
         self.decisions: list[Fitted | Refusal] = []
         self.attempts: list[Attempt] = []
-        self.repairs: list[Repair] = []
         self.ending: Ending | None = None
+        # What the user is told at the end. They quote nothing of the prompt or the reply.
+        self.notices: list[str] = []
         self._guard = guard
+        self._shown = Shown()
+
+    @property
+    def repairs(self) -> list[Repair]:
+        of_history = self.decisions[0].asked.mended if self.decisions else ()
+        return [*of_history, *(repair for attempt in self.attempts for repair in attempt.repairs)]
 
     @property
     def expected_prompt_tokens(self) -> int:
@@ -38,24 +49,38 @@ class Turn:
     async def run(self) -> AsyncGenerator[list[Event]]:
         """The reply's events, of which the last is the only `Finished`. A refusal or a failure raises."""
         guard = self._guard
-        next_chat: Chat | None = self.chat
-        while next_chat:
-            attempt = await self._begin(next_chat)
-            async with aclosing(attempt.watch(guard.upstream.generate(attempt.fitted.outgoing()))) as reply:
+        decision: Fitted | Refusal | None = await guard.fit(self.chat)
+        while decision:
+            attempt = self._begin(decision)
+            async with aclosing(attempt.watch(guard.upstream.generate(attempt.request()))) as reply:
                 async for events in reply:
                     yield events
-            if attempt.finished and attempt.finished.prompt_tokens:
+            # A prompt with a correction in it will never be seen again.
+            if attempt.finished and attempt.finished.prompt_tokens and not attempt.earlier:
                 guard.learn(attempt.fitted, attempt.finished.prompt_tokens)
-            next_chat = follow_up(self.chat, self.attempts)
+            decision = await self._follow_up(attempt)
+            if decision and attempt.closing:
+                yield attempt.closing
 
         self.ending = attempt.ending
-        for events in last_events(attempt, await usage_for(attempt.fitted, guard.settings)):
+        self.notices = notices_after(attempt)
+        end = await shown_end(self.attempts, guard.settings)
+        for events in last_events(attempt, self._shown, self.notices, end):
             yield events
 
-    async def _begin(self, chat: Chat) -> Attempt:
-        decision = await self._guard.fit(chat, rejections(self.attempts))
+    def _begin(self, decision: Fitted | Refusal) -> Attempt:
         self.decisions.append(decision)
         if isinstance(decision, Refusal):
             raise decision.error
-        self.attempts.append(Attempt(decision, self._guard.settings))
+        faults = [attempt.fault for attempt in self.attempts if attempt.fault]
+        self.attempts.append(Attempt(decision, self._guard.settings, self._shown, faults))
         return self.attempts[-1]
+
+    async def _follow_up(self, attempt: Attempt) -> Fitted | Refusal | None:
+        """The decision on the next generation, if there is to be one."""
+        if attempt.too_long:
+            return await after_rejection(self._guard, self.chat, self.attempts)
+        if not (attempt.fault and attempt.may_try_again) or len(attempt.earlier) >= MOST_RETRIES:
+            return None
+        follow_up = with_more_room if attempt.fault.kind == "wall" else with_correction
+        return await follow_up(self._guard, attempt.fitted, attempt.fault, self._shown)

@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 
 from versus_proxy.chat import Chat
-from versus_proxy.guard.decisions import Rejection
+from versus_proxy.guard.decisions import Fitted, Refusal, Rejection
+from versus_proxy.guard.guard import Guard
+from versus_proxy.guard.upstream import Upstream
 from versus_proxy.turn.attempt import Attempt
 
 
-def after_rejection(chat: Chat, attempts: Sequence[Attempt]) -> Chat | None:
+async def after_rejection(guard: Guard[Upstream], chat: Chat, attempts: Sequence[Attempt]) -> Fitted | Refusal:
     """The same chat again. Shown the rejections, the guard fits it more tightly or refuses it."""
-    return chat if attempts[-1].too_long else None
-
-
-def rejections(attempts: Sequence[Attempt]) -> list[Rejection]:
-    return [Rejection(attempt.fitted, attempt.too_long) for attempt in attempts if attempt.too_long]
+    rejections = [Rejection(attempt.fitted, attempt.too_long) for attempt in attempts if attempt.too_long]
+    return await guard.fit(chat, rejections)

@@ -1,0 +1,37 @@
+"""Watches one generation for loops: in its thinking, in its answer and in a call that the parser holds back."""
+
+from versus_proxy.chat import Chat
+from versus_proxy.chat.events import Said
+from versus_proxy.turn.cycles import CycleDetector
+
+# Ollama ends a reply without a word after about 30 equal tokens. Its parsers may have kept some of them back.
+SAME_TOKENS = 20
+# The end of the user's message is where a request for repetition would be.
+REQUEST_LIMIT = 2000
+
+
+class LoopWatch:
+    def __init__(self, chat: Chat) -> None:
+        requests = (message.get("content", "") for message in reversed(chat.messages) if message.get("role") == "user")
+        self.in_answer = False
+        self._thinking = CycleDetector(quick=True)
+        self._answer = CycleDetector(request=next(requests, "")[-REQUEST_LIMIT:])
+        self._unseen = CycleDetector(data_only=True)
+        self._last_token = ""
+        self._same_tokens = 0
+
+    @property
+    def ends_in_one_token(self) -> bool:
+        return self._same_tokens >= SAME_TOKENS
+
+    def feed(self, said: Said) -> bool:
+        raw = "".join(token["token"] for token in said.logprobs)
+        if written := raw or said.thinking + said.text:
+            self._same_tokens = self._same_tokens + 1 if written.strip() == self._last_token else 1
+            self._last_token = written.strip()
+        if said.text:
+            self.in_answer = self._answer.feed(said.text)
+            return self.in_answer
+        if said.thinking:
+            return self._thinking.feed(said.thinking)
+        return self._unseen.feed(raw)

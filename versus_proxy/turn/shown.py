@@ -1,0 +1,72 @@
+"""What the client has been given in this turn, so that a later generation gives it nothing twice."""
+
+from versus_proxy.chat import Call, call_arguments, tool_name
+from versus_proxy.chat.events import Event, Text, Thinking
+from versus_proxy.turn.echo import EchoFilter
+
+
+class Shown:
+    """The one reply that the client sees, over all of a turn's generations."""
+
+    def __init__(self) -> None:
+        self.calls: list[Call] = []
+        # One list of pieces for each generation.
+        self._texts: list[list[str]] = []
+        self._thoughts: list[list[str]] = []
+        self._earlier_calls: list[Call] = []
+        self._spoke_earlier = False
+        self._text_echo = EchoFilter([])
+        self._thinking_echo = EchoFilter([])
+
+    @property
+    def latest_text(self) -> str:
+        """As the model wrote it in the latest generation."""
+        return "".join(self._texts[-1])
+
+    @property
+    def latest_thinking(self) -> str:
+        return "".join(self._thoughts[-1])
+
+    @property
+    def spoke(self) -> bool:
+        return self._spoke_earlier or bool(self.latest_text.strip())
+
+    def begin_generation(self) -> None:
+        texts = ["".join(pieces) for pieces in self._texts]
+        self._spoke_earlier = any(text.strip() for text in texts)
+        self._earlier_calls = list(self.calls)
+        self._text_echo = EchoFilter(texts)
+        self._thinking_echo = EchoFilter(["".join(pieces) for pieces in self._thoughts])
+        self._texts.append([])
+        self._thoughts.append([])
+
+    def text(self, event: Text) -> list[Event]:
+        self._texts[-1].append(event.text)
+        new = self._text_echo.feed(event.text)
+        return [Text(new, event.chunk)] if new else []
+
+    def thinking(self, event: Thinking) -> list[Event]:
+        self._thoughts[-1].append(event.text)
+        # Clients expect thinking before the answer, not in the middle of it.
+        if self._spoke_earlier or self._earlier_calls:
+            return []
+        new = self._thinking_echo.feed(event.text)
+        return [Thinking(new, event.chunk)] if new else []
+
+    def end_generation(self) -> list[Event]:
+        rest = self._text_echo.flush()
+        return [Text(rest)] if rest else []
+
+    def had_earlier(self, call: Call) -> bool:
+        return any(_essence(call) == _essence(earlier) for earlier in self._earlier_calls)
+
+    def add_call(self, call: Call) -> Call:
+        """The call with its place in the whole reply, which Ollama counts within one generation."""
+        if call["function"].get("index", len(self.calls)) != len(self.calls):
+            call = {**call, "function": {**call["function"], "index": len(self.calls)}}
+        self.calls.append(call)
+        return call
+
+
+def _essence(call: Call) -> object:
+    return tool_name(call), call_arguments(call)

@@ -1,0 +1,34 @@
+"""The follow-up for a reply that ran out of room: cut more from the prompt, and run the turn again."""
+
+from dataclasses import replace
+
+from versus_proxy.guard.decisions import Fitted
+from versus_proxy.guard.guard import Guard
+from versus_proxy.guard.upstream import Upstream
+from versus_proxy.turn.correction import correction
+from versus_proxy.turn.faults import Fault
+from versus_proxy.turn.shown import Shown
+
+# The second try asks for this many times the room, and for at least this share of the window.
+ROOM_GROWTH = 2
+WINDOW_SHARE = 0.5
+# With less gain than this, the same reply would most likely be cut off again.
+LEAST_GAIN = 1.1
+
+
+async def with_more_room(guard: Guard[Upstream], fitted: Fitted, fault: Fault, shown: Shown) -> Fitted | None:
+    """None if no more room can be had."""
+    wanted = max(ROOM_GROWTH * fitted.room, int(WINDOW_SHARE * fitted.budget.window))
+    roomier = await guard.with_more_room(fitted, wanted)
+    if roomier.room < LEAST_GAIN * fitted.room:
+        return None
+    if shown.spoke:
+        # The client has that text, so the model must go on from it.
+        continued = guard.with_appended(roomier, correction(roomier.chat.messages[-1], fault, shown))
+        if not continued:
+            return None
+        roomier = continued
+    # The reply is capped by this figure, and a mere bound would leave some of the room unused.
+    if roomier.size.label != "exact":
+        roomier = replace(roomier, size=await roomier.sizer.exact(roomier.chat))
+    return roomier
