@@ -13,7 +13,6 @@ from versus_proxy.server import reply as reply_writer
 from versus_proxy.turn.attempt import Attempt
 
 
-
 def text_of(lines):
     return "".join(line["message"]["content"] for line in lines)
 
@@ -113,7 +112,7 @@ async def test_a_bug_of_ours_is_an_error_in_the_clients_dialect(fake_proxy, monk
     assert (whole.status, whole.json["error"]["code"]) == (500, "internal_error")
     first, end = (await proxy.chat(say("fake", stream=True))).lines
     assert first["message"]["content"] == "Hi" and "ZeroDivisionError" in end["error"]
-    assert [(line["level"], line["ending"]) for line in proxy.log[-2:]] == [("error", "error")] * 2
+    assert [line["ending"] for line in proxy.log if "ending" in line] == ["error", "error"]
 
 
 @pytest.mark.parametrize("route", ["chat", "generate"])

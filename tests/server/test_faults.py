@@ -115,7 +115,7 @@ async def test_the_window_is_found_on_a_runner_whose_model_was_deleted(own_ollam
 
 @pytest.mark.parametrize("dialect", ["native", *PATHS])
 async def test_a_tool_call_of_5_mb_on_one_line(proxy, dialect):
-    call = {"function": {"name": "write", "arguments": {"text": "é" * 2_500_000}}}
+    call = {"function": {"name": "read_file", "arguments": {"path": "é" * 2_500_000}}}
     proxy.upstream.reply = replying(piece(tool_calls=[call]), last())
     path, body = ("/api/chat", say("fake")) if dialect == "native" else request(dialect, "fake")
     assert "é" * 2_500_000 in (await proxy.post(path, body | {"stream": True})).text

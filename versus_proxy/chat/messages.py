@@ -107,18 +107,25 @@ def checked_message(given: object, where: str) -> Message:
         message["role"] = message["role"].lower()
     if "tool_calls" in message:
         calls = enumerate(message["tool_calls"])
-        message["tool_calls"] = [checked_call(call, f"{where}.tool_calls[{i}]") for i, call in calls]
+        check = _models_call if message.get("role") == "assistant" else checked_call
+        message["tool_calls"] = [check(call, f"{where}.tool_calls[{i}]") for i, call in calls]
     if isinstance(given, Continuation):
         message = Continuation(message)
     return cast(Message, message)
 
 
-def checked_call(given: object, where: str) -> Call:
+def checked_call(given: object, where: str, arguments: Kind = dict) -> Call:
     call = fields(given, {"id": str, "function": dict}, where)
-    call["function"] = fields(call.get("function"), {"name": str, "arguments": (dict, str)}, f"{where}.function")
-    if isinstance(written := call["function"].get("arguments"), str):
-        call["function"]["arguments"] = read_arguments(written, f"{where}.function.arguments")
+    call["function"] = fields(call.get("function"), {"name": str, "arguments": arguments}, f"{where}.function")
     return cast(Call, call)
+
+
+def _models_call(given: object, where: str) -> Call:
+    """A client may keep what the model once wrote as it is, and would send it with every later turn."""
+    call = checked_call(given, where, object)
+    if "arguments" in call["function"]:
+        call["function"]["arguments"] = read_arguments(call["function"]["arguments"], f"{where}.function.arguments")
+    return call
 
 
 def read_arguments(given: object, where: str) -> Json:

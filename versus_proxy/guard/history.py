@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from versus_proxy.chat import Chat, Message, ProxyError, call_arguments, marker, tool_name
+from versus_proxy.chat import Chat, Message, ProxyError, marker, tool_name
 from versus_proxy.chat.messages import as_continuation, unreadable_because, with_content, without_billing_line
 from versus_proxy.chat.repairs import Repair
 from versus_proxy.guard.instructions import uses_jinja, with_instructions_placed

@@ -48,14 +48,15 @@ class CycleDetector:
         self._text = self._text[-LARGEST_SPAN:] + self._pending
         self._pending = ""
         self._checks += 1
-        return self._is_babble() or self._is_cycle()
+        # What repeats within one chunk is already written, and stopping it would save nothing.
+        return self._is_babble() or self._is_cycle(at_least=2 * len(text))
 
-    def _is_cycle(self) -> bool:
+    def _is_cycle(self, at_least: int) -> bool:
         span, every = SMALLEST_SPAN, 1
         # A span twice as long is looked at half as often.
         while span <= len(self._text) and self._checks % every == 0:
             if period := _period(self._text[-span:]):
-                length = max(self._limit(self._text[-period:]), REPEATS * period)
+                length = max(self._limit(self._text[-period:]), REPEATS * period, at_least)
                 tail = self._text[-length:]
                 if len(tail) == length and tail[period:] == tail[:-period]:
                     return True

@@ -62,7 +62,7 @@ class CallJudge:
             return Fault("unwanted_call", name, self.choices())
 
         tool = self._tools[name]
-        schema = tool["function"].get("parameters", {})
+        schema: object = tool["function"].get("parameters", {})
         if schema == FREE_TEXT and self._chat.translated_from == "openai-responses" and call_arguments(call):
             # The client gets the text alone, whatever the model called it.
             schema = {}
