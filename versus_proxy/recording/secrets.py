@@ -12,7 +12,7 @@ from versus_proxy.chat import to_json
 from versus_proxy.recording.record import MASK
 
 # The closing quote is optional, so that a string that was cut off is passed once and not again from each quote in it.
-JSON_STRING = r'"(?:[^"\\\n]|\\.)*+"?'
+JSON_STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"?'
 _STRING_OR_NUMBER = re.compile(rf"{JSON_STRING}|(?<=[:,\[ ])-?\d[\d.eE+-]*+(?=[,}}\]])")
 # How often JSON inside a string is unpacked.
 DEEPEST_NESTING = 6
@@ -23,6 +23,8 @@ SECONDS_PER_CHARACTER = 1e-6
 # What one search, and all searches of one exchange, may take beyond that.
 SEARCH_GRACE_SECONDS = 0.5
 EXCHANGE_GRACE_SECONDS = 3.0
+# How long a search may keep other threads waiting.
+BRIEF_SECONDS = 0.03
 
 Span = tuple[int, int]
 
@@ -123,8 +125,7 @@ class Secrets:
         for number, pattern in enumerate(self._patterns, 1):
             started = time.thread_time()
             try:
-                matches = pattern.finditer(searched, concurrent=True, timeout=allowed + SEARCH_GRACE_SECONDS)
-                spans += [match.span() for match in matches if match[0].strip()]
+                spans += _search(pattern, searched, allowed + SEARCH_GRACE_SECONDS)
             except (TimeoutError, MemoryError):
                 self.too_slow.add(number)
                 spans.append((0, len(text)))
@@ -133,6 +134,15 @@ class Secrets:
                 self.too_slow.add(number)
                 raise SlowMaskError
         return sorted(spans)
+
+
+def _search(pattern: regex.Pattern[str], text: str, seconds: float) -> list[Span]:
+    try:
+        # Letting go of the interpreter costs a wait at each match when another thread is busy. Most searches are brief.
+        matches = list(pattern.finditer(text, concurrent=False, timeout=BRIEF_SECONDS))
+    except TimeoutError:
+        matches = list(pattern.finditer(text, concurrent=True, timeout=seconds))
+    return [match.span() for match in matches if match[0].strip()]
 
 
 def text_of(literal: str) -> str:

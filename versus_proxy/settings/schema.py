@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Literal
 
 from platformdirs import user_state_path
-from pydantic import Field, SecretStr, field_validator
+from pydantic import Field, SecretStr, ValidationInfo, field_validator
 from yarl import URL
 
 from versus_proxy.chat import Json, ProxyError
@@ -50,12 +50,12 @@ class Policy(Keeping):
     client_window: SizeOrOff = None
     show_trained_length: bool = False
 
-    @field_validator("call_rules", mode="before")
+    @field_validator("call_rules", "keep_resets", mode="before")
     @classmethod
-    def _rules_are_a_list(cls, rules: object) -> object:
-        if isinstance(rules, dict | str):
-            raise ValueError("write each rule in the settings file, under [[call_rules]] with two brackets")
-        return rules
+    def _tables_are_a_list(cls, tables: object, info: ValidationInfo) -> object:
+        if isinstance(tables, dict | str):
+            raise ValueError(f"write each one in the settings file, under [[{info.field_name}]] with two brackets")
+        return tables
 
 
 class ModelSettings(Samplers):

@@ -1,7 +1,5 @@
 """Flags, then VERSUS_* variables, then the TOML file."""
 
-import os
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -12,10 +10,10 @@ from platformdirs import user_config_path
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from versus_proxy.chat import Json
+from versus_proxy.settings.file import parse_file
 from versus_proxy.settings.schema import Settings
-from versus_proxy.settings.section import UnknownKeyError, with_underscores
-from versus_proxy.settings.values import USE_SINGLE_QUOTES, parse_path
+from versus_proxy.settings.section import UnknownKeyError
+from versus_proxy.settings.values import parse_path
 
 VARIABLES = {key: f"VERSUS_{key.upper()}" for key in Settings.model_fields}
 OLLAMA_VARIABLES = {"context_length": "OLLAMA_CONTEXT_LENGTH", "allowed_origins": "OLLAMA_ORIGINS"}
@@ -88,8 +86,10 @@ class Sources:
     def from_file(self, content: bytes | None) -> dict[str, Given]:
         if self.path is None or content is None:
             return {}
-        values = _parse(content, self.path)
-        _find_tokenizers(values, self.path.parent)
+        try:
+            values = parse_file(content, self.path.parent)
+        except ValueError as error:
+            raise SettingsError(f"{self.path} {error}") from None
         return {key: Given(value, f"{self.path}: {key}") for key, value in values.items()}
 
     def overrides(self) -> dict[str, Given]:
@@ -130,29 +130,3 @@ def _path_from(text: str, place: str) -> Path:
         return parse_path(text)
     except ValueError as error:
         raise SettingsError(f"{place}: {error}") from None
-
-
-def _parse(content: bytes, path: Path) -> Json:
-    try:
-        return with_underscores(tomllib.loads(content.decode("utf-8-sig")))
-    except UnicodeDecodeError:
-        raise SettingsError(f"{path} is not UTF-8 text; save it again with the encoding UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        about_an_escape = str(error).startswith(("Unescaped", "Invalid hex", "Escaped character"))
-        advice = f"; {USE_SINGLE_QUOTES}" if about_an_escape else ""
-        raise SettingsError(f"{path} is not valid TOML: {error}{advice}") from None
-    except ValueError as error:
-        raise SettingsError(f"{path}: {error}") from None
-
-
-def _find_tokenizers(values: Json, folder: Path) -> None:
-    """A tokenizer file is looked for next to the settings first."""
-    models = values.get("models")
-    if not isinstance(models, dict):
-        return
-    for section in models.values():
-        if isinstance(section, dict) and section.get("tokenizer"):
-            beside = folder / str(section["tokenizer"])
-            # Unlike Path.exists, this takes a name that no file can have for one that isn't there.
-            if os.path.exists(beside):  # noqa: PTH110
-                section["tokenizer"] = str(beside.resolve())

@@ -2,10 +2,11 @@
 
 import ipaddress
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, ByteSize, Field
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, TypeAdapter, ValidationError
 from yarl import URL
 
 OLLAMA_PORT = 11434
@@ -109,10 +110,14 @@ def check_patterns(patterns: tuple[str, ...]) -> tuple[str, ...]:
     return patterns
 
 
-def check_folder_limit(size: ByteSize) -> ByteSize:
-    if size < SMALLEST_FOLDER_LIMIT:
-        raise ValueError(f'{size:,} bytes is less than 1 MB; write a size with its unit, such as "500 MB"')
-    return size
+def parse_folder_limit(value: object) -> int:
+    # Left to itself, ByteSize reads "1,5 GB" as one byte.
+    if re.fullmatch(r"[\d.]+\s*[a-z]*", str(value).strip(), re.IGNORECASE):
+        with suppress(ValidationError):
+            size = int(TypeAdapter(ByteSize).validate_python(value))
+            if size >= SMALLEST_FOLDER_LIMIT:
+                return size
+    raise ValueError(f'{value!r} is not a size of 1 MB or more; write it like "500 MB" or "1.5 GB"')
 
 
 def _refuse_control(text: str, control: re.Pattern[str], subject: str = "it") -> None:
@@ -140,4 +145,4 @@ Upstream = Annotated[str, AfterValidator(parse_upstream)]
 TokenizerName = Annotated[str, AfterValidator(check_tokenizer)]
 Folder = Annotated[Path, BeforeValidator(parse_folder)]
 FolderOrOff = Annotated[Folder | None, BeforeValidator(none_if_off)]
-FolderLimit = Annotated[Annotated[ByteSize, AfterValidator(check_folder_limit)] | None, BeforeValidator(none_if_off)]
+FolderLimit = Annotated[Annotated[int, BeforeValidator(parse_folder_limit)] | None, BeforeValidator(none_if_off)]
