@@ -90,7 +90,7 @@ def test_the_wrappers_of_old_turns_go_and_what_was_typed_stays(wrapped):
     result = trimmed(messages, 6000)
     assert all(words in text_of(result) for words in typed)
     assert result.messages[-1] == messages[-1] and not lost_instructions(result)
-    assert user(f"[versus-proxy: old reminders removed]\n{typed[0]}") in result.messages
+    assert user(f"[versus-proxy: old context removed]\n{typed[0]}") in result.messages
 
 
 def test_a_persons_own_context_tags_are_no_wrapper():

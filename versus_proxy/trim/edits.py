@@ -15,6 +15,7 @@ CLIP_AIM = 0.98
 CLIP_FILLED = 0.9
 CLIP_TRIES = 8
 END_OF_THINKING = "</think>"
+WRAPPERS_REMOVED = marker("old context removed") + "\n"
 
 Edit = Callable[[Message], Message]
 
@@ -52,8 +53,7 @@ def without_wrappers(message: Message) -> Message:
     unwrapped = wording.unwrap(message.get("content", ""))
     if not unwrapped.tags:
         return message
-    what = "reminders" if unwrapped.tags.isdisjoint(wording.OUTPUT_TAGS) else "output"
-    return with_text(message, f"{marker(f'old {what} removed')}\n{unwrapped.words}")
+    return with_text(message, WRAPPERS_REMOVED + unwrapped.words)
 
 
 def without_text(message: Message, why: str) -> Message:

@@ -1,0 +1,54 @@
+"""The trim as the guard runs it: with learned margins, and with a notice for the user."""
+
+import pytest
+
+from tests.conversations import SYSTEM, TASK, agent_chat, chat
+from tests.scripted import ScriptedUpstream, guard_over
+from tests.trim.helpers import assistant, filler, user
+from versus_proxy.chat import Chat, marker
+from versus_proxy.guard.fitting import Fitting
+from versus_proxy.guard.size import Margin
+
+
+@pytest.fixture
+def guard(tmp_path):
+    return guard_over(ScriptedUpstream(window=16384), tmp_path)
+
+
+async def with_and_without(margin, guard, rounds):
+    plain = await guard.fit(Chat(agent_chat("fake", rounds)))
+    sizer = plain.sizer.with_margins(dict.fromkeys(["parts", "trimmed", "rendered"], margin))
+    return await Fitting(plain.asked, sizer, plain.window, guard.settings).decide(), plain
+
+
+async def test_a_small_miss_that_only_one_proxy_saw_changes_no_prompt(guard):
+    for rounds in range(15, 55):
+        wary, plain = await with_and_without(Margin(0.04), guard, rounds)
+        assert wary.chat.messages == plain.chat.messages
+    assert plain.cuts and wary.size.tokens > plain.size.tokens
+
+
+async def test_a_large_miss_only_adds_cuts_and_the_prompts_meet_again(guard):
+    same = []
+    for rounds in range(25, 55):
+        wary, plain = await with_and_without(Margin(0.4), guard, rounds)
+        assert {cut.position for cut in plain.cuts} <= {cut.position for cut in wary.cuts}
+        assert wary.room >= wary.budget.reserve / 2
+        same.append(wary.chat.messages == plain.chat.messages)
+    assert True in same[same.index(False) :]
+
+
+async def test_the_user_is_told_once_that_an_instruction_was_cut(guard):
+    messages = [SYSTEM, TASK, *(m for n in range(9) for m in (assistant("Go on."), user(filler(2000))))]
+    first = await guard.fit(Chat(chat("fake", messages)))
+    (notice,) = first.notices
+    assert "your earlier messages were shortened" in notice and "16,384" in notice
+
+    messages += [assistant(f"Done.\n\n{marker(notice)}"), user(filler(2000))]
+    second = await guard.fit(Chat(chat("fake", messages)))
+    assert any(cut.instruction for cut in second.cuts) and not second.notices
+
+
+async def test_cutting_tool_traffic_needs_no_notice(guard):
+    fitted = await guard.fit(Chat(agent_chat("fake", 40)))
+    assert fitted.cuts and not fitted.notices
