@@ -29,7 +29,7 @@ from versus_proxy.trim import trim
 
 USUAL_WINDOWS = (32768, 65536)
 # What Ollama's Qwen 3.5 renderer adds to a prompt and its parts.
-QWEN35 = Allowance(prompt=16, message=7, call=25, argument=11, escapes_arguments=False)
+QWEN35 = Allowance(prompt=18, message=7, call=32, argument=9, escapes_arguments=False)
 STAND_IN_PROMPT: Message = {"role": "system", "content": " word" * 3000}
 COLUMNS = ("Requests", "User's words", "First message", "Last steps", "Edits in view", "Read", "Smallest")
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from versus_proxy.chat import Call
-from versus_proxy.trim.files import files_mentioned, files_of, text_arguments
+from versus_proxy.trim.files import files_in_command, files_of, text_arguments
 from versus_proxy.trim.groups import Kind, MessageGroup, Round
 from versus_proxy.trim.views import FileViews, View
 
@@ -48,9 +48,11 @@ class Relevance:
         for result in step.of_kind(Kind.OUTPUT):
             outputs[id(result.call)].append(result.text)
         for call in step.calls:
-            if files := files_mentioned(call):
-                self._last_touched |= dict.fromkeys(files, step.round)
+            if files := files_of(call):
                 self._work[id(call)] = self._work_on(files, call, outputs[id(call)])
+            elif files := files_in_command(call):
+                self._work[id(call)] = self._viewed(files, outputs[id(call)])
+            self._last_touched |= dict.fromkeys(files, step.round)
 
     def idle(self, step: MessageGroup, call: Call | None) -> float:
         """For how many rounds this call, or else the step's text, counts as having been of no use."""
@@ -60,7 +62,7 @@ class Relevance:
         work = self._work.get(id(call))
         if not work or work.view.is_replaced:
             return age * AGEING_WITHOUT_FILE
-        untouched = self._now - max(self._last_touched[file] for file in work.files)
+        untouched = self._now - max([self._last_touched[file] for file in work.files])
         return untouched + (age - untouched) * AGEING_IN_USE
 
     def is_replaced(self, call: Call | None) -> bool:
@@ -76,16 +78,15 @@ class Relevance:
         views = self._views[files[0]]
         texts = text_arguments(call)
         written = {name: text for name, text in texts.items() if not text.endswith(files[0])}
-        old_text = None
         if len(texts) >= TEXTS_IN_AN_EDIT:
             quotes = [name for name, text in written.items() if views.has_shown(text)]
-            old_text = max(quotes, key=lambda name: len(written[name]), default=None)
-        if old_text:
-            views.forget(written.pop(old_text))
-            view = View(list(written.values()))
-        elif files_of(call):
-            view = View([*written.values(), *outputs])
-        else:
-            view = View(outputs)
-        views.add(view)
+            if quotes:
+                old_text = max(quotes, key=lambda name: len(written[name]))
+                views.forget(written.pop(old_text))
+                return self._viewed(files, list(written.values()), old_text)
+        return self._viewed(files, [*written.values(), *outputs])
+
+    def _viewed(self, files: list[str], texts: list[str], old_text: str | None = None) -> _Work:
+        view = View(texts)
+        self._views[files[0]].add(view)
         return _Work(files, view, old_text)

@@ -26,6 +26,8 @@ class State:
         self._newest_system: Entry | None = None
         # The user's words that stand in a step, such as an answer to a question.
         self._words: set[Entry] = set()
+        # The groups of which anything was ever kept. They are few, which spares a look at the others.
+        self._holders: set[MessageGroup] = set()
 
     def note(self, group: MessageGroup) -> None:
         for entry in group.entries:
@@ -35,6 +37,8 @@ class State:
                 self._words.add(entry)
             if entry.call:
                 self._note_result(entry, entry.call)
+            if self.keeps(entry):
+                self._holders.add(group)
 
     def keeps_call(self, call: Call) -> bool:
         return id(call) in self._kept
@@ -45,6 +49,8 @@ class State:
 
     def tokens_in(self, step: MessageGroup) -> int:
         """What this step's kept messages take; 0 if it has none."""
+        if step not in self._holders:
+            return 0
         kept = [entry for entry in step.entries if self.keeps(entry)]
         if any(entry.call for entry in kept):
             kept += step.of_kind(Kind.REPLY)

@@ -15,7 +15,8 @@ from versus_proxy.trim.scissors import Scissors
 # tokens, and at most this share of the limit.
 OUTLINE_TOKENS = 800
 OUTLINE_SHARE = 0.1
-SHORT_OUTLINE = 60
+# One short call and its marker.
+SHORT_OUTLINE = 80
 # What remains of an old reply.
 SHORT_REPLY = 64
 OLD_TEXT = marker("old text removed")
@@ -47,7 +48,7 @@ class StepCutter:
         old_callers = [entry for group in old for entry in group.entries if entry.original.get("tool_calls")]
         entries = [entry for group in past if not group.is_turn for entry in group.entries]
         for entry in entries:
-            if entry.kind is Kind.OUTPUT and self._has_text_over(entry, edits.WORTH_CUTTING):
+            if entry.kind is Kind.OUTPUT:
                 self._cut_if_replaced(entry)
         for entry in entries:
             if entry.kind is Kind.REPLY and edits.has_thinking(entry.message):
@@ -64,19 +65,28 @@ class StepCutter:
     def cut_idle(self, steps: list[MessageGroup]) -> None:
         if self._scissors.done:
             return
-        self._drop_hopeless(steps)
-        candidates = [candidate for step in steps if not step.dropped for candidate in self._candidates(step)]
+        droppable = {step: self._least_idle(step) for step in steps if not self._state.tokens_in(step)}
+        self._drop_hopeless(sorted(droppable, key=lambda step: -droppable[step]))
+        candidates: list[Candidate] = []
+        for step in steps:
+            if step.dropped:
+                continue
+            candidates += self._details(step)
+            if step in droppable:
+                candidates.append((droppable[step], partial(self._keep_as_outline, step)))
         for _, cut in sorted(candidates, key=lambda candidate: -candidate[0]):
             if self._scissors.done:
                 return
             cut()
 
-    def _drop_hopeless(self, steps: list[MessageGroup]) -> None:
+    def _least_idle(self, step: MessageGroup) -> float:
+        return min([self._relevance.idle(step, call) for call in (None, *step.calls)])
+
+    def _drop_hopeless(self, idlest_first: list[MessageGroup]) -> None:
         """Most steps that a cut reaches wouldn't remain even as outlines, so their details aren't cut one by one."""
-        droppable = [step for step in steps if not self._state.tokens_in(step)]
         reached = []
         excess = self._scissors.excess
-        for step in sorted(droppable, key=self._least_idle, reverse=True):
+        for step in idlest_first:
             excess -= step.tokens
             if excess <= 0:
                 break
@@ -85,23 +95,18 @@ class StepCutter:
         for step in reached[:-outlines]:
             self._scissors.drop(step)
 
-    def _least_idle(self, step: MessageGroup) -> float:
-        return min(self._relevance.idle(step, call) for call in (None, *step.calls))
-
-    def _candidates(self, step: MessageGroup) -> Iterator[Candidate]:
-        idle = partial(self._relevance.idle, step)
+    def _details(self, step: MessageGroup) -> Iterator[Candidate]:
+        idle = self._relevance.idle
         for entry in step.entries:
-            if self._state.keeps(entry):
+            if entry.tokens <= edits.WORTH_CUTTING or self._state.keeps(entry):
                 continue
             if entry.kind is Kind.OUTPUT:
-                yield idle(entry.call), partial(self._cut_output, entry, CALL_AGAIN)
-            elif entry.kind is Kind.REPLY:
-                yield idle(None), partial(self._shorten_text, entry)
+                yield idle(step, entry.call), partial(self._cut_output, entry, CALL_AGAIN)
+            elif entry.kind is Kind.REPLY and entry.text:
+                yield idle(step, None), partial(self._shorten_text, entry)
             for place, call in enumerate(entry.original.get("tool_calls", ())):
                 if not self._state.keeps_call(call):
-                    yield idle(call), partial(self._cut_arguments, entry, place)
-        if not self._state.tokens_in(step):
-            yield self._least_idle(step), partial(self._keep_as_outline, step)
+                    yield idle(step, call), partial(self._cut_arguments, entry, place)
 
     def _keep_as_outline(self, step: MessageGroup) -> None:
         self._outlines.append((step, step.tokens))
