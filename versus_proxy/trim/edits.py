@@ -77,12 +77,9 @@ def with_note_before(message: Message, note: str) -> Message:
     return with_text(message, f"{note}\n{text}" if text else note)
 
 
-def with_call(message: Message, place: int, edit: Callable[[Call], Call]) -> Message:
-    calls = message["tool_calls"]
-    edited = edit(calls[place])
-    if edited == calls[place]:
+def with_calls(message: Message, calls: list[Call]) -> Message:
+    if calls == message["tool_calls"]:
         return message
-    calls = [*calls[:place], edited, *calls[place + 1 :]]
     return message | {"tool_calls": calls}
 
 
@@ -105,7 +102,7 @@ def capped(message: Message, cap: int, costs: TokenCosts) -> Message:
     if costs.images(message) > cap:
         message = without_images(message)
     if calls := message.get("tool_calls"):
-        message = message | {"tool_calls": [with_short_arguments(call, costs, cap) for call in calls]}
+        message = with_calls(message, [with_short_arguments(call, costs, cap) for call in calls])
     return message
 
 

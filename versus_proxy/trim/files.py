@@ -7,25 +7,31 @@ from versus_proxy.chat import Call, call_arguments
 # A path is no longer than this, and a command or a patch names its files within as many characters.
 SEARCHED = 300
 
+_ABSOLUTE = re.compile(r"[/~]|[A-Za-z]:")
+_NAME = re.compile(r"[\w.-]{1,60}")
 _FILE_NAME = re.compile(r"[\w.-]{0,60}\w\.[A-Za-z]\w{0,5}")
 _WORD_BREAK = re.compile(r"""[\s"'`;,|<>()=]+""")
 
 
 def files_of(call: Call) -> list[str]:
-    """The names of the files that an argument gives as its whole value."""
-    return _file_names([text for text in text_arguments(call).values() if len(text) <= SEARCHED and " " not in text])
+    """The names of the files that an argument gives as its whole value. In a path, a name needs no ending."""
+    short = [text for text in text_arguments(call).values() if len(text) <= SEARCHED]
+    paths = [text for text in short if " " not in text or _ABSOLUTE.match(text)]
+    names = [(path, _last_part(path)) for path in paths]
+    return [name for path, name in names if _FILE_NAME.fullmatch(name) or (name != path and _NAME.fullmatch(name))]
 
 
 def files_in_command(call: Call) -> list[str]:
     """Each word near the start of an argument that looks like a file."""
-    return _file_names([word for text in text_arguments(call).values() for word in _WORD_BREAK.split(text[:SEARCHED])])
+    words = [word for text in text_arguments(call).values() for word in _WORD_BREAK.split(text[:SEARCHED])]
+    names = [_last_part(word) for word in words if "." in word]
+    return [name for name in names if _FILE_NAME.fullmatch(name)]
 
 
 def text_arguments(call: Call) -> dict[str, str]:
     return {name: value for name, value in call_arguments(call).items() if isinstance(value, str)}
 
 
-def _file_names(paths: list[str]) -> list[str]:
-    """Without their folders, since one file is written relative to many."""
-    names = [path.replace("\\", "/").rpartition("/")[2] for path in paths if "." in path]
-    return [name for name in names if _FILE_NAME.fullmatch(name)]
+def _last_part(path: str) -> str:
+    """Folders are left out, since one file is written relative to many."""
+    return path.replace("\\", "/").rpartition("/")[2]

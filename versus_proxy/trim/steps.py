@@ -104,9 +104,8 @@ class StepCutter:
                 yield idle(step, entry.call), partial(self._cut_output, entry, CALL_AGAIN)
             elif entry.kind is Kind.REPLY and entry.text:
                 yield idle(step, None), partial(self._shorten_text, entry)
-            for place, call in enumerate(entry.original.get("tool_calls", ())):
-                if not self._state.keeps_call(call):
-                    yield idle(step, call), partial(self._cut_arguments, entry, place)
+            if calls := entry.original.get("tool_calls"):
+                yield min([idle(step, call) for call in calls]), partial(self._cut_arguments, entry)
 
     def _keep_as_outline(self, step: MessageGroup) -> None:
         self._outlines.append((step, step.tokens))
@@ -137,10 +136,11 @@ class StepCutter:
                 self._scissors.edit(entry, "images", edits.without_images)
 
     def _cut_old_texts(self, reply: Entry) -> None:
-        for place, call in enumerate(reply.original["tool_calls"]):
-            name = self._relevance.old_text_of(call)
-            if name and not self._state.keeps_call(call):
-                self._edit_call(reply, place, partial(edits.with_argument, name=name, value=OLD_TEXT))
+        def without_old_text(call: Call, original: Call) -> Call:
+            name = self._relevance.old_text_of(original)
+            return edits.with_argument(call, name, OLD_TEXT) if name else call
+
+        self._edit_calls(reply, without_old_text)
 
     def _cut_output(self, output: Entry, why: str) -> None:
         if self._has_text_over(output, edits.WORTH_CUTTING):
@@ -154,11 +154,14 @@ class StepCutter:
             self._scissors.edit(reply, "thinking", edits.without_thinking)
             self._scissors.edit(reply, "middle", shorten)
 
-    def _cut_arguments(self, reply: Entry, place: int) -> None:
-        self._edit_call(reply, place, partial(edits.with_short_arguments, costs=self._costs))
+    def _cut_arguments(self, reply: Entry) -> None:
+        self._edit_calls(reply, lambda call, _: edits.with_short_arguments(call, self._costs))
 
-    def _edit_call(self, reply: Entry, place: int, edit: Callable[[Call], Call]) -> None:
-        self._scissors.edit(reply, "arguments", partial(edits.with_call, place=place, edit=edit))
+    def _edit_calls(self, reply: Entry, edit: Callable[[Call, Call], Call]) -> None:
+        """`edit` takes a call as it stands and as it came. Kept calls are left alone."""
+        pairs = zip(reply.unclipped["tool_calls"], reply.original["tool_calls"], strict=True)
+        calls = [call if self._state.keeps_call(original) else edit(call, original) for call, original in pairs]
+        self._scissors.edit(reply, "arguments", partial(edits.with_calls, calls=calls))
 
     def _has_text_over(self, entry: Entry, tokens: int) -> bool:
         return entry.tokens > tokens and self._costs.text(entry.message.get("content", "")) > tokens
