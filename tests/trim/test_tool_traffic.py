@@ -7,6 +7,7 @@ from tests.trim.helpers import (
     assistant,
     filler,
     kinds,
+    reminder,
     removed_count,
     requests,
     rounds,
@@ -153,6 +154,12 @@ def test_a_result_that_only_says_unchanged_comes_with_the_real_output(between, a
     assert text_of(trimmed(messages, 4000)).count(real) == 1
 
 
+def test_a_reminder_beside_it_does_not_hide_such_a_result():
+    again = read(901, "same.py", f"{UNCHANGED}\n{reminder(filler(300))}")
+    messages = [SYSTEM, TASK, *read(900, "same.py", source("same", 30)), *rounds(30, 500), *again]
+    assert source("same", 30) in trimmed(messages, 4000).messages[-1]["content"]
+
+
 def test_giving_back_an_output_leaves_the_prompt_before_it_alone():
     messages = [SYSTEM, TASK, *read(900, "same.py", source("same", 30)), *rounds(18, 500)]
     before = trimmed(messages, 6000)
@@ -174,10 +181,11 @@ def test_an_edit_loses_its_old_text_whatever_its_arguments_are_called(names):
     assert sent["function"]["arguments"] == arguments | {names[1]: "[versus-proxy: old text removed]"}
 
 
-def test_the_file_being_worked_on_outlives_newer_output():
-    messages = [SYSTEM, TASK, *read(0, "src/app.py", source("app", 100))]
+@pytest.mark.parametrize("path", ["app.py", "docker/Makefile", r"C:\Users\Ann Lee\app.py"])
+def test_the_file_being_worked_on_outlives_newer_output(path):
+    messages = [SYSTEM, TASK, *read(0, path, source("app", 100))]
     for number in range(1, 21):
-        messages += tool_round(number, "Done.", "change", {"where": "src/app.py", "text": f"line {number}"})
+        messages += tool_round(number, "Done.", "change", {"where": path, "text": f"line {number}"})
         messages += tool_round(100 + number, filler(400, f"log{number}"), "run", {"line": f"make test{number}"})
     text = text_of(trimmed(messages, 6000))
     assert source("app", 100) in text and "log1 " not in text

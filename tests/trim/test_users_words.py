@@ -16,6 +16,7 @@ from tests.trim.helpers import (
     trimmed,
     user,
 )
+from versus_proxy.guard.history import STAND_IN_REQUEST
 
 DONE = assistant("Done.")
 CORRECTION = "Leave the public names alone."
@@ -57,7 +58,7 @@ def test_an_answer_keeps_its_question():
     assert asked[0] in trimmed([SYSTEM, TASK, *asked, *rounds(100)], 4000).messages
 
 
-@pytest.mark.parametrize("opening", [[], [user("What did we do so far?")]])
+@pytest.mark.parametrize("opening", [[], [user("What did we do so far?")], [user(STAND_IN_REQUEST)]])
 def test_a_summary_that_comes_as_the_assistants_first_message_stays(opening):
     summary = assistant(filler(600, "The task is"))
     assert summary in trimmed([SYSTEM, *opening, summary, *rounds(50), user("continue"), *rounds(50)], 4000).messages
@@ -130,6 +131,14 @@ def test_an_agent_whose_output_comes_as_user_messages_keeps_its_task_and_last_st
         assert task in result.messages and result.tokens <= 8000
         assert all(message["content"] in text_of(result) for message in request[-6:])
     assert user(CORRECTION) in result.messages
+
+
+def test_such_an_agents_task_stays_also_when_it_takes_most_of_the_room():
+    task = user(filler(1800, "task"))
+    messages = [SYSTEM, task]
+    for number in range(60):
+        messages += [assistant(f"```bash\nstep {number}\n```"), user(filler([10, 600, 150, 10][number % 4]))]
+        assert task in trimmed(messages, 3100).messages
 
 
 def test_earlier_words_that_a_huge_message_displaced_come_back():

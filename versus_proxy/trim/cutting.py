@@ -67,8 +67,9 @@ class _Cutting:
             words.cut(old, int(room * OUTPUT_SHARE * WORDS_KEPT), self.deepest)
         most = int(min(room * WORDS_SHARE, left * WORDS_SHARE_OF_REST))
         if words.tokens(words.groups) > most:
+            # In a chat, a message that follows a code block may well be the user's own, so there it is only clipped.
             others = words.tokens(words.groups) - words.tokens(outputs)
-            words.cut(outputs, most - others, self.deepest, drops=False)
+            words.cut(outputs, most - others, self.deepest, drops=self.history.runs_on_commands)
         if words.tokens(words.groups) > most:
             words.cut(words.groups, int(most * WORDS_KEPT), self.deepest)
         return words.tokens(words.groups)

@@ -12,8 +12,12 @@ from versus_proxy.trim.state import State
 RECENT_ROUNDS = 3
 # A message that was only acknowledged is the material of the next one, if it is this many times as large.
 MATERIAL_RATIO = 4
-# The latest turn crowds out the rest when it takes more than this share of the room.
+# The latest turn crowds out earlier ones when it takes more than this share of the room,
 CROWDING_SHARE = 0.5
+# or when it and the first turn together take more than this.
+CROWDING_SHARE_WITH_FIRST = 0.7
+# In an agent that writes its commands as text, at least this share of the turns follows one.
+COMMAND_TURNS_SHARE = 0.75
 
 
 class History:
@@ -38,6 +42,8 @@ class History:
         self._files: MessageGroup | None = None
         self._material: MessageGroup | None = None
         self._request_tokens = 0
+        self._turns = 0
+        self._turns_after_commands = 0
 
     def add(self, added: Round) -> None:
         step, turn = added.step, added.turn
@@ -61,6 +67,10 @@ class History:
         """The turns that go whole or not at all: the latest, and the files that it is about."""
         return {turn for turn in (self.latest_turn, self._files, self._material) if turn}
 
+    @property
+    def runs_on_commands(self) -> bool:
+        return self._turns_after_commands >= self._turns * COMMAND_TURNS_SHARE
+
     def is_recent(self, group: MessageGroup) -> bool:
         return self.round - group.round < RECENT_ROUNDS
 
@@ -68,7 +78,13 @@ class History:
         return self.fixed + self._request_tokens
 
     def is_crowded(self, limit: int) -> bool:
-        return self._request_tokens > (limit - self.fixed) * CROWDING_SHARE
+        room = limit - self.fixed
+        if self._request_tokens > room * CROWDING_SHARE:
+            return True
+        if not self.first_turn or self.first_turn in self.request:
+            return False
+        first = cuttable_tokens(self.first_turn)
+        return first <= room * CROWDING_SHARE_WITH_FIRST < first + self._request_tokens
 
     def forget_dropped(self) -> None:
         self.live = [group for group in self.live if not group.dropped]
@@ -77,6 +93,9 @@ class History:
         earlier = self.latest_turn
         self.first_turn = self.first_turn or turn
         self.latest_turn = turn
+        self._turns += 1
+        if turn.follows_command:
+            self._turns_after_commands += 1
         self.fixed += sum(entry.tokens for entry in turn.of_kind(Kind.FIXED))
         if any(wording.holds_files_to_edit(entry.text) for entry in turn.entries):
             self._files = turn

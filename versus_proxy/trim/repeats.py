@@ -52,9 +52,10 @@ class Repeats:
 
     def _note_result(self, result: Entry, signature: str) -> None:
         earlier = self._shown.get(signature)
-        if earlier and len(result.text) >= len(earlier.output) * REPLACING_SHARE:
+        output = wording.unwrap(result.text).words if earlier else result.text
+        if earlier and len(output) >= len(earlier.output) * REPLACING_SHARE:
             self._replaced.add(earlier.holder)
-        elif earlier and wording.points_to_earlier_output(result.text):
+        elif earlier and wording.points_to_earlier_output(output):
             if earlier.holder.losses:
                 self._repeat_output(earlier, result)
             else:

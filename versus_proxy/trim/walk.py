@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from versus_proxy.chat import Message
 from versus_proxy.settings import Policy
 from versus_proxy.tokens.costs import TokenCosts
+from versus_proxy.tokens.stopping import stop_if_abandoned
 from versus_proxy.trim import wording
 from versus_proxy.trim.cuts import Cut
 from versus_proxy.trim.cutting import make_room
@@ -71,6 +72,7 @@ def _walk(messages: list[Message], history: History, limits: Limits, later_limit
     draft = history.draft
     settled = 0
     for each in rounds:
+        stop_if_abandoned()
         history.add(each)
         is_last = each is rounds[-1]
         if for_summary and not is_last:

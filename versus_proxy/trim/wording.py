@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from versus_proxy.chat import marker
+
 # A client's cue stands within this many characters of a message's start or end.
 EDGE = 2000
 # A result that only points at an earlier one is no longer than this.
@@ -19,6 +21,7 @@ _VSCODE_WRAPPER = re.compile(f"<({'|'.join(_COMMON_TAGS + _VSCODE_TAGS)})>")
 
 _USER_SPEAKS = ("user sent a new message", "user sent the following", "the user said:", "<feedback>", "<user_message>")
 _FILES_TO_EDIT = ("added these files to the chat", "here is the current content of the file")
+_MARKER_START = marker("").removesuffix("]")
 _RESTORED_FILE = "Recently accessed file ("
 _ASKS_FOR_OWN_SUMMARY = "What did we do so far?"
 _SUMMARY_REQUEST = re.compile(
@@ -81,8 +84,8 @@ def asks_for_summary(text: str) -> bool:
 
 
 def introduces_summary(text: str) -> bool:
-    """Whether this is the question that OpenCode puts before its summary, which comes as the assistant's answer."""
-    return text == _ASKS_FOR_OWN_SUMMARY
+    """Whether this only stands in for the user before a summary: OpenCode's question, or a marker of ours."""
+    return text == _ASKS_FOR_OWN_SUMMARY or text.startswith(_MARKER_START)
 
 
 def restores_file(text: str) -> bool:

@@ -76,7 +76,7 @@ class Words:
     def _drop(self, group: MessageGroup, scissors: Scissors, _: int) -> None:
         history = self._history
         steps = [step for step in self._answered_by.get(group, ()) if not step.dropped]
-        if any(step is history.newest_step or history.state.tokens_in(step) for step in steps):
+        if any(history.is_recent(step) or history.state.tokens_in(step) for step in steps):
             return
         for step in steps:
             scissors.drop(step)
