@@ -109,3 +109,7 @@ async def timed(session: aiohttp.ClientSession, url: str, body: Json) -> tuple[f
     async with session.post(url, data=data) as response:
         reply = await response.read()
         return time.perf_counter() - started, json.loads(reply.splitlines()[-1])
+
+
+def show(work: str, result: str) -> None:
+    print(f"{work:<52}{result}", flush=True)

@@ -3,15 +3,15 @@
 import asyncio
 import math
 import random
-import re
 import time
 from contextlib import ExitStack
 from statistics import mean, median, variance
 
 from aiohttp import ClientSession
 
-from benchmarks.rig import Server, client, lab, litellm, proxy, timed
-from benchmarks.stand_in import TICK, stand_in
+from benchmarks.large import large_bodies
+from benchmarks.rig import Server, client, lab, litellm, proxy, show, timed
+from benchmarks.stand_in import chunk_delays, stand_in
 from tests.conversations import agent_chat, chat, code, history, say, tool
 from tests.dialects import requests
 from tests.lab.server import LabOllama
@@ -24,10 +24,6 @@ from versus_proxy.trim import trim
 
 ONE_TOKEN = {"num_predict": 1}
 SAMPLES = 100
-
-
-def show(work: str, result: str) -> None:
-    print(f"{work:<52}{result}", flush=True)
 
 
 def big_request(times: int, seed: int = 0) -> Json:
@@ -56,7 +52,11 @@ async def cached_turns(session: ClientSession, ollama: LabOllama, guard: Server,
                 seconds[route].append((await timed(session, *routes[route]))[0])
         alone = seconds.pop("alone")
         ratios = ", ".join(f"{route} {_ratio(times, alone)}" for route, times in seconds.items())
-        show(f"Cached turn, {reply['prompt_eval_count']:,} tokens", f"alone {mean(alone) * 1000:.0f} ms; {ratios}")
+        added = (median(seconds["proxy"]) - median(alone)) * 1000
+        show(
+            f"Cached turn, {reply['prompt_eval_count']:,} tokens",
+            f"alone {mean(alone) * 1000:.0f} ms; {ratios}; the proxy adds {added:.1f} ms to the median",
+        )
 
 
 def _ratio(times: list[float], alone: list[float]) -> str:
@@ -104,14 +104,6 @@ def trimming(ollama: LabOllama) -> None:
         )
 
 
-async def chunk_delays(session: ClientSession, url: str) -> list[float]:
-    delays = []
-    async with session.post(f"{url}/api/chat", json=say("caller", TICK, stream=True)) as response:
-        async for line in response.content:
-            delays += [time.perf_counter() - float(sent) for sent in re.findall(rb"@([\d.]+)@", line)]
-    return delays
-
-
 async def streaming(session: ClientSession, upstream: str, guard: Server) -> None:
     direct, through = [median(await chunk_delays(session, url)) for url in (upstream, guard.url)]
     show("Added delay per chunk", f"{(through - direct) * 1000:.2f} ms median")
@@ -132,7 +124,8 @@ async def memory(session: ClientSession, upstream: str, models: list[str]) -> No
         sizes = []
         for number in range(10_001):
             await timed(session, f"{guard.url}/api/chat", say("caller", code(200, number)))
-            sizes += [f"{guard.megabytes:.0f}"] * (number % 5000 == 0)
+            if number % 5000 == 0:
+                sizes.append(f"{guard.megabytes:.0f}")
         show("Memory after 1, 5,000 and 10,000 requests", f"{', '.join(sizes)} MB")
         (await session.post(f"{guard.url}/api/blobs/x", data=gigabyte())).close()
         show("Memory after a 1 GB upload", f"{guard.megabytes:.0f} MB")
@@ -151,7 +144,8 @@ async def main() -> None:
             print(f"Ollama {ollama.version_name}")
             with proxy(ollama.url) as guard, litellm(ollama.url, "llama3") as rival:
                 await cached_turns(session, ollama, guard, rival)
-                for name, server in [("proxy", guard), *[("LiteLLM", rival)] * bool(rival)]:
+                servers = {"proxy": guard, "LiteLLM": rival} if rival else {"proxy": guard}
+                for name, server in servers.items():
                     show(f"Start and memory, {name}", f"{server.start_seconds:.2f} s, {server.megabytes:.0f} MB")
                 await overflowing_turn(session, ollama, guard)
             trimming(ollama)
@@ -160,6 +154,7 @@ async def main() -> None:
                 await own_time(session, upstream, guard)
                 await streaming(session, upstream, guard)
             await memory(session, upstream, models)
+            await large_bodies(session, upstream)
 
 
 if __name__ == "__main__":

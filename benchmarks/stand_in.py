@@ -6,11 +6,12 @@ import re
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import aiohttp
 from aiohttp import web
 
+from tests.conversations import say
 from tests.upstreams import last, piece
 from versus_proxy.chat import to_json
 
@@ -30,6 +31,15 @@ def stand_in(ollama_url: str, trained: int) -> Iterator[str]:
             process.kill()
 
 
+async def chunk_delays(session: aiohttp.ClientSession, url: str, delays: list[float] | None = None) -> list[float]:
+    """How long each chunk of one long stream took to arrive. They are added to `delays` as they come."""
+    delays = [] if delays is None else delays
+    async with session.post(f"{url}/api/chat", json=say("caller", TICK, stream=True)) as response:
+        async for line in response.content:
+            delays += [time.perf_counter() - float(sent) for sent in re.findall(rb"@([\d.]+)@", line)]
+    return delays
+
+
 def _serve(listener: socket.socket, ollama_url: str, trained: int) -> None:
     remembered: dict[tuple[str, bytes], bytes] = {}
 
@@ -42,7 +52,7 @@ def _serve(listener: socket.socket, ollama_url: str, trained: int) -> None:
         if b'"messages":[]' in body:
             return web.json_response(last(reason="load"))
         if request.path == "/api/chat" and b"_debug_render_only" not in body:
-            return await _generate(request, TICKS if TICK.encode() in body else 1)
+            return await _generate(request, TICKS if b'"%b"' % TICK.encode() in body else 1)
         if (request.path, body) not in remembered:
             async with aiohttp.request(request.method, ollama_url + request.path, data=body or None) as real:
                 answer = await real.read()
@@ -57,8 +67,9 @@ def _serve(listener: socket.socket, ollama_url: str, trained: int) -> None:
 async def _generate(request: web.Request, chunks: int) -> web.StreamResponse:
     response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
     await response.prepare(request)
-    for _ in range(chunks):
-        await response.write(to_json(piece(f" @{time.perf_counter()}@")) + b"\n")
-        await asyncio.sleep(TICK_SECONDS * (chunks > 1))
-    await response.write(to_json(last()) + b"\n")
+    with suppress(ConnectionError):
+        for _ in range(chunks):
+            await response.write(to_json(piece(f" @{time.perf_counter()}@")) + b"\n")
+            await asyncio.sleep(TICK_SECONDS if chunks > 1 else 0)
+        await response.write(to_json(last()) + b"\n")
     return response

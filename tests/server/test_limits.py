@@ -9,7 +9,7 @@ from tests.conversations import chat, code, say, tool
 from tests.dialects.requests import PATHS
 from tests.fixtures import post
 from tests.lab.models import Recipe
-from versus_proxy.chat import ProxyError, limits
+from versus_proxy.chat import ProxyError, limits, to_json
 from versus_proxy.guard.upstream import UnreachableError
 from versus_proxy.ollama.client import Ollama
 
@@ -40,6 +40,11 @@ def test_what_stands_inside_a_string_is_no_value_wherever_a_slice_ends(monkeypat
     assert limits.parse_request(json.dumps(body).encode()) == body
     with pytest.raises(ProxyError, match="JSON values"):
         limits.parse_request(json.dumps(body | {"e": 1}).encode())
+
+
+def test_a_large_body_keeps_every_character():
+    body = say("fake", "é 日本 🙂 \\🙂 \ud83d " + "x" * 600_000)
+    assert limits.parse_request(to_json(body)) == body
 
 
 @pytest.mark.parametrize("model", ["fake", "big:cloud"])

@@ -1,5 +1,7 @@
 """How large a request may be. Past these, the work would stall every other client, so it is refused at once."""
 
+import json
+import re
 from http import HTTPStatus
 
 from versus_proxy.chat.errors import ProxyError
@@ -12,6 +14,10 @@ MOST_VALUES = 500_000
 # No other thread runs while one slice is scanned.
 SLICE_BYTES = 512 * 1024
 
+# Beyond this, their escapes would cost more time and memory than they save.
+MOST_ESCAPED = 100_000
+
+_EMOJI = re.compile(rb"\xf0[\x90-\xbf][\x80-\xbf]{2}")
 _LISTS = {"messages": MOST_MESSAGES, "input": MOST_MESSAGES, "tools": MOST_TOOLS}
 _WAYS_OUT = {"tools": "Turn some MCP servers off", "messages": "Compact the conversation or start a new one"}
 
@@ -20,7 +26,7 @@ def parse_request(raw: bytes) -> Json:
     """The body of a chat, in any dialect."""
     if len(raw) > MOST_VALUES and _has_too_many_values(raw):
         raise _too_large(f"over {MOST_VALUES:,} JSON values", MOST_VALUES, "Send fewer messages or tools")
-    body = parse_object(raw)
+    body = parse_object(_with_emoji_escaped(raw) if len(raw) > SLICE_BYTES else raw)
     for key, value in body.items():
         limit = _LISTS.get(key.casefold())
         if limit and isinstance(value, list):
@@ -36,6 +42,13 @@ def check_count(what: str, count: int) -> None:
 def _too_large(has: str, limit: int, way_out: str) -> ProxyError:
     message = f"the request has {has}, and the limit is {limit:,}. {way_out}."
     return ProxyError(message, HTTPStatus.REQUEST_ENTITY_TOO_LARGE.value, "request_too_large")
+
+
+def _with_emoji_escaped(raw: bytes) -> bytes:
+    """One emoji makes Python take four bytes for every character of the whole body. Its JSON escape doesn't."""
+    if b"\xf0" not in raw or raw.count(b"\xf0") > MOST_ESCAPED:
+        return raw
+    return _EMOJI.sub(lambda emoji: json.dumps(emoji[0].decode()).strip('"').encode(), raw)
 
 
 def _has_too_many_values(raw: bytes) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NoReturn, TypeVar
 
 from versus_proxy.chat.errors import ProxyError
-from versus_proxy.chat.wire import Json
+from versus_proxy.chat.wire import LARGE_JSON, Json
 
 MAX_DEPTH = 100
 
@@ -29,7 +29,7 @@ def parse_object(raw: bytes, what: str = "the request") -> Json:
     too_deep = ProxyError(f"{what} nests deeper than {MAX_DEPTH} levels")
     try:
         # Like Go's decoder, stop after the first value.
-        body, _ = _DECODER.raw_decode(text)
+        body, _ = (_YIELDING_DECODER if len(text) > LARGE_JSON else _DECODER).raw_decode(text)
     except RecursionError:
         raise too_deep from None
     except ValueError as error:
@@ -88,3 +88,5 @@ def _reject_constant(name: str) -> NoReturn:
 
 
 _DECODER = json.JSONDecoder(parse_constant=_reject_constant)
+# Other threads can only run while Python code does, so this one runs some after each object.
+_YIELDING_DECODER = json.JSONDecoder(parse_constant=_reject_constant, object_hook=lambda value: value)

@@ -12,6 +12,7 @@ from versus_proxy.guard.size import PromptSize
 from versus_proxy.guard.sizer import PromptSizer
 from versus_proxy.guard.trimming import trimmed
 from versus_proxy.guard.window import Window, divide
+from versus_proxy.guard.work import counted_in_thread
 from versus_proxy.settings import Policy
 
 # A prompt this many windows long is refused without asking Ollama to render it.
@@ -62,7 +63,7 @@ class Fitting:
 
     async def _size_up(self, exactly: bool) -> PromptSize:
         """The cheapest count that settles whether the chat fits."""
-        bound, slack = await asyncio.to_thread(self.sizer.bound, self.chat)
+        bound, slack = await counted_in_thread(lambda: self.sizer.bound(self.chat), self.chat)
         if not exactly and bound.tokens <= self.budget.prompt and not self._hides_room(bound, slack):
             return bound
         at_least = await asyncio.to_thread(self.sizer.costs.at_least, self.chat.messages)

@@ -1,7 +1,8 @@
 """The one way to a decision. Serving, counting, explaining, probing and verifying all come through here."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Generic, TypeVar
 
 from versus_proxy.chat import Chat, Json, Message, ProxyError
@@ -17,7 +18,7 @@ from versus_proxy.guard.sizer import PromptSizer
 from versus_proxy.guard.upstream import Upstream
 from versus_proxy.guard.window import Budget, Window, choose_window, divide
 from versus_proxy.guard.work import maybe_in_thread
-from versus_proxy.settings import Settings
+from versus_proxy.settings import ModelSettings, Settings
 from versus_proxy.tokens.stopping import stopped_on_cancel
 
 U_co = TypeVar("U_co", bound=Upstream, covariant=True)
@@ -37,6 +38,7 @@ class Guard(Generic[U_co]):
         self.experience = experience
         self.settings = settings
         self._models: dict[str, Model] = {}
+        self._section: Callable[[str], ModelSettings] = cache(settings.for_model)
 
     def with_settings(self, **changes: object) -> "Guard[U_co]":
         return Guard(self.upstream, self.experience, self.settings.model_copy(update=changes))
@@ -93,7 +95,7 @@ class Guard(Generic[U_co]):
 
     def learn(self, fitted: Fitted, prompt_tokens: int) -> None:
         """Take note of Ollama's own count of a prompt that it has run."""
-        self.experience.learn(fitted, prompt_tokens, self.settings.for_model(fitted.sizer.model.name).tokenizer)
+        self.experience.learn(fitted, prompt_tokens, self._section(fitted.sizer.model.name).tokenizer)
 
     async def shaped(self, chat: Chat) -> Chat:
         """The chat with the user's settings applied."""
@@ -119,7 +121,7 @@ class Guard(Generic[U_co]):
         chat = within_abilities(chat, model)
         chat = replace(chat, left_out=("settings",) if shaped.body != chat.body else ())
         window = self._window_without_ours(model)
-        section = self.settings.for_model(model.name)
+        section = self._section(model.name)
         counter = await self.upstream.counter(model, section.tokenizer, None)
         # That route ignores our window, so rendering would load the model with the wrong one.
         sizer = PromptSizer(model, counter, self.upstream, self._image_tokens(model), renders=False)
@@ -150,7 +152,7 @@ class Guard(Generic[U_co]):
         expected = self.expected_window(model, chat.options)
         chat = self.with_window(chat, model)
 
-        tokenizer = self.settings.for_model(model.name).tokenizer
+        tokenizer = self._section(model.name).tokenizer
         recalled = await self.experience.recall(chat, model, tokenizer)
         building = self.upstream.counter(model, tokenizer, recalled.corrections.rule)
         window = await self.upstream.real_window(model, chat, expected)
@@ -164,7 +166,7 @@ class Guard(Generic[U_co]):
         return Fitting(chat, sizer, window, self.settings)
 
     def _image_tokens(self, model: Model) -> int | None:
-        return self.settings.for_model(model.name).image_tokens or self.settings.image_tokens
+        return self._section(model.name).image_tokens or self.settings.image_tokens
 
     def _window_without_ours(self, model: Model) -> Window:
         default = self.upstream.default_window(model)

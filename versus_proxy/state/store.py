@@ -6,6 +6,7 @@ They only save work, so a file that can't be read or written is a warning and ne
 import hashlib
 import tempfile
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -68,4 +69,9 @@ class Store(Generic[T]):
             self._log.warning("can't save what was learned", folder=str(self._folder), error=error.strerror)
 
     def _path(self, key: str) -> Path:
-        return self._folder / f"{hashlib.sha256(key.encode(errors='replace')).hexdigest()[:24]}.json"
+        return _file_in(self._folder, key)
+
+
+@lru_cache
+def _file_in(folder: Path, key: str) -> Path:
+    return folder / f"{hashlib.sha256(key.encode(errors='replace')).hexdigest()[:24]}.json"
