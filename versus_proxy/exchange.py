@@ -1,6 +1,7 @@
 """What happened to one request. The server fills it in; the log and other observers read it at the end."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -8,13 +9,17 @@ from urllib.parse import quote
 
 from versus_proxy.chat import Chat, Json, ProxyError
 from versus_proxy.chat.events import Finished
-from versus_proxy.guard.decisions import Action, Decision, Unguarded
+from versus_proxy.chat.repairs import Repair
+from versus_proxy.guard.decisions import Action, Decision, Fitted, Unguarded
 from versus_proxy.guard.model import Model
+from versus_proxy.guard.size import Label
 from versus_proxy.trim import count_by_kind
 from versus_proxy.turn.attempt import Ending
 from versus_proxy.turn.loop import Turn
 
 LONGEST_HEADER = 200
+# Of a name that a client chose, such as a model's or a tool's.
+LONGEST_NAME = 200
 
 
 @dataclass(slots=True)
@@ -50,6 +55,8 @@ class Exchange:
     started: float = field(default_factory=time.time)
     clock: float = field(default_factory=time.perf_counter)
     seconds: float = 0.0
+    request_headers: Mapping[str, str] = field(default_factory=dict)
+    upstream_address: str = ""
     model: str = ""
     turn: Turn | None = None
     # It went to Ollama as it came. If it was for a local model, `estimate` has its size.
@@ -63,6 +70,13 @@ class Exchange:
     @property
     def elapsed(self) -> float:
         return time.perf_counter() - self.clock
+
+    @property
+    def chat(self) -> Chat | None:
+        """As the client sent it, if it got as far as the guard."""
+        if self.turn:
+            return self.turn.chat
+        return self.estimate.asked if self.estimate else None
 
     @property
     def decision(self) -> Decision | None:
@@ -90,6 +104,23 @@ class Exchange:
         return self.decision.asked.left_out if self.decision else ()
 
     @property
+    def abridged(self) -> Sequence[str]:
+        return self.decision.abridged if self.decision and self.action == "trim" else ()
+
+    @property
+    def repairs(self) -> Sequence[Repair]:
+        return self.turn.repairs if self.turn else ()
+
+    @property
+    def repair_counts(self) -> dict[str, int]:
+        return Counter[str](repair.kind for repair in self.repairs)
+
+    @property
+    def notices(self) -> Sequence[str]:
+        """What we added to the reply for the user."""
+        return self.turn.notices if self.turn else ()
+
+    @property
     def cut_counts(self) -> dict[str, int]:
         return count_by_kind(self.decision.cuts) if self.decision else {}
 
@@ -108,6 +139,23 @@ class Exchange:
         return self.prompt_tokens or (self.decision.size.tokens if self.decision else None)
 
     @property
+    def count(self) -> Label | None:
+        """What kind of figure `tokens` is."""
+        if self.prompt_tokens:
+            return "exact"
+        return self.decision.size.label if self.decision else None
+
+    @property
+    def clipped_from(self) -> int | None:
+        """The size of a prompt that went to Ollama whole though the window can't hold it."""
+        decision = self.decision
+        went_whole = self.unguarded or (isinstance(decision, Fitted) and decision.observed)
+        # Ollama never clips for MLX.
+        if not decision or not went_whole or decision.model.mlx or decision.size.tokens <= decision.window.tokens:
+            return None
+        return decision.size.tokens
+
+    @property
     def _finished(self) -> Finished:
         last = self.turn.attempts[-1].finished if self.turn and self.turn.attempts else None
         return last or Finished(None)
@@ -124,6 +172,10 @@ class Exchange:
                 headers["X-Versus-Would"] = decision.would
         if self.hidden_tools:
             headers["X-Versus-Hidden-Tools"] = str(len(self.hidden_tools))
+        if self.abridged:
+            headers["X-Versus-Abridged-Tools"] = str(len(self.abridged))
+        if self.repairs:
+            headers["X-Versus-Repairs"] = ", ".join(f"{kind}={count}" for kind, count in self.repair_counts.items())
         if self.left_out:
             headers["X-Versus-Left-Out"] = self.left_out_kinds
         return headers

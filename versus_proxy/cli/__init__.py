@@ -13,6 +13,7 @@ from versus_proxy.cli.replay import replay
 from versus_proxy.cli.run import run
 from versus_proxy.cli.serve import serve
 from versus_proxy.cli.setup import setup
+from versus_proxy.cli.size import size
 
 
 class _Commands(click.Group):
@@ -25,7 +26,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[serve, demo, doctor, setup, run, explain, probe, pin, replay, recording],
+    commands=[serve, demo, doctor, setup, run, explain, probe, size, pin, replay, recording],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="versus-proxy")

@@ -1,13 +1,14 @@
 """For the commands that talk to Ollama."""
 
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass
 
 from rich.console import Console
 
 from versus_proxy.chat import ProxyError
 from versus_proxy.cli.report import plain, say
+from versus_proxy.diagnose.bypass import command_using_models
 from versus_proxy.guard.upstream import UnreachableError
 from versus_proxy.ollama.client import Ollama
 from versus_proxy.ollama.upstream import OllamaGuard, guard_over
@@ -24,12 +25,16 @@ class Connection:
 
 
 @asynccontextmanager
-async def connected(settings: Settings, *, slow: bool = False) -> AsyncIterator[Connection]:
-    """Progress is a spinner on a terminal. Elsewhere it is lines on stderr, and only for `slow` work."""
+async def connected(settings: Settings, *, slow: bool = False, loads: bool = True) -> AsyncIterator[Connection]:
+    """Progress is a spinner on a terminal. Elsewhere it is lines on stderr, and only for `slow` work.
+
+    A command that `loads` a model says so, lest a running proxy take it for a client that goes past it.
+    """
     console = Console(stderr=True)
     log = make_logger("text")
     state = StateFolder(settings.state_dir, log)
-    with console.status("Asking Ollama") as status:
+    own_use = command_using_models(settings, log) if loads else nullcontext()
+    with own_use, console.status("Asking Ollama") as status:
 
         def progress(text: str) -> None:
             if console.is_terminal:

@@ -9,8 +9,15 @@ from versus_proxy.cli.options import guard_options, json_option, settings_from, 
 
 if TYPE_CHECKING:
     from versus_proxy.diagnose.doctor import Report
+    from versus_proxy.diagnose.findings import ModelReport
 
 STYLES = {"problem": "bold red", "warning": "yellow", "note": "cyan"}
+YES_OR_NO = {True: "yes", False: "no"}
+FITS = {
+    "honest": "suits as it is",
+    "managed": "suits if the proxy does the trimming, as `setup` arranges",
+    "too small": "is too small for",
+}
 
 
 @click.command()
@@ -27,43 +34,45 @@ def doctor(models: tuple[str, ...], load: bool, as_json: bool, **flags: Any) -> 
     from versus_proxy.cli.connection import connected
     from versus_proxy.cli.report import show_json
     from versus_proxy.diagnose.doctor import Doctor
-    from versus_proxy.diagnose.target import served_budgets
+    from versus_proxy.diagnose.proxy import ask_proxy
+    from versus_proxy.diagnose.target import served_budgets, usual_url
 
     settings = settings_from(flags)
+    url = usual_url(settings)
 
     async def examine() -> "Report":
-        async with connected(settings, slow=load) as link:
+        # Before anything is loaded, which would hide who used a model last.
+        proxy = await ask_proxy(url, settings)
+        async with connected(settings, slow=load, loads=load) as link:
             own_settings = load or any(flags.values())
-            served = {} if own_settings else await served_budgets(f"http://127.0.0.1:{settings.port}", settings)
-            examiner = Doctor(link.guard, link.state.verdicts, served)
-            return await examiner.examine(models, load=load, progress=link.progress)
+            served = {} if own_settings else await served_budgets(url, settings)
+            guard = link.guard.with_settings(steady_vscode=proxy.steady_vscode) if proxy else link.guard
+            report = await Doctor(guard, link.state, served).examine(models, load=load, progress=link.progress)
+        if proxy:
+            report.proxy = url
+            report.findings += proxy.findings
+        return report
 
     report = asyncio.run(examine())
-    (show_json if as_json else _show)(report)
+    if as_json:
+        show_json(report)
+    else:
+        _show(report, url)
     raise SystemExit(int(report.has_problem))
 
 
-def _show(report: "Report") -> None:
-    from versus_proxy.cli.report import say, show_table
+def _show(report: "Report", url: str) -> None:
+    from versus_proxy.cli.report import say
 
     if report.reachable:
-        say(f"Ollama {report.version} at {report.upstream}\n")
+        say(f"Ollama {report.version} at {report.upstream}")
+        if report.proxy:
+            say(f"The proxy at {report.proxy}\n")
+        else:
+            say(f"No proxy answers at {url}, so no chat is guarded there. Start it: versus-proxy serve\n", "yellow")
     if report.models:
-        show_table(
-            ["model", "trained", "VS Code alone", "window", "from", "budget"],
-            ([m.model, m.trained_length, m.vscode_assumes, m.window, m.window_source, m.budget] for m in report.models),
-        )
-        say()
-        rows = (
-            [
-                *(m.model, m.tokenizer, "yes" if m.tools else "no", "yes" if m.hybrid else "no"),
-                "-" if m.cpu_share is None else f"{m.cpu_share:.0%}",
-                f"{m.kv_bytes_per_1k / 2**20:,.1f} MiB" if m.kv_bytes_per_1k else "-",
-                m.verdict or "-",
-            ]
-            for m in report.models
-        )
-        show_table(["model", "tokenizer", "tools", "hybrid", "on CPU", "KV per 1k", "probe"], rows)
+        _show_models(report.models)
+        _show_clients(report.models)
     for model in report.models:
         if check := model.count_check:
             say(f"{model.model}: we count {check.ours:,} tokens ({check.label}), Ollama counts {check.ollama:,}.")
@@ -71,3 +80,31 @@ def _show(report: "Report") -> None:
     for finding, names in report.grouped().items():
         say(f"\n{finding.level.title()}: {', '.join(names)}".rstrip(": "), STYLES[finding.level])
         say(f"  {finding.message}\n  Fix: " + finding.fix.replace("\n", "\n  "))
+
+
+def _show_models(models: list["ModelReport"]) -> None:
+    from versus_proxy.cli.report import memory_text, say, show_table
+
+    show_table(
+        ["model", "trained", "VS Code alone", "window", "from", "budget"],
+        ([m.model, m.trained_length, m.vscode_assumes, m.window, m.window_source, m.budget] for m in models),
+    )
+    say()
+    rows = []
+    for model in models:
+        on_cpu = "-" if model.cpu_share is None else f"{model.cpu_share:.0%}"
+        cache = memory_text(model.kv_bytes_per_1k) if model.kv_bytes_per_1k else "-"
+        abilities = [YES_OR_NO[model.tools], YES_OR_NO[model.hybrid]]
+        rows.append([model.model, model.tokenizer, *abilities, on_cpu, cache, model.verdict or "-"])
+    show_table(["model", "tokenizer", "tools", "hybrid", "on CPU", "KV per 1k", "probe"], rows)
+
+
+def _show_clients(models: list["ModelReport"]) -> None:
+    from versus_proxy.cli.report import say
+
+    by_budget = {(model.window, model.budget): model.clients for model in models if model.clients}
+    for (window, _), clients in by_budget.items():
+        say(f"\nA window of {window:,} tokens", "bold")
+        for fit, names in clients.items():
+            if names:
+                say(f"  {FITS[fit]}: {', '.join(names)}")

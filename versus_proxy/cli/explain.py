@@ -18,9 +18,11 @@ CUTS = {
     "images": "images removed from",
     "output": "tool output removed from",
     "arguments": "bulky arguments removed from",
+    "reminders": "old reminders removed from",
     "middle": "the middle cut out of",
     "messages": "dropped whole:",
 }
+SIZE_WORDS = {"exact": "", "bound": "at most ", "estimate": "about "}
 
 
 @click.command()
@@ -83,7 +85,9 @@ def _show(explained: "Explanation") -> None:
         if name == "tools" and explained.servers.keys() != {"other"}:
             rows += [(f"  {server}", cost, None) for server, cost in explained.servers.items()]
     rows.append(("reserve", explained.reserve, explained.reserve))
-    columns = ["part", "tokens", "", "after the trim"] if explained.cuts else ["part", "tokens", ""]
+    columns = ["part", "tokens", ""]
+    if explained.action == "trim":
+        columns.append("after the trim")
     show_table(
         columns,
         ([name, n, bar(n / whole, BAR_WIDTH), after][: len(columns)] for name, n, after in rows),
@@ -92,11 +96,47 @@ def _show(explained: "Explanation") -> None:
     )
     if explained.hidden_tools:
         say(f"\nHidden tools: {', '.join(explained.hidden_tools)}")
+    if explained.repairs:
+        say()
+        repairs = ([repair.words, repair.tool, repair.count] for repair in explained.repairs)
+        show_table(["repair", "tool", "times"], repairs)
+
     if explained.refusal:
         say(f"\nIt would be refused: {explained.refusal}", "red")
-    elif explained.cuts:
-        say(f"\nA trim would leave {sum(explained.parts_after.values()):,} tokens:", "yellow")
-        for kind, count in explained.cuts.items():
-            say(f"  {CUTS[kind]} {count} {'messages' if count > 1 else 'message'}")
+    elif explained.action == "unguarded":
+        _show_unguarded(explained)
+    elif explained.action == "trim":
+        _show_trim(explained)
     else:
         say("\nNothing would be cut.", "green")
+
+
+def _show_unguarded(explained: "Explanation") -> None:
+    from versus_proxy.cli.report import say
+
+    say("\nIt offers web search, which only Ollama's own route can run, so it would go there unguarded.", "yellow")
+    if explained.prompt_tokens > explained.window:
+        say("It is larger than the window, so Ollama would drop its oldest messages and tell nobody.", "red")
+    elif explained.prompt_tokens > explained.budget:
+        say("It is over the budget, so the reply may run out of room.", "red")
+    say("To have it guarded, turn off the client's web search, or hide that tool with deny_tools.")
+
+
+def _show_trim(explained: "Explanation") -> None:
+    from versus_proxy.cli.report import plain, say, show_table
+    from versus_proxy.diagnose.wording import CUT_WORDS
+
+    left = sum(explained.parts_after.values())
+    say(f"\nA trim would leave {SIZE_WORDS[explained.count_after]}{left:,} tokens:", "yellow")
+    if explained.abridged_tools:
+        say(f"  tools shown in a shorter form: {', '.join(explained.abridged_tools)}")
+    for kind, count in explained.cuts.items():
+        say(f"  {CUTS[kind]} {count} {'messages' if count > 1 else 'message'}")
+    rows = []
+    for cut in explained.cut_list:
+        lost = CUT_WORDS[cut.kind]
+        what = plain(f"{lost}, with the user's own words", "red") if cut.instruction else lost
+        rows.append([cut.position, cut.role, cut.tool, cut.tokens, what])
+    if rows:
+        say()
+        show_table(["position", "role", "tool", "tokens", "what is cut"], rows)

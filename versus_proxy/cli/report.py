@@ -45,6 +45,10 @@ def bar(share: float, width: int) -> Text:
     return Text(("#" if Console().options.ascii_only else "█") * math.ceil(share * width), "blue")
 
 
+def memory_text(size: int) -> str:
+    return f"{size / 2**30:,.1f} GiB" if abs(size) >= 2**30 else f"{size / 2**20:,.1f} MiB"
+
+
 def show_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2, default=dataclasses.asdict))
 

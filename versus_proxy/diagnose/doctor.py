@@ -5,14 +5,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from versus_proxy.chat import Chat, Json, ProxyError
+from versus_proxy.clients.extension import older_extension, steady_advice
+from versus_proxy.clients.windows import clients_by_fit
 from versus_proxy.diagnose.architecture import Architecture
-from versus_proxy.diagnose.findings import UNREACHABLE_FIX, CountCheck, Finding, ModelReport, findings_of
+from versus_proxy.diagnose.findings import CountCheck, Finding, ModelReport, findings_of
+from versus_proxy.diagnose.reach import reach_finding
+from versus_proxy.guard.calibration import learned_about
 from versus_proxy.guard.model import Model
 from versus_proxy.guard.window import Budget
 from versus_proxy.ollama.upstream import OllamaGuard
 from versus_proxy.ollama.versions import features_of
-from versus_proxy.state.format import Verdict
-from versus_proxy.state.store import Store
+from versus_proxy.state import StateFolder
 from versus_proxy.tokens.counter import TokenizerError
 from versus_proxy.tokens.named import from_name
 from versus_proxy.tokens.vocabulary import Vocabulary
@@ -25,6 +28,8 @@ class Report:
     upstream: str
     reachable: bool = True
     version: str | None = None
+    # The address of the running proxy, if one answered.
+    proxy: str | None = None
     findings: list[Finding] = field(default_factory=list)
     models: list[ModelReport] = field(default_factory=list)
 
@@ -46,7 +51,7 @@ class Doctor:
     """Examines one Ollama as the guard sees it."""
 
     guard: OllamaGuard
-    verdicts: Store[Verdict]
+    state: StateFolder
     # By model: what a running proxy advertises, which knows the flags that it was started with.
     served: Mapping[str, Budget] = field(default_factory=dict)
     # The cache's cost may take the whole vocabulary to find out.
@@ -61,12 +66,15 @@ class Doctor:
             tags = await upstream.catalog.tags(upstream.client)
             report.version = await upstream.catalog.version(upstream.client)
         except ProxyError as error:
-            return Report(report.upstream, False, findings=[Finding("problem", error.message, UNREACHABLE_FIX)])
+            return Report(report.upstream, False, findings=[reach_finding(error, report.upstream)])
         if not tags:
             report.findings.append(Finding("problem", "Ollama has no models.", "Get one with `ollama pull`."))
         if not features_of(report.version).refuses_overflow:
             message = f"Ollama {report.version} clips long prompts whatever it is told, so counts get a margin."
             report.findings.append(Finding("warning", message, "Upgrade to 0.12.6 or later."))
+        if not self.guard.settings.steady_vscode and (version := await asyncio.to_thread(older_extension)):
+            message, _, fix = steady_advice(version).partition(". ")
+            report.findings.append(Finding("warning", f"{message}.", fix))
         for name in names or [tag["name"] for tag in tags]:
             progress(f"{'Loading' if load else 'Reading'} {name}")
             try:
@@ -85,7 +93,7 @@ class Doctor:
         architecture = await self._architecture(model)
         window = self.guard.expected_window(model)
         running = await self.guard.upstream.catalog.runner(self.guard.upstream.client, model)
-        verdict = self.verdicts.read(model.digest)
+        verdict = self.state.verdicts.read(model.digest)
         budget = self.served.get(model.name) or self.guard.expected_budget(model)
         named = self.guard.settings.for_model(model.name).tokenizer
         report = ModelReport(
@@ -103,7 +111,12 @@ class Doctor:
             verdict=verdict.verdict if verdict else None,
             count_check=check,
         )
+        if report.tools and report.window_source != "assumed":
+            report.clients = clients_by_fit(budget)
         report.findings = list(findings_of(report, model))
+        if learned := learned_about(self.state.corrections, model, named):
+            fix = f"None is needed. To forget it all, delete {self.guard.settings.state_dir / 'corrections'}."
+            report.findings.append(Finding("note", " ".join(learned), fix))
         if named and load:
             try:
                 await asyncio.to_thread(from_name, named)

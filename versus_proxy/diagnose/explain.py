@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from versus_proxy.chat import Chat
+from versus_proxy.diagnose.wording import RepairCount, count_repairs
 from versus_proxy.guard.decisions import Decision, Refusal
 from versus_proxy.guard.guard import Guard
 from versus_proxy.guard.parts import break_down
@@ -10,7 +11,7 @@ from versus_proxy.guard.upstream import Upstream
 from versus_proxy.recording.format import Recording, RecordingError
 from versus_proxy.recording.record import Record
 from versus_proxy.recording.verify import Verifier
-from versus_proxy.trim import count_by_kind
+from versus_proxy.trim import Cut, count_by_kind
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +28,12 @@ class Explanation:
     hidden_tools: tuple[str, ...]
     action: str
     cuts: dict[str, int]
+    cut_list: tuple[Cut, ...]
+    abridged_tools: tuple[str, ...]
+    repairs: list[RepairCount]
     parts_after: dict[str, int]
+    # What kind of figure the sum of `parts_after` is.
+    count_after: str
     refusal: str | None
 
 
@@ -47,7 +53,7 @@ async def explain_turn(recording: Recording, turn: int | None, verifier: Verifie
     went_whole = record.decision and record.decision.action == "pass" and not record.decision.would
     if went_whole and record.prompt_tokens and not again.reshaped:
         return _explain(decision, record.prompt_tokens, "exact")
-    label = "bound" if decision.cuts and decision.size.label == "exact" else decision.size.label
+    label = "bound" if decision.action == "trim" and decision.size.label == "exact" else decision.size.label
     return _explain(decision, decision.untrimmed, label)
 
 
@@ -64,7 +70,8 @@ def _chosen(recording: Recording, turn: int | None) -> Record:
 
 def _explain(decision: Decision, tokens: int, label: str) -> Explanation:
     parts = break_down(decision.asked, decision.sizer.model, decision.sizer.costs, tokens)
-    after = decision.parts() if decision.cuts else parts
+    trimmed = bool(decision.cuts or decision.abridged)
+    after = decision.parts() if trimmed else parts
     return Explanation(
         model=decision.asked.model,
         prompt_tokens=tokens,
@@ -78,6 +85,10 @@ def _explain(decision: Decision, tokens: int, label: str) -> Explanation:
         hidden_tools=decision.asked.hidden_tools,
         action=decision.action,
         cuts=count_by_kind(decision.cuts),
+        cut_list=decision.cuts,
+        abridged_tools=decision.abridged,
+        repairs=count_repairs(decision.asked.mended),
         parts_after=after.kinds,
+        count_after=decision.size.label if trimmed else label,
         refusal=decision.error.message if isinstance(decision, Refusal) else None,
     )

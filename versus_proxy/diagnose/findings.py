@@ -4,19 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
+from versus_proxy.clients.windows import Fit
 from versus_proxy.guard.model import Model
 
 # An agent's own system prompt and tools take 7k to 20k tokens.
 SMALLEST_AGENT_WINDOW = 32768
 COUNT_TOLERANCE = 0.01
-
-UNREACHABLE_FIX = """\
-Start Ollama (`ollama serve`), or give its address with --upstream.
-Windows: the Ollama app must be running. If Ollama is in WSL, localhost reaches it only while that distribution is up.
-WSL: with NAT networking, 127.0.0.1 is not Windows. Set networkingMode=mirrored in .wslconfig, or set \
-OLLAMA_HOST=0.0.0.0 on Windows and use the gateway that `ip route show default` prints.
-Docker: 127.0.0.1 is the container itself. Use the service's name (http://ollama:11434), or \
-http://host.docker.internal:11434 with OLLAMA_HOST=0.0.0.0 on the host."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +42,8 @@ class ModelReport:
     kv_bytes_per_1k: int | None = None
     verdict: str | None = None
     count_check: CountCheck | None = None
+    # The names that `setup` knows them by. Empty if the window isn't known, or the model calls no tools.
+    clients: dict[Fit, list[str]] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
 
 
@@ -87,8 +82,9 @@ def _window_findings(report: ModelReport, model: Model) -> Iterator[Finding]:
         fix = "Run `versus-proxy doctor --load MODEL`, or chat once through the proxy."
         yield Finding("note", "Ollama's default window isn't known yet.", fix)
     elif report.tools and window < min(SMALLEST_AGENT_WINDOW, report.trained_length or window):
-        fix = "Start the proxy with --context-length 32k, or more if memory allows."
-        fix = "Set context_length in this model's settings." if report.window_source == "Modelfile" else fix
+        fix = "Start the proxy with --context-length 32k or more; `versus-proxy size MODEL` finds what fits."
+        if report.window_source == "Modelfile":
+            fix = "Set context_length in this model's settings."
         yield Finding("warning", f"A window of {window:,} tokens is small for an agent.", fix)
     if assumes > window and report.window_source != "assumed":
         message = f"Without the proxy, VS Code plans for {assumes:,} tokens and Ollama drops all beyond {window:,}."

@@ -1,21 +1,17 @@
 """Every route, in one table."""
 
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
 
-from aiohttp import web
-
 from versus_proxy.dialects.routes import DIALECTS
-from versus_proxy.exchange import Exchange
-from versus_proxy.ollama.upstream import OllamaGuard
 from versus_proxy.server import lookups, status
 from versus_proxy.server.chat import serve_chat
+from versus_proxy.server.embeddings import embed
 from versus_proxy.server.passthrough import pass_through
+from versus_proxy.server.status import Handler
 from versus_proxy.status.board import Board
-
-Handler = Callable[[web.Request, OllamaGuard, Exchange], Awaitable[web.StreamResponse]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,20 +35,25 @@ class Route:
 def route_table(board: Board) -> list[Route]:
     """The first row that matches serves the request."""
     read = ("GET", "HEAD")
+    uses_model = partial(status.using_a_model, board)
+    monitors = partial(status.monitoring, board)
     return [
-        Route(["POST"], DIALECTS, serve_chat, is_chat=True, recorded=True),
-        Route(["POST"], ["/api/show"], lookups.show, recorded=True),
+        Route(["POST"], DIALECTS, uses_model(serve_chat), is_chat=True, recorded=True),
+        Route(["POST"], ["/api/show"], monitors(lookups.show), recorded=True),
         Route(["GET"], ["/api/tags"], lookups.tags, recorded=True),
-        Route(["GET"], ["/api/ps"], lookups.runners, recorded=True),
+        Route(["GET"], ["/api/ps"], monitors(lookups.runners), recorded=True),
         Route(["GET"], ["/v1/models", "/v1/models/*"], lookups.models, recorded=True),
-        Route(["POST"], ["/v1/messages/count_tokens"], lookups.count_anthropic, recorded=True),
-        Route(["POST"], ["/versus/count"], lookups.count, recorded=True),
+        Route(["POST"], ["/v1/messages/count_tokens"], uses_model(lookups.count_anthropic), recorded=True),
+        Route(["POST"], ["/versus/count"], uses_model(lookups.count), recorded=True),
         Route(read, ["/versus/health"], partial(status.health, board), needs_key=False),
         Route(read, ["/versus/status"], partial(status.status, board)),
+        Route(read, ["/versus/requests/*"], partial(status.turn, board)),
         Route(read, ["/versus/metrics"], partial(status.metrics, board)),
         Route(read, status.PAGE_FILES, status.page),
         Route(["*"], ["/versus", "/versus/*"], lookups.not_found),
         Route(["GET"], ["/api/version"], pass_through, recorded=True),
-        Route(["POST"], ["/api/embed", "/api/embeddings", "/v1/embeddings"], pass_through, recorded=True),
+        Route(["POST"], ["/api/embed"], uses_model(partial(embed, board.log)), recorded=True),
+        Route(["POST"], ["/api/embeddings", "/v1/embeddings"], uses_model(pass_through), recorded=True),
+        Route(["POST"], ["*"], uses_model(pass_through)),
         Route(["*"], ["*"], pass_through),
     ]

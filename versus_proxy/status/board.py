@@ -2,59 +2,138 @@
 
 import asyncio
 import time
-from contextlib import suppress
-from dataclasses import asdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from structlog.typing import FilteringBoundLogger
 
-from versus_proxy.chat import Json, ProxyError
-from versus_proxy.diagnose.doctor import Doctor
-from versus_proxy.exchange import Exchange
+from versus_proxy.chat import Json
+from versus_proxy.clients.identify import caller_of
+from versus_proxy.diagnose.bypass import BYPASSED, BypassWatch
+from versus_proxy.exchange import LONGEST_NAME, Exchange
 from versus_proxy.guard.model import Model
 from versus_proxy.ollama.upstream import OllamaGuard
 from versus_proxy.state import StateFolder
+from versus_proxy.status.checkup import Checkup, check_health, described
+from versus_proxy.status.conversations import Conversation
 from versus_proxy.status.feed import Feed
 from versus_proxy.status.log import log_exchange
 from versus_proxy.status.metrics import Metrics
+from versus_proxy.status.outcomes import outcome_of
 
 PAGE = Path(__file__).with_name("page")
-HEALTH_SECONDS = 2
-DOCTOR_SECONDS = 10
-FINDINGS_KEPT_SECONDS = 30
+LISTED_RUNNING = 20
+LISTED_POSITIONS = 20
 
 
 class Board:
-    """Is shown each finished chat, and reports on them all."""
+    """Is shown each request as it begins and each chat as it ends, and reports on them all."""
 
     def __init__(self, state: StateFolder, log: FilteringBoundLogger) -> None:
-        self.metrics = Metrics()
-        self._log = log
-        self._feed = Feed()
+        self.log = log
+        self._started = time.time()
         self._verdicts = state.verdicts
         self._warned_digests: set[str] = set()
-        self._findings: list[Json] = []
-        self._findings_expire = 0.0
+        self._running: dict[int, Exchange] = {}
+        self._checkup = Checkup(state)
+        self.bypass = BypassWatch(log)
+        self.metrics = Metrics()
+        self.feed = Feed(log, self.metrics)
+
+    @contextmanager
+    def using_a_model(self, guard: OllamaGuard, exchange: Exchange) -> Iterator[None]:
+        """Surrounds each request that may load or run a model."""
+        if exchange.dialect:
+            self._running[id(exchange)] = exchange
+        self.bypass.begin()
+        broken_off = False
+        try:
+            yield
+        except (asyncio.CancelledError, ConnectionError):
+            broken_off = True
+            raise
+        finally:
+            self._running.pop(id(exchange), None)
+            if exchange.dialect and not exchange.model:
+                # It was turned away unread.
+                self.bypass.withdraw()
+            else:
+                self.bypass.end(guard, tidily=not broken_off)
 
     def observe(self, exchange: Exchange) -> None:
-        log_exchange(self._log, exchange)
-        self._feed.add(exchange)
+        chat = exchange.chat
+        caller = caller_of(exchange.request_headers, chat)
+        placed = self.feed.conversations.place(caller, chat, exchange.started) if chat else None
+        outcome = outcome_of(exchange)
+        if placed and placed.purpose == "turn":
+            self._warn_of_cut_instructions(exchange, placed.conversation)
+        log_exchange(self.log, exchange, caller, placed, outcome)
+        self.feed.add(exchange, caller, placed, outcome)
         self.metrics.add(exchange)
-        if exchange.guarded_model:
-            self._warn_of_bad_probe(exchange.guarded_model)
+        if chat and (model := exchange.guarded_model):
+            self._warn_of_bad_probe(model)
+            # A monitor's one-token chats say nothing about the way that the user's own take.
+            if chat.options.get("num_predict") != 1 and not chat.renders_only:
+                self.bypass.guarded(model)
 
     async def health(self, guard: OllamaGuard) -> Json:
-        try:
-            answer = await asyncio.wait_for(guard.upstream.client.call("/api/version"), HEALTH_SECONDS)
-        except (ProxyError, TimeoutError):
-            return {"proxy": "up", "ollama": "unreachable"}
-        return {"proxy": "up", "ollama": "reachable", "ollama_version": answer.get("version")}
+        health, _ = await check_health(guard)
+        return health
 
     async def status(self, guard: OllamaGuard) -> Json:
-        health = await self.health(guard)
-        setup = {"upstream": guard.upstream.client.address, "on_overflow": guard.settings.on_overflow}
-        findings = await self._current_findings(guard) if health["ollama"] == "reachable" else []
-        return health | setup | await self._feed.snapshot() | {"findings": findings}
+        health, fault = await check_health(guard)
+        if fault:
+            findings = [described(fault, [])]
+        else:
+            findings, _ = await asyncio.gather(self._checkup.findings(guard), asyncio.shield(self.bypass.look(guard)))
+        if self.bypass.models:
+            findings = [described(BYPASSED, self.bypass.models), *findings]
+        snapshot = await self.feed.snapshot()
+        running = list(self._running.values())
+        return {
+            **health,
+            "started": self._started,
+            "upstream": guard.upstream.client.address,
+            "on_overflow": guard.settings.on_overflow,
+            "steady_vscode": guard.settings.steady_vscode,
+            "findings": findings,
+            "bypassed": self.bypass.models,
+            "running": [self._described(exchange) for exchange in running[:LISTED_RUNNING]],
+            "running_count": len(running),
+            **snapshot,
+        }
+
+    def _described(self, running: Exchange) -> Json:
+        caller = caller_of(running.request_headers, running.chat)
+        conversation = self.feed.conversations.find(caller, running.chat) if running.chat else None
+        return {
+            "time": running.started,
+            "seconds": round(running.elapsed, 1),
+            "client": caller.name,
+            "conversation": conversation.number if conversation else None,
+            "model": running.model[:LONGEST_NAME],
+            "tokens": running.tokens,
+            "count": running.count,
+            "waits_for": _awaited(running),
+        }
+
+    def _warn_of_cut_instructions(self, exchange: Exchange, conversation: Conversation) -> None:
+        """Once for each loss, though every later turn repeats it."""
+        if not exchange.decision or exchange.action not in ("trim", "pass"):
+            return
+        cuts = [cut for cut in exchange.decision.cuts if cut.instruction and exchange.action == "trim"]
+        tokens = sum(cut.tokens for cut in cuts)
+        if tokens > conversation.instructions_cut:
+            self.log.warning(
+                "a trim took words that the user wrote",
+                client=conversation.caller.name,
+                conversation=conversation.number,
+                positions=",".join(str(cut.position) for cut in cuts[-LISTED_POSITIONS:]),
+                lost=tokens,
+                fix="Say again what still matters, or raise --context-length.",
+            )
+        conversation.instructions_cut = tokens
 
     def _warn_of_bad_probe(self, model: Model) -> None:
         if model.digest in self._warned_digests:
@@ -62,18 +141,22 @@ class Board:
         if found := self._verdicts.read(model.digest):
             self._warned_digests.add(model.digest)
             if found.verdict != "capable":
-                self._log.warning(
+                self.log.warning(
                     "this model did badly in `versus-proxy probe`", model=model.name, verdict=found.verdict
                 )
 
-    async def _current_findings(self, guard: OllamaGuard) -> list[Json]:
-        if time.monotonic() >= self._findings_expire:
-            self._findings_expire = time.monotonic() + FINDINGS_KEPT_SECONDS
-            with suppress(TimeoutError):
-                doctor = Doctor(guard, self._verdicts, sizes_cache=False)
-                report = await asyncio.wait_for(doctor.examine(), DOCTOR_SECONDS)
-                grouped = report.grouped().items()
-                self._findings = [
-                    asdict(found) | {"models": names} for found, names in grouped if found.level != "note"
-                ]
-        return self._findings
+
+def _awaited(running: Exchange) -> str:
+    turn = running.turn
+    if not running.model:
+        return "the client to send its request"
+    if running.unguarded:
+        return "Ollama's reply, which nothing guards"
+    if turn is None:
+        return "Ollama to describe or load the model"
+    if not turn.attempts:
+        return "the model to load and the prompt to be counted"
+    again = f", on attempt {len(turn.attempts)}" if len(turn.attempts) > 1 else ""
+    if not turn.attempts[-1].chunks:
+        return f"the first token: Ollama is loading the model, reading the prompt or busy with another{again}"
+    return f"the rest of the reply, after {turn.attempts[-1].chunks:,} pieces{again}"

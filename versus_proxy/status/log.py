@@ -2,17 +2,23 @@
 
 import logging
 import sys
+import traceback
 from http import HTTPStatus
+from pathlib import Path
 from typing import TextIO
 
 import structlog
 from structlog.typing import EventDict, FilteringBoundLogger, Processor
 
 from versus_proxy.chat import Json
-from versus_proxy.exchange import Exchange
+from versus_proxy.clients.identify import Caller
+from versus_proxy.diagnose.wording import count_repairs
+from versus_proxy.exchange import LONGEST_NAME, Exchange
 from versus_proxy.guard.upstream import UnreachableError
+from versus_proxy.status.conversations import Placed
+from versus_proxy.status.outcomes import Outcome
 
-LONGEST_NAME = 200
+LISTED_REPAIRS = 40
 
 
 def make_logger(log_format: str, file: TextIO | None = None) -> FilteringBoundLogger:
@@ -27,27 +33,77 @@ def make_logger(log_format: str, file: TextIO | None = None) -> FilteringBoundLo
     return log
 
 
-def log_exchange(log: FilteringBoundLogger, exchange: Exchange) -> None:
-    line: Json = {"model": exchange.model[:LONGEST_NAME], "tokens": exchange.tokens}
-    if decision := exchange.decision:
-        line |= {"window": decision.window.tokens, "action": exchange.action, "would": decision.would}
-        line["count"] = "exact" if exchange.prompt_tokens else decision.size.label
-        if decision.cuts:
-            line["untrimmed"] = decision.untrimmed
-            line["cut"] = ",".join(f"{kind}:{count}" for kind, count in exchange.cut_counts.items())
-    line |= {"action": exchange.action, "dialect": exchange.dialect, "seconds": round(exchange.seconds, 2)}
-    line |= {"profile": exchange.profile, "hidden_tools": len(exchange.hidden_tools) or None}
-    line["left_out"] = exchange.left_out_kinds or None
+def log_exchange(
+    log: FilteringBoundLogger, exchange: Exchange, caller: Caller, placed: Placed | None, outcome: Outcome
+) -> None:
+    line: Json = {"client": caller.name}
+    if placed:
+        line["conversation"] = placed.conversation.number
+        line["purpose"] = placed.purpose if placed.purpose != "turn" else None
+    line |= {"model": exchange.model[:LONGEST_NAME], "tokens": exchange.tokens, "action": exchange.action}
+    line |= _sizes(exchange) | _changes(exchange)
+    line |= {"dialect": exchange.dialect, "profile": exchange.profile, "seconds": round(exchange.seconds, 2)}
+    line |= _failure(exchange, outcome)
+    write = log.warning if _is_worrying(exchange) else log.info
+    if exchange.error and exchange.error.code == "internal_error" and exchange.error.__cause__:
+        line["traceback"] = frames_of(exchange.error.__cause__)
+        write = log.error
+    write("chat", **{key: value for key, value in line.items() if value is not None})
+
+
+def frames_of(bug: BaseException) -> str:
+    """Where an exception was raised, without its message, which may quote a prompt."""
+    frames = traceback.extract_tb(bug.__traceback__)
+    places = [f"{'/'.join(Path(frame.filename).parts[-2:])}:{frame.lineno} in {frame.name}" for frame in frames]
+    return " > ".join([*places, type(bug).__name__])
+
+
+def _sizes(exchange: Exchange) -> Json:
+    decision = exchange.decision
+    if not decision:
+        return {}
+    sizes: Json = {"window": decision.window.tokens, "count": exchange.count, "would": decision.would}
+    if decision.cuts:
+        sizes["untrimmed"] = decision.untrimmed
+        sizes["cut"] = ",".join(f"{kind}:{count}" for kind, count in exchange.cut_counts.items())
+    return sizes | {"clipped_from": exchange.clipped_from}
+
+
+def _changes(exchange: Exchange) -> Json:
+    repairs = []
+    for repair in count_repairs(exchange.repairs)[:LISTED_REPAIRS]:
+        tool = f"({repair.tool[:LONGEST_NAME]})" if repair.tool else ""
+        repairs.append(f"{repair.kind}{tool}:{repair.count}")
+    generations = len(exchange.turn.attempts) if exchange.turn else 0
+    return {
+        "hidden_tools": len(exchange.hidden_tools) or None,
+        "abridged_tools": len(exchange.abridged) or None,
+        "left_out": exchange.left_out_kinds or None,
+        "repairs": ",".join(repairs) or None,
+        "generations": generations if generations > 1 else None,
+    }
+
+
+def _failure(exchange: Exchange, outcome: Outcome) -> Json:
+    failure: Json = {}
     if exchange.ending != "done":
-        line["ending"] = exchange.ending
+        failure["ending"] = exchange.ending
     if exchange.status >= HTTPStatus.BAD_REQUEST:
-        line["status"] = exchange.status
+        failure["status"] = exchange.status
     if error := exchange.error:
+        failure["status"] = error.status
         # Other messages may quote the request or the reply.
-        line |= {"status": error.status, "error": error.message if isinstance(error, UnreachableError) else error.code}
-    clipped = exchange.unguarded and decision and decision.size.tokens > decision.budget.prompt
-    quiet = exchange.ending in ("done", "hang-up") and not clipped
-    (log.info if quiet else log.warning)("chat", **{key: value for key, value in line.items() if value is not None})
+        failure["error"] = error.message if isinstance(error, UnreachableError) else error.code
+    if outcome.result == "error" and not isinstance(error, UnreachableError):
+        failure["reason"] = outcome.message
+    return failure
+
+
+def _is_worrying(exchange: Exchange) -> bool:
+    if exchange.ending not in ("done", "hang-up") or exchange.clipped_from:
+        return True
+    estimate = exchange.estimate
+    return estimate is not None and estimate.size.tokens > estimate.budget.prompt
 
 
 def _as_line(_logger: object, _method: str, event: EventDict) -> str:

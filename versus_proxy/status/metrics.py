@@ -3,17 +3,24 @@
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
 from versus_proxy.exchange import Exchange
+from versus_proxy.status.reading import Reading
 
 
 class Metrics:
     """Counts finished chats for Prometheus."""
 
     def __init__(self) -> None:
-        self._registry = registry = CollectorRegistry()
+        registry = CollectorRegistry()
+        self._registry = registry
         labels = ("model", "dialect", "action", "ending")
         self._requests = Counter("versus_requests", "Chats", labels, registry=registry)
         self._cuts = Counter("versus_cuts", "Messages that trims touched", ("model", "kind"), registry=registry)
         self._tokens = Counter("versus_tokens", "Tokens by Ollama's count", ("model", "part"), registry=registry)
+        self._repairs = Counter("versus_repairs", "Repairs", ("model", "kind"), registry=registry)
+        self._abridged = Counter("versus_abridged_requests", "Chats with abridged tools", ("model",), registry=registry)
+        self._read = Counter(
+            "versus_estimated_read_tokens", "Prompt tokens not in the cache", ("model", "case"), registry=registry
+        )
         self._prompt = Gauge("versus_prompt_tokens", "The latest prompt's size", ("model",), registry=registry)
         self._window = Gauge("versus_window_tokens", "The latest chat's window", ("model",), registry=registry)
         buckets = (0.1, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 600)
@@ -28,11 +35,21 @@ class Metrics:
         self._seconds.labels(model).observe(exchange.seconds)
         self._tokens.labels(model, "prompt").inc(max(0, exchange.prompt_tokens or 0))
         self._tokens.labels(model, "reply").inc(max(0, exchange.reply_tokens or 0))
-        if model and (decision := exchange.decision):
-            self._prompt.labels(model).set(exchange.tokens or 0)
-            self._window.labels(model).set(decision.window.tokens)
-            for kind, count in exchange.cut_counts.items() if decision.action == "trim" else ():
+        for kind, count in exchange.repair_counts.items():
+            self._repairs.labels(model, kind).inc(count)
+        if exchange.abridged:
+            self._abridged.labels(model).inc()
+        if exchange.action == "trim":
+            for kind, count in exchange.cut_counts.items():
                 self._cuts.labels(model, kind).inc(count)
+        if model and exchange.decision:
+            self._window.labels(model).set(exchange.decision.window.tokens)
+            if exchange.count != "bound":
+                self._prompt.labels(model).set(exchange.tokens or 0)
+
+    def add_reading(self, model: str, reading: Reading) -> None:
+        self._read.labels(model, "proxy").inc(reading.tokens)
+        self._read.labels(model, "alone").inc(reading.tokens_alone)
 
     def text(self) -> bytes:
         return generate_latest(self._registry)

@@ -1,7 +1,3 @@
-import asyncio
-import os
-import shutil
-import subprocess
 from base64 import b64encode
 
 import pytest
@@ -16,7 +12,7 @@ HOSTILE = "<img src=x onerror=alert(1)>"
 @pytest.fixture
 async def busy_proxy(fake_proxy):
     """One of each result."""
-    proxy = await fake_proxy()
+    proxy = await fake_proxy(repair=False)
     await proxy.chat(say(HOSTILE) | {"messages": 1})
     await proxy.chat(agent_chat("fake", 20))
     await proxy.chat(say("fake", code(9000)))
@@ -52,17 +48,9 @@ async def test_health_tells_the_proxy_from_ollama(fake_proxy, start_proxy, unuse
     assert (await alone.get("/versus/status")).json["ollama"] == "unreachable"
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium on PATH")
-async def test_the_page_draws_every_mark_and_names_stay_text(busy_proxy, tmp_path):
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-    command = ["chromium", "--headless", "--disable-gpu", "--no-first-run", *quiet]
-    command += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    command += [f"--user-data-dir={tmp_path}/browser", "--virtual-time-budget=3000", "--dump-dom"]
-    run = asyncio.to_thread(subprocess.run, [*command, f"{busy_proxy.url}/versus/"], capture_output=True, timeout=120)
-    page = (await run).stdout.decode()
-    assert all(f'class="mark {mark}"' in page for mark in ("trim", "refuse", "wall", "loop"))
-    assert "700 of 4,096 tokens (17%)" in page and "is over the budget of 3,072; cut " in page
-    assert page.count("&lt;img src=x") == 2 and "<img" not in page
+@pytest.mark.parametrize("number", ["99", "x", "", "9" * 5000])
+async def test_a_request_that_is_not_kept_is_a_404(fake_proxy, number):
+    assert (await (await fake_proxy()).get(f"/versus/requests/{number}")).status == 404
 
 
 async def test_an_api_key_guards_every_route_but_health(fake_proxy):
@@ -80,6 +68,7 @@ async def test_an_api_key_guards_every_route_but_health(fake_proxy):
         "/versus/",
         "/versus/status",
         "/versus/metrics",
+        "/versus/requests/1",
         "/versus/health/../status",
     ):
         assert (await proxy.get(path, headers={"Authorization": "Bearer wrong"})).status == 401

@@ -1,0 +1,167 @@
+"""Notices that a model is being used, and not through the proxy.
+
+Ollama moves a model's `expires_at` in ps each time that a request to it ends. If that moved between two looks, and we
+sent nothing that uses a model between them, then somebody else did.
+"""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
+
+from cachetools import TTLCache
+from structlog.typing import FilteringBoundLogger
+
+from versus_proxy.chat import Json, ProxyError
+from versus_proxy.diagnose.findings import Finding
+from versus_proxy.guard.model import Model
+from versus_proxy.ollama.upstream import OllamaGuard
+from versus_proxy.settings import Settings
+from versus_proxy.state.store import Store
+
+BYPASSED = Finding(
+    "warning",
+    "It is being used, and not through the proxy, so nothing guards those conversations.",
+    "Point the client at the proxy: `versus-proxy setup CLIENT`. In VS Code, the Versus extension's ollamaUrl carries "
+    "no chats, and a provider group with its own URL goes past the proxy: pick the model that `setup vscode` adds.",
+)
+
+# Ollama notes the end of a request just after it has answered.
+SETTLE_SECONDS = 0.25
+# After a hang-up, it may still be busy with a load.
+UNTIDY_SETTLE_SECONDS = 10.0
+LOOK_SECONDS = 2
+USUAL_KEEP_ALIVE_SECONDS = 300
+REMEMBERED_SECONDS = 3600
+REMEMBERED_MODELS = 16
+# How long a command that was killed still counts as running.
+LONGEST_COMMAND_SECONDS = 3600
+_COMMANDS = "any"
+
+
+@dataclass(frozen=True, slots=True)
+class CommandUse:
+    """Until when one of our commands, which talk to Ollama directly, may have used a model."""
+
+    until: float
+
+
+@contextmanager
+def command_using_models(settings: Settings, log: FilteringBoundLogger) -> Iterator[None]:
+    """Tells a running proxy, through the state folder, that this use is ours."""
+    store = _commands(settings, log)
+    store.put(_COMMANDS, CommandUse(time.time() + LONGEST_COMMAND_SECONDS))
+    try:
+        yield
+    finally:
+        store.put(_COMMANDS, CommandUse(time.time() + SETTLE_SECONDS))
+
+
+class BypassWatch:
+    """Looks at ps once after our own requests, and when somebody asks. It has no clock of its own."""
+
+    def __init__(self, log: FilteringBoundLogger) -> None:
+        self._log = log
+        # Names by weights, since models with the same weights share an entry in ps.
+        self._bypassed: TTLCache[str, str] = TTLCache(REMEMBERED_MODELS, REMEMBERED_SECONDS)
+        self._expiries: dict[str, float] | None = None
+        self._looked = time.time()
+        self._running = 0
+        self._begun = 0
+        self._begun_at_last_look = 0
+        self._quiet_from = 0.0
+        self._timer: asyncio.TimerHandle | None = None
+        self._looking: asyncio.Task[None] | None = None
+
+    @property
+    def models(self) -> list[str]:
+        """Those that were last used past the proxy."""
+        return list(self._bypassed.values())
+
+    def begin(self) -> None:
+        """A request of ours may be using a model, until `end`."""
+        self._running += 1
+        self._begun += 1
+
+    def withdraw(self) -> None:
+        """In place of `end`, for a request that never reached Ollama."""
+        self._running -= 1
+        self._begun -= 1
+
+    def end(self, guard: OllamaGuard, *, tidily: bool) -> None:
+        self._running -= 1
+        settled = time.monotonic() + (SETTLE_SECONDS if tidily else UNTIDY_SETTLE_SECONDS)
+        self._quiet_from = max(self._quiet_from, settled)
+        if self._timer:
+            self._timer.cancel()
+        self._timer = asyncio.get_running_loop().call_later(self._quiet_from - time.monotonic(), self._settled, guard)
+
+    def guarded(self, model: Model) -> None:
+        """A conversation with this model came through us."""
+        self._bypassed.pop(_weights(model), None)
+
+    def look(self, guard: OllamaGuard) -> asyncio.Task[None]:
+        """The look that is under way, or a new one."""
+        if self._looking is None or self._looking.done():
+            self._looking = asyncio.create_task(self._look(guard))
+        return self._looking
+
+    def _settled(self, guard: OllamaGuard) -> None:
+        self._timer = None
+        self.look(guard)
+
+    async def _look(self, guard: OllamaGuard) -> None:
+        upstream = guard.upstream
+        if self._running or self._timer:
+            return
+        begun = self._begun
+        asked = time.time()
+        with suppress(ProxyError, TimeoutError):
+            async with asyncio.timeout(LOOK_SECONDS):
+                expiries = expiries_in(await upstream.catalog.runners(upstream.client))
+                if self._begun != begun:
+                    return
+                used = self._used_by_others(expiries, guard.settings)
+                self._expiries = expiries
+                self._looked = asked
+                self._begun_at_last_look = begun
+                for name in used:
+                    self._note(await upstream.describe(name))
+
+    def _used_by_others(self, expiries: dict[str, float], settings: Settings) -> list[str]:
+        if self._begun != self._begun_at_last_look:
+            return []
+        if self._expiries is None:
+            # With nothing to compare, a model may have been loaded before we started. The usual keep_alive dates it.
+            last_uses = {name: expiry - USUAL_KEEP_ALIVE_SECONDS for name, expiry in expiries.items()}
+            used = [name for name, last_use in last_uses.items() if self._looked < last_use <= time.time()]
+        else:
+            used = [name for name, expiry in expiries.items() if expiry > self._expiries.get(name, 0)]
+        command = _commands(settings, self._log).read(_COMMANDS) if used else None
+        return [] if command and command.until > self._looked else used
+
+    def _note(self, model: Model) -> None:
+        if not model.guardable:
+            return
+        if _weights(model) not in self._bypassed:
+            self._log.warning("a model is being used, and not through the proxy", model=model.name, fix=BYPASSED.fix)
+        self._bypassed[_weights(model)] = model.name
+
+
+def expiries_in(runners: list[Json]) -> dict[str, float]:
+    """When each model in ps will be unloaded, by name."""
+    expiries = {}
+    for runner in runners:
+        with suppress(KeyError, TypeError, ValueError):
+            expiries[runner["name"]] = datetime.fromisoformat(runner["expires_at"]).timestamp()
+    return expiries
+
+
+def _weights(model: Model) -> str:
+    return model.weights or model.digest
+
+
+def _commands(settings: Settings, log: FilteringBoundLogger) -> Store[CommandUse]:
+    return Store(settings.state_dir / "commands", CommandUse, log)

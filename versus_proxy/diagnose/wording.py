@@ -1,0 +1,58 @@
+"""Plain words for cuts and repairs, which `explain` and the status page share."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from versus_proxy.chat.repairs import Repair
+
+CUT_WORDS = {
+    "thinking": "its thinking",
+    "images": "its images",
+    "output": "the tool's output",
+    "arguments": "bulky arguments",
+    "reminders": "the client's old reminders",
+    "middle": "its middle",
+    "messages": "the whole message",
+}
+REPAIR_WORDS = {
+    "broken_arguments": "An earlier call's arguments were not JSON, and were mended",
+    "image_left_out": "An image was left out, since the model can't see",
+    "user_message_added": "A user message was added, since the template needs one",
+    "instruction_placed": "A late system message was put where the model reads it",
+    "repeat_pointed_out": "The model was told that it keeps making the same call",
+    "call_from_text": "A call written as text was made a real call",
+    "call_from_thinking": "A call left in the thinking was made a real call",
+    "call_from_parser": "A call that Ollama's parser lost was recovered",
+    "text_from_parser": "Text that Ollama's parser lost was recovered",
+    "tool_name": "A misspelt tool name was corrected",
+    "argument_type": "An argument was given its right type",
+    "extra_call": "A call too many was dropped",
+    "empty_reply": "A reply was empty",
+    "unreadable_call": "A call could not be read",
+    "unknown_tool": "The model called a tool that doesn't exist",
+    "missing_argument": "A call lacked a required argument",
+    "wrong_argument": "A call had a wrong argument",
+    "no_call": "The model made no call where one was required",
+    "unwanted_call": "The model made a call that the client had ruled out",
+    "blocked_call": "A call was stopped by a rule in call_rules",
+    "repeated_call": "The model made the same call yet again",
+    "cut_call": "A call was cut off",
+    "loop": "The model kept repeating itself",
+    "wall": "A reply reached the end of the window",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class RepairCount:
+    """How often one kind of repair was made for one tool."""
+
+    kind: str
+    tool: str
+    count: int
+    words: str
+
+
+def count_repairs(repairs: Iterable[Repair]) -> list[RepairCount]:
+    counts = Counter(repairs).items()
+    return [RepairCount(one.kind, one.tool, count, REPAIR_WORDS.get(one.kind, one.kind)) for one, count in counts]

@@ -1,0 +1,154 @@
+"""Sorts requests into conversations, and keeps a few figures and hashes of each."""
+
+from dataclasses import dataclass, field
+
+from versus_proxy.chat import Chat, tool_name
+from versus_proxy.clients.identify import Caller, Purpose, opens_with_summary, purpose_of
+from versus_proxy.exchange import LONGEST_NAME
+from versus_proxy.ollama.catalog import full_name
+from versus_proxy.status.flags import Signs
+from versus_proxy.status.outline import History, Link, Outline
+
+KEPT_CONVERSATIONS = 32
+# A history that is left with less than this share of its messages has been compacted.
+COMPACTED_SHARE = 0.75
+
+
+@dataclass(slots=True)
+class Tally:
+    """What we did over some turns."""
+
+    turns: int = 0
+    trimmed: int = 0
+    mended: int = 0
+    # Estimates of the tokens that Ollama read, and that it would have read with no proxy.
+    read: int = 0
+    read_alone: int = 0
+
+
+@dataclass(eq=False, slots=True, weakref_slot=True)
+class Conversation:
+    number: int
+    caller: Caller
+    model: str
+    started: float
+    updated: float
+    # Of its last ordinary turn. None while it has had only side requests.
+    outline: Outline | None = None
+    # A hash of the names of its tools. None if it has none.
+    tools: int | None = None
+    awaits_summary: bool = False
+    compactions: int = 0
+    # The tokens of the user's own words that its last turn lost.
+    instructions_cut: int = 0
+    tally: Tally = field(default_factory=Tally)
+    signs: Signs = field(default_factory=Signs)
+
+
+@dataclass(frozen=True, slots=True)
+class Placed:
+    """Where one request belongs."""
+
+    conversation: Conversation
+    purpose: Purpose
+    # The client has shortened the history since the turn before.
+    compacted: bool = False
+    # It holds no reply of the model's, so it may well be the only request of its kind.
+    opening: bool = False
+
+
+class Conversations:
+    """Finds the conversation of each request: by its history, else by the client's id or its summary."""
+
+    def __init__(self) -> None:
+        self.seen = 0
+        # The latest comes last.
+        self.kept: list[Conversation] = []
+
+    def find(self, caller: Caller, chat: Chat) -> Conversation | None:
+        """Changes nothing, so it serves for a request that is still running."""
+        conversation, _ = self._find(caller, chat, History(chat.messages), purpose_of(chat))
+        return conversation
+
+    def place(self, caller: Caller, chat: Chat, now: float) -> Placed:
+        history = History(chat.messages)
+        purpose = purpose_of(chat)
+        conversation, link = self._find(caller, chat, history, purpose)
+        if conversation is None:
+            conversation = self._start(caller, _model_of(chat), now)
+        self.kept.remove(conversation)
+        self.kept.append(conversation)
+        conversation.updated = now
+
+        outline = history.outline()
+        if purpose == "turn" and link is Link.NONE and _is_beside(conversation, chat):
+            purpose = "side"
+        if purpose == "summary":
+            conversation.awaits_summary = True
+        if purpose != "turn":
+            return Placed(conversation, purpose)
+
+        compacted = _was_compacted(conversation, chat, history, link)
+        if compacted:
+            conversation.compactions += 1
+            conversation.awaits_summary = False
+        conversation.outline = outline
+        conversation.model = _model_of(chat)
+        conversation.tools = _tools_key(chat)
+        return Placed(conversation, purpose, compacted, opening=outline.first_reply is None)
+
+    def _find(self, caller: Caller, chat: Chat, history: History, purpose: Purpose) -> tuple[Conversation | None, Link]:
+        candidates = [known for known in reversed(self.kept) if known.caller == caller]
+        if caller.conversation_id is None:
+            model = _model_of(chat)
+            candidates = [known for known in candidates if known.model == model]
+        links = [(known.outline.link_to(history), known.outline.length, known) for known in candidates if known.outline]
+        link, _, best = max(links, key=lambda found: found[:2], default=(Link.NONE, 0, None))
+        if link:
+            return best, link
+
+        summarised = purpose == "turn" and opens_with_summary(chat)
+        if summarised:
+            candidates.sort(key=lambda known: not known.awaits_summary)
+        for known in candidates:
+            if purpose != "turn" or (summarised and known.awaits_summary):
+                return known, Link.NONE
+            if caller.conversation_id is not None and (summarised or not _is_subagent(known, chat)):
+                return known, Link.NONE
+        return None, Link.NONE
+
+    def _start(self, caller: Caller, model: str, now: float) -> Conversation:
+        if len(self.kept) >= KEPT_CONVERSATIONS:
+            # A run of single requests must not push out the conversations that go on.
+            single = [known for known in self.kept if known.tally.turns <= 1]
+            self.kept.remove(single[0] if len(single) > KEPT_CONVERSATIONS // 2 else self.kept[0])
+        self.seen += 1
+        self.kept.append(Conversation(self.seen, caller, model, now, now))
+        return self.kept[-1]
+
+
+def _model_of(chat: Chat) -> str:
+    return full_name(chat.model[:LONGEST_NAME])
+
+
+def _is_beside(conversation: Conversation, chat: Chat) -> bool:
+    """An agent's request that has its id, but neither its history nor its tools."""
+    return conversation.tools is not None and not chat.tools and not opens_with_summary(chat)
+
+
+def _is_subagent(conversation: Conversation, chat: Chat) -> bool:
+    """A subagent has its parent's id, and other tools."""
+    return conversation.tools is not None and _tools_key(chat) not in (None, conversation.tools)
+
+
+def _tools_key(chat: Chat) -> int | None:
+    return hash(tuple(map(tool_name, chat.tools))) if chat.tools else None
+
+
+def _was_compacted(conversation: Conversation, chat: Chat, history: History, link: Link) -> bool:
+    before = conversation.outline
+    if before is None or link >= Link.REVISES:
+        return False
+    if len(history) < before.length * COMPACTED_SHARE:
+        return True
+    return (conversation.awaits_summary or link is Link.NONE) and opens_with_summary(chat)

@@ -1,0 +1,147 @@
+// The page's sections, from /versus/status and from what the reader has opened.
+
+import { chart } from "./chart.js";
+import { detail } from "./detail.js";
+import { element, toggle } from "./dom.js";
+import { clock, counted, number, resultWord, saving, size, story, tallied, who } from "./words.js";
+
+const FIRST_REQUESTS = 15;
+
+export function sections(status, view) {
+  const empty = element("section", "faint", `No chats yet. Point a client at ${location.origin}: versus-proxy setup CLIENT`);
+  const parts = [...status.findings.map(findingCard), running(status)];
+  if (!status.requests.length) return [...parts, empty];
+  const cards = view.inSteadyOrder(status.conversations).map((conversation) => conversationCard(conversation, status, view));
+  return [...parts, totals(status), ...cards, requests(status, view)];
+}
+
+function advice(level, subject, { message, fix }) {
+  const text = element("p", "", subject && element("b", "", `${subject}: `), message);
+  return element("div", `advice ${level}`, text, element("p", "fix", fix));
+}
+
+function findingCard(finding) {
+  const attributes = { class: "finding", "data-key": finding.message };
+  return element("section", attributes, advice(finding.level, finding.models.join(", "), finding));
+}
+
+function running(status) {
+  const lines = status.running.map((request) => {
+    const facts = [request.model, request.tokens && `${size(request)} tokens`].filter(Boolean).join(", ");
+    const waiting = `running for ${Math.round(request.seconds)} s, waiting for ${request.waits_for}.`;
+    return element("p", "", element("b", "", who(request)), facts && ` (${facts})`, `: ${waiting}`);
+  });
+  const unlisted = status.running_count - lines.length;
+  if (unlisted) lines.push(element("p", "faint", `And ${number(unlisted)} more.`));
+  if (!lines.length) lines.push(element("p", "faint", "No request is running."));
+  return element("section", { class: status.running_count ? "running busy" : "running", "data-key": "running" }, lines);
+}
+
+function totals({ totals: total, conversations }) {
+  const forgotten = total.conversations > conversations.length ? ` The latest ${conversations.length} are shown.` : "";
+  const counts = `${counted(total.conversations, "conversation")}, ${tallied(total, "request")}.${forgotten}`;
+  return element(
+    "section",
+    { class: "totals", "data-key": "totals" },
+    element("p", "", element("b", "", "Since the proxy started: "), counts),
+    element("p", "", saving(total)),
+  );
+}
+
+function conversationCard(conversation, status, view) {
+  const name = `conversation ${conversation.id}`;
+  const isOpen = view.isOpen(name);
+  const compactions = conversation.compactions ? `, compacted ${counted(conversation.compactions, "time")}` : "";
+  const heading = toggle(
+    name,
+    isOpen,
+    "heading",
+    element("b", "", `${conversation.client} #${conversation.id} · ${conversation.model}`),
+    element("span", "faint", `${tallied(conversation, "turn")}${compactions} · ${clock(conversation.updated)}`),
+  );
+  return element(
+    "section",
+    { class: "conversation", "data-key": name, "data-conversation": conversation.id },
+    element("h2", "", heading),
+    element("div", "", conversation.flags.map((flag) => advice("warning", "", flag))),
+    isOpen && turnsOf(conversation, status, view),
+  );
+}
+
+function turnsOf(conversation, status, view) {
+  const kept = status.requests.filter((request) => request.conversation === conversation.id && request.purpose === "turn");
+  const turns = kept.length ? kept : [conversation.latest];
+  const chosen = turns.find((turn) => turn.id === view.selected.get(conversation.id)) ?? turns.at(-1);
+  const drawn = turns.filter((turn) => turn.window);
+  return [
+    element("p", "faint", saving(conversation)),
+    element("div", { "data-key": "chart" }, drawn.length > 1 && chart(drawn, chosen.id, view.chartWidth())),
+    stepper(turns, chosen),
+    element("div", { "data-key": "turn" }, outcome(chosen), detail(chosen, view, `conversation ${conversation.id}`)),
+  ];
+}
+
+function stepper(turns, chosen) {
+  const at = turns.indexOf(chosen);
+  const isLatest = at === turns.length - 1;
+  // Not `disabled`, which would drop the focus of someone who steps to the end.
+  const button = (text, target) => (
+    element("button", { "data-key": text, "data-select": target ?? null, "aria-disabled": target == null }, text)
+  );
+  const title = isLatest ? "Latest turn" : `${counted(turns.length - 1 - at, "turn")} ago`;
+  return element(
+    "div",
+    { class: "stepper", "data-key": "stepper" },
+    element("h3", "", `${title}, ${clock(chosen.time)}: `, result(chosen)),
+    turns.length > 1 && [
+      button("‹ Earlier", turns[at - 1]?.id),
+      button("Later ›", turns[at + 1]?.id),
+      button("Latest", isLatest ? null : "latest"),
+    ],
+  );
+}
+
+function result(request) {
+  return element("span", `result ${request.result}`, resultWord(request.result));
+}
+
+function outcome(request) {
+  const text = element("p", request.instructions_cut ? "instruction" : "", story(request));
+  return element("div", "outcome", text, request.fix && element("p", "fix", request.fix));
+}
+
+function requests(status, view) {
+  const name = "all requests";
+  const isOpen = view.isOpen(name);
+  const all = status.requests.toReversed();
+  const rows = (isOpen ? all : all.slice(0, FIRST_REQUESTS)).map((request) => requestRow(request, view));
+  const forgotten = status.totals.turns - all.length;
+  return element(
+    "section",
+    { class: "requests", "data-key": "requests" },
+    element("h2", "", "Recent requests"),
+    element("ol", "", rows),
+    all.length > FIRST_REQUESTS && toggle(name, isOpen, "link", isOpen ? "Show fewer" : `Show all ${all.length}`),
+    forgotten > 0 && element("p", "faint", `${counted(forgotten, "older request")} no longer kept.`),
+  );
+}
+
+function requestRow(request, view) {
+  const name = `request ${request.id}`;
+  const isOpen = view.isOpen(name);
+  const route = request.profile ? `${request.dialect}, /p/${request.profile}` : request.dialect;
+  const figures = [request.tokens != null && `${size(request)} tokens`, `${request.seconds.toFixed(1)} s`];
+  const line = [
+    result(request),
+    element("span", "faint", clock(request.time)),
+    element("span", "who", [who(request), request.model, route].filter(Boolean).join(" · ")),
+    element("span", "faint figures", figures.filter(Boolean).join(" · ")),
+  ];
+  return element(
+    "li",
+    { "data-key": name },
+    request.window ? toggle(name, isOpen, "row", line) : element("div", "row", line),
+    outcome(request),
+    isOpen && detail(request, view, name),
+  );
+}
