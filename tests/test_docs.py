@@ -1,11 +1,14 @@
 """The manual names every setting and command, and its examples are real."""
 
 import re
+from dataclasses import fields
 from pathlib import Path
 
 from tests.cli.helpers import run_command
 from versus_proxy.cli import main
+from versus_proxy.recording.record import Record
 from versus_proxy.settings import ModelSettings, Settings, load_settings
+from versus_proxy.settings.profiles import BUILT_IN
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
@@ -20,6 +23,32 @@ def test_every_setting_is_documented():
 def test_the_example_settings_load(tmp_path):
     (path := tmp_path / "example.toml").write_text(re.search(r"```toml\n(.*?)```", PAGES["settings.md"], re.S)[1])
     assert load_settings({}, {}, path).for_model("qwen3:8b").samplers == {"repeat_penalty": 1.05}
+
+
+def test_the_built_in_profiles_are_as_documented(tmp_path):
+    rows = re.findall(r"^\| `/p/(\w+)` \| (.*?) \|", PAGES["settings.md"], re.M)
+    assert {name for name, _ in rows} == set(BUILT_IN)
+    for name, cell in rows:
+        (tmp_path / "profile.toml").write_text("\n".join(re.findall("`(.*?)`", cell)))
+        assert load_settings({}, None, tmp_path / "profile.toml").model_dump(exclude_unset=True) == BUILT_IN[name]
+
+
+def test_every_field_of_a_record_is_documented():
+    assert [one.name for one in fields(Record) if f"`{one.name}`" not in PAGES["recordings.md"]] == []
+
+
+def test_every_link_leads_somewhere():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", PAGES[page], re.M)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    broken = []
+    for page, text in PAGES.items():
+        for target, anchor in re.findall(r"\]\((?:docs/|\.\./)?([\w-]+\.md)?(?:#([\w-]+))?\)", text):
+            target = target or page
+            if target not in PAGES or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page}: {target}#{anchor}")
+    assert broken == []
 
 
 async def test_every_command_is_shown_and_every_shown_flag_exists():
