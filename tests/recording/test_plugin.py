@@ -1,6 +1,7 @@
 import asyncio
 import itertools
 import re
+import shutil
 import subprocess
 import sys
 import threading
@@ -115,6 +116,13 @@ async def test_tests_that_record_at_the_same_time_lose_nothing(never_the_same, t
     recorded = await asyncio.to_thread(run_all, mode)
     assert len(set(recorded)) == 4
     assert await asyncio.to_thread(run_all, "none") == recorded
+
+
+async def test_recording_again_leaves_nothing_of_a_file_that_names_no_test(never_the_same, tmp_path):
+    path = Path(shutil.copy(SHIPPED / "wall.versus", tmp_path))
+    with recorded_ollama(path, "all", Settings(upstream=never_the_same), "mine") as url:
+        await post(f"{url}/api/chat", say("fake"))
+    assert [record.test for record in records(path)] == ["mine"]
 
 
 async def test_a_failed_run_does_not_replace_a_recording(aiohttp_server, tmp_path):

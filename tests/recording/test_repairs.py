@@ -68,7 +68,7 @@ async def test_a_turn_is_stored_verified_and_replayed(
 
 async def test_a_mended_history_is_stored_and_listed(record_turn, folder):
     body = agent_chat("fake", 1)
-    body["messages"][1]["images"] = ["aGk="]
+    body["messages"][1] = body["messages"][1] | {"images": ["aGk="]}
     await record_turn([CALL_AS_TEXT], body)
     (record,) = records(folder)
     assert record.decision.mended == [Repair("image_left_out")]

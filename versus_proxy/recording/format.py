@@ -152,7 +152,8 @@ def save_vocabulary(folder: Path, vocabulary: Json) -> str:
     path = folder / f"vocabulary-{hashlib.sha256(data).hexdigest()[:16]}.json.zst"
     if not path.exists():
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            (part := Path(scratch) / "part").touch(0o600)
+            part = Path(scratch, "part")
+            part.touch(0o600)
             part.write_bytes(zstd.compress(data, level=9))
             part.replace(path)
     return path.name

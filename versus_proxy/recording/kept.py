@@ -24,19 +24,24 @@ def keep(scratch: Path, path: Path, *, replacing: bool, test: str | None) -> Non
 
     path.parent.mkdir(parents=True, exist_ok=True)
     with _lock_for(path):
-        if replacing and len(new) < len(made) and _has_records_of(path, test):
-            return
-        earlier: list[Record] = []
-        if path.exists() and (test or not replacing):
-            earlier = [record for record in Recording(path) if not (replacing and record.test == test)]
+        if not path.exists():
+            earlier: list[Record] = []
+        elif replacing:
+            earlier, replaces_some = _of_other_tests(path, test)
+            if replaces_some and len(new) < len(made):
+                return
+        else:
+            earlier = list(Recording(path))
         _write(path, earlier + [replace(record, test=test) for record in new], scratch.glob("vocabulary-*"))
 
 
-def _has_records_of(path: Path, test: str | None) -> bool:
-    """A record that names no test may be any test's."""
-    if not path.exists():
-        return False
-    return test is None or any(record.test in (test, None) for record in Recording(path))
+def _of_other_tests(path: Path, test: str | None) -> tuple[list[Record], bool]:
+    """The records that stay, and whether any go. One that names no test may be this test's, so it goes."""
+    if test is None:
+        return [], True
+    records = list(Recording(path))
+    others = [record for record in records if record.test not in (test, None)]
+    return others, len(others) < len(records)
 
 
 def _lock_for(path: Path) -> FileLock:

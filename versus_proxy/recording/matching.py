@@ -4,7 +4,7 @@ import json
 import re
 import sys
 from dataclasses import dataclass, field
-from itertools import takewhile
+from typing import Any
 
 from versus_proxy.chat import Json, ProxyError
 from versus_proxy.recording.record import MASK, Response
@@ -25,34 +25,46 @@ Meaning = dict[str, str]
 
 
 def meaning_of(method: str, route: str, body: Json | str) -> Meaning:
-    numbers: dict[str, int] = {}
+    places = _places(body) if isinstance(body, dict) else {"body": body or None}
+    meaning = {}
+    for at, value in ({"route": f"{method} {route}"} | places).items():
+        if value is not None:
+            # Every turn repeats the ones before it, so their text is shared.
+            meaning[sys.intern(at)] = sys.intern(json.dumps(value, sort_keys=True, ensure_ascii=False))
+    return meaning
 
-    def history(value: object) -> object:
-        """Ids differ from run to run, but which result answers which call does not."""
-        if isinstance(value, list):
-            return list(map(history, value))
-        if not isinstance(value, dict):
-            return value
-        plain: Json = {}
-        for key, inner in sorted(value.items()):
-            if key in CALL_IDS and isinstance(inner, str):
-                plain[key] = numbers.setdefault(inner, len(numbers))
-            elif inner is not None:
-                plain[key] = _parsed(inner) if key in ("arguments", "input") else history(inner)
-        return plain
 
-    places: Json = {"route": f"{method} {route}"}
-    for key, value in sorted(body.items()) if isinstance(body, dict) else [("body", body or None)]:
+def _places(body: Json) -> Json:
+    ids: dict[str, int] = {}
+    places: Json = {}
+    for key, value in sorted(body.items()):
         if isinstance(value, list):
-            items = map(history, value) if key in ("messages", "input") else value
+            items = _with_ids_numbered(value, ids) if key in ("messages", "input") else value
             places |= {f"{key}[{i}]": item for i, item in enumerate(items)}
         elif key == "options" and isinstance(value, dict):
             places |= {f"{key}.{name}": option for name, option in value.items() if name not in PER_REQUEST}
         elif key not in PER_REQUEST:
             places[key] = value
-    # Every turn repeats the ones before it, so their text is shared.
-    canonical = ((at, json.dumps(v, sort_keys=True, ensure_ascii=False)) for at, v in places.items() if v is not None)
-    return {sys.intern(at): sys.intern(text) for at, text in canonical}
+    return places
+
+
+def _with_ids_numbered(value: Any, ids: dict[str, int]) -> Any:
+    """Ids differ from run to run, but which result answers which call does not."""
+    if isinstance(value, list):
+        return [_with_ids_numbered(item, ids) for item in value]
+    if not isinstance(value, dict):
+        return value
+    plain: Json = {}
+    for key, inner in sorted(value.items()):
+        if inner is None:
+            continue
+        if key in CALL_IDS and isinstance(inner, str):
+            plain[key] = ids.setdefault(inner, len(ids))
+        elif key in ("arguments", "input"):
+            plain[key] = _parsed(inner)
+        else:
+            plain[key] = _with_ids_numbered(inner, ids)
+    return plain
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,7 +144,8 @@ def _agrees(recorded: str, asked: str) -> bool:
 
 
 def _shared_start(one: str, other: str) -> int:
-    return sum(1 for _ in takewhile(bool, map(str.__eq__, one, other)))
+    differing = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differing, min(len(one), len(other)))
 
 
 def _difference(place: str, recorded: str | None, asked: str | None) -> str:

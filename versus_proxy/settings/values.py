@@ -63,8 +63,13 @@ def none_if_off(value: object) -> object:
 
 def check_text(text: str) -> str:
     """Between double quotes, TOML makes a tab of the \\t in "D:\\temp"."""
-    _refuse_control(text, _CONTROL)
+    _refuse_control(text, _CONTROL, "it")
     return text
+
+
+def check_escapes(pattern: str, subject: str = "it") -> None:
+    """The same for a regular expression."""
+    _refuse_control(pattern, _CONTROL_IN_PATTERN, subject)
 
 
 def parse_path(value: object) -> Path:
@@ -102,7 +107,7 @@ def check_patterns(patterns: tuple[str, ...]) -> tuple[str, ...]:
     import regex
 
     for number, pattern in enumerate(patterns, 1):
-        _refuse_control(pattern, _CONTROL_IN_PATTERN, f"pattern {number}")
+        check_escapes(pattern, f"pattern {number}")
         try:
             regex.compile(pattern)
         except (regex.error, OverflowError, RecursionError) as error:
@@ -120,7 +125,7 @@ def parse_folder_limit(value: object) -> int:
     raise ValueError(f'{value!r} is not a size of 1 MB or more; write it like "500 MB" or "1.5 GB"')
 
 
-def _refuse_control(text: str, control: re.Pattern[str], subject: str = "it") -> None:
+def _refuse_control(text: str, control: re.Pattern[str], subject: str) -> None:
     if control.search(text):
         raise ValueError(f"{subject} holds a control character; {USE_SINGLE_QUOTES}")
 

@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 from structlog.typing import FilteringBoundLogger
 
-from versus_proxy.chat import ProxyError
 from versus_proxy.settings.schema import Settings
 from versus_proxy.settings.sources import SettingsError, Sources
 from versus_proxy.settings.values import is_loopback
@@ -47,7 +46,8 @@ class SettingsWatch:
                 if not isinstance(seen, bytes):
                     raise SettingsError(seen or "it was deleted")
                 self._take(seen, apply, log)
-            except (SettingsError, ProxyError) as error:
+            # Whatever is wrong with this edit, the next one must still be seen.
+            except Exception as error:
                 log.error("the settings file can't be used, so the old settings stay", error=str(error))
 
     def _look(self) -> bytes | str | None:
