@@ -6,10 +6,13 @@ import pytest
 
 from tests.conversations import agent_chat, say
 from tests.recording.helpers import records, replayed
+from versus_proxy.chat.repairs import Repair
 from versus_proxy.guard.model import Model
+from versus_proxy.guard.size import Corrections
 from versus_proxy.recording import record as stored
 from versus_proxy.recording.facts import live_model
 from versus_proxy.recording.format import record_json
+from versus_proxy.trim import Cut
 
 SHOWN = {
     "modelfile": "FROM /home/someone/blob\nDRAFT /home/someone/draft\nRENDERER qwen3.5\nPARSER qwen3-coder",
@@ -27,8 +30,12 @@ async def recorded(fake_proxy, tmp_path):
     return tmp_path / "first"
 
 
-def test_the_format_has_a_place_for_every_fact_of_a_model():
-    assert {one.name for one in fields(Model)} - {one.name for one in fields(stored.Model)} == {"features"}
+@pytest.mark.parametrize(
+    ("live", "derived"), [(Model, {"features"}), (Corrections, set()), (Cut, set()), (Repair, set())]
+)
+def test_the_format_has_a_place_for_every_field(live, derived):
+    places = {one.name for one in fields(getattr(stored, live.__name__))}
+    assert {one.name for one in fields(live)} - places == derived
 
 
 def test_a_models_facts_are_stored_without_its_paths(recorded):
