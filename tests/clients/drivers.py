@@ -146,6 +146,9 @@ class VSCode(Driver):
             await page.locator(".quick-input-list").get_by_text("Chat: Manage Language Models").first.click()
             await page.locator(".interactive-input-part").get_by_text(MODEL).first.wait_for()
             await page.keyboard.press("Escape")
+            # An instruction that comes sooner only opens a dialog to sign in.
+            await until(lambda: _chat_is_ready(rig), PATIENCE_SECONDS)
+            await asyncio.sleep(SETTLE_SECONDS)
             yield say
 
     @asynccontextmanager
@@ -158,7 +161,7 @@ class VSCode(Driver):
         async with rig.started("code-server", *options), playwright.async_playwright() as browsers:
             await until(lambda: listening.search(rig.output), PATIENCE_SECONDS)
             browser = await browsers.chromium.launch(executable_path=rig.find("chromium"), env=rig.environment)
-            page = await browser.new_page()
+            page = await browser.new_page(reduced_motion="reduce")
             page.set_default_timeout(PATIENCE_SECONDS * 1000)
             await page.goto(f"{listening.search(rig.output)[1]}?folder={rig.project}")
             await page.locator(".interactive-input-part").wait_for()
@@ -167,6 +170,11 @@ class VSCode(Driver):
                 yield page
             finally:
                 await page.screenshot(path=rig.home / "last-seen.png")
+
+
+def _chat_is_ready(rig):
+    logs = rig.home.glob("vscode/logs/*/exthost*/GitHub.copilot-chat/*.log")
+    return any("ConversationFeature: Activating" in log.read_text(errors="replace") for log in logs)
 
 
 def _vscode_lines(path):

@@ -15,6 +15,7 @@ from versus_proxy.guard.window import Budget
 pytestmark = opt_in
 
 ROOT = Path(__file__).parents[2]
+NOWHERE = "http://127.0.0.1:9/nowhere"
 ROUNDS = 60
 AIDER = ("aider", "--no-git", "--yes-always", "--no-analytics", "--no-check-update", "--no-show-release-notes")
 
@@ -113,8 +114,8 @@ async def test_run_beats_the_users_own_set_up_and_leaves_it_alone(start_rig, nam
     driver.script(rig)
     rig.model.rounds_allowed = 2
     # The user's own files name the same model at a port where nothing listens.
-    own = setup_for(name, Target("http://127.0.0.1:9", MODEL, Budget(8192, 2048))).files
-    paths = [rig.write(place, text) for place, text in own.items()]
+    ((place, text),) = setup_for(name, Target(NOWHERE, MODEL, Budget(8192, 2048))).files.items()
+    path = rig.write(place, text)
     rig.environment |= {"VERSUS_PORT": str(rig.proxy.client.port), "VERSUS_API_KEY": "sesame", "PYTHONPATH": str(ROOT)}
 
     program, *arguments = driver.command
@@ -123,4 +124,5 @@ async def test_run_beats_the_users_own_set_up_and_leaves_it_alone(start_rig, nam
     assert await rig.run(*command, INSTRUCTIONS[0]) == 0, rig.output[-1000:]
     assert rig.file(2).read_text()[-40:].strip() in rig.model.of_kind("round")[-1].prompt
     assert {line["profile"] for line in rig.proxy.logged("chat")} == {"managed"}
-    assert [path.read_text() for path in paths] == list(own.values())
+    # Not byte for byte: OpenCode and Qwen Code stamp a version on any file of theirs that they read.
+    assert NOWHERE in path.read_text() and rig.proxy.url not in path.read_text()
