@@ -141,9 +141,7 @@ class VSCode(Driver):
                 await _answered(rig, finishes)
                 await page.locator(".interactive-input-part [aria-label^=Send]").wait_for()
 
-            await page.keyboard.press("F1")
-            await page.locator(".quick-input-box input").fill(">Chat: Manage Language Models")
-            await page.locator(".quick-input-list").get_by_text("Chat: Manage Language Models").first.click()
+            await _run_command(page, "Chat: Manage Language Models")
             await page.locator(".interactive-input-part").get_by_text(MODEL).first.wait_for()
             await page.keyboard.press("Escape")
             # An instruction that comes sooner only opens a dialog to sign in.
@@ -170,6 +168,18 @@ class VSCode(Driver):
                 yield page
             finally:
                 await page.screenshot(path=rig.home / "last-seen.png")
+
+
+async def _run_command(page, name):
+    """A command is offered only once its extension has loaded, and an open palette doesn't notice that."""
+    entry = page.locator(".quick-input-list").get_by_text(name)
+    async with asyncio.timeout(PATIENCE_SECONDS):
+        while not await entry.count():
+            await page.keyboard.press("Escape")
+            await page.keyboard.press("F1")
+            await page.locator(".quick-input-box input").fill(f">{name}")
+            await asyncio.sleep(SETTLE_SECONDS)
+    await entry.first.click()
 
 
 def _chat_is_ready(rig):

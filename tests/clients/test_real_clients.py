@@ -47,7 +47,7 @@ async def test_it_works_for_sixty_rounds_and_keeps_every_instruction(start_rig, 
     assert model.rounds == ROUNDS and added > ROUNDS * FILE_TOKENS * 0.9
     assert [instruction for instruction in INSTRUCTIONS if instruction not in rounds[-1].prompt] == []
     assert summaries <= 2
-    assert read <= 2 * added
+    assert read <= 2 * added, [(generation.tokens, generation.read) for generation in model.history]
 
 
 @pytest.mark.parametrize("name", DRIVERS)

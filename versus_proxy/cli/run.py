@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from versus_proxy.cli.choice import Choice, choice_options, find_target
-from versus_proxy.cli.options import guard_options, settings_from, upstream_option
+from versus_proxy.cli.options import guard_options, upstream_option, watched_settings
 
 if TYPE_CHECKING:
-    from versus_proxy.settings import Settings
+    from versus_proxy.settings.watch import SettingsWatch
 
 LOG_NAME = "run.log"
 # A shell's exit statuses.
@@ -46,7 +46,7 @@ def run(
     from versus_proxy.clients.launch import AGENTS, agent_named
 
     client = agent_named(client)
-    settings = settings_from(flags)
+    watch = watched_settings(flags, os.environ)
     program = shutil.which(AGENTS[client].program)
     if not program:
         say(f"Error: {client} is not installed: there is no `{AGENTS[client].program}` on PATH", err=True)
@@ -54,22 +54,23 @@ def run(
     if arguments[:1] == ("--",):
         arguments = arguments[1:]
     choice = Choice(client, model, profile, managed)
-    status = asyncio.run(_run(choice, settings, program, arguments, own_proxy=any(flags.values())))
+    status = asyncio.run(_run(choice, watch, program, arguments, own_proxy=any(flags.values())))
     raise SystemExit(status if status >= 0 else ENDED_BY_SIGNAL - status)
 
 
 async def _run(
-    choice: Choice, settings: "Settings", program: str, arguments: tuple[str, ...], *, own_proxy: bool
+    choice: Choice, watch: "SettingsWatch", program: str, arguments: tuple[str, ...], *, own_proxy: bool
 ) -> int:
     from versus_proxy.cli.report import say
     from versus_proxy.clients.launch import AGENTS
     from versus_proxy.clients.setups import setup_for
     from versus_proxy.diagnose.target import running_proxy, usual_url
 
+    settings = watch.settings
     async with AsyncExitStack() as stack:
         url = usual_url(settings)
         if own_proxy or not await stack.enter_async_context(running_proxy(url, settings)):
-            url = await stack.enter_async_context(_private_proxy(settings))
+            url = await stack.enter_async_context(_private_proxy(watch))
         target = await find_target(choice, settings, url, ask_proxy=True)
         if settings.api_key:
             target = replace(target, api_key=settings.api_key.get_secret_value())
@@ -84,12 +85,13 @@ async def _run(
 
 
 @asynccontextmanager
-async def _private_proxy(settings: "Settings") -> AsyncIterator[str]:
+async def _private_proxy(watch: "SettingsWatch") -> AsyncIterator[str]:
     """A proxy on a free port, so that no other client comes to depend on it. Yields its URL."""
     from versus_proxy.server.app import create_app
     from versus_proxy.server.run import listening
     from versus_proxy.status.log import make_logger
 
+    settings = watch.settings
     # The terminal is the agent's.
     path = settings.state_dir / LOG_NAME
     try:
@@ -98,7 +100,7 @@ async def _private_proxy(settings: "Settings") -> AsyncIterator[str]:
     except OSError as error:
         raise click.ClickException(f"can't write the log {path}: {error.strerror}. Set state_dir.") from None
     with log:
-        async with listening(create_app(settings, make_logger(settings.log_format, log))) as url:
+        async with listening(create_app(settings, make_logger(settings.log_format, log), watch=watch)) as url:
             yield url
 
 

@@ -64,13 +64,13 @@ def _continue_compacts_at(told: Budget, reply: int) -> int:
 
 
 HABITS = {
-    "vscode": Habits("VS Code", 16900, 6000, _vscode_compacts_at),
-    "opencode": Habits("OpenCode", 7200, 3000, _opencode_compacts_at),
-    "codex": Habits("Codex", 8700, 6000, codex_compacts_at),
-    "claude-code": Habits("Claude Code", 11600, 5000, _claude_code_compacts_at),
-    "qwen-code": Habits("Qwen Code", 17400, 10000, _qwen_code_compacts_at),
-    "cline": Habits("Cline", 5300, 2000, _cline_compacts_at),
-    "continue": Habits("Continue", 1500, 800, _continue_compacts_at),
+    "vscode": Habits("VS Code", 16800, 5500, _vscode_compacts_at),
+    "opencode": Habits("OpenCode", 7200, 2600, _opencode_compacts_at),
+    "codex": Habits("Codex", 8700, 5300, codex_compacts_at),
+    "claude-code": Habits("Claude Code", 11800, 5300, _claude_code_compacts_at),
+    "qwen-code": Habits("Qwen Code", 17400, 8700, _qwen_code_compacts_at),
+    "cline": Habits("Cline", 5300, 1900, _cline_compacts_at),
+    "continue": Habits("Continue", 1600, 800, _continue_compacts_at),
     "aider": Habits("Aider", 600, 600, None),
 }
 
