@@ -31,6 +31,19 @@ async def test_the_arguments_must_be_right_too(aiohttp_server, spoil, verdict):
     assert (await probe(url, "fake", "--context-length", "8k"))["verdict"] == verdict
 
 
+async def test_the_calls_that_needed_mending_are_counted(aiohttp_server):
+    async def solve(request, body):
+        task = next(task for task in TASKS if task.messages == body["messages"][1:])
+        call = {"name": task.tool, "arguments": task.arguments}
+        said = piece(json.dumps(call)) if task.name == "search" else piece(tool_calls=[{"function": call}])
+        return await streamed(request, said, last())
+
+    upstream = StandIn()
+    upstream.reply = solve
+    found = await probe((await aiohttp_server(upstream.app)).make_url(""), "fake", "--context-length", "8k")
+    assert (found["verdict"], found["calls"], found["mended"]) == ("capable", 4, 1)
+
+
 async def test_a_collapse_is_remembered_by_digest_and_warned_of_but_never_blocks(ollama, live_proxy):
     async def stored():
         result = await run_command("doctor", "probed", "--upstream", ollama.url, "--json")

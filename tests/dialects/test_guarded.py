@@ -219,3 +219,10 @@ async def test_what_ollama_cannot_take_is_reported(fake_proxy):
 async def test_bad_input_names_its_cause(fake_proxy, dialect, fields, cause):
     reply = await (await fake_proxy(repair=False)).post(*request(dialect, "fake", **fields))
     assert reply.status == 400 and cause in reply.json["error"]["message"]
+
+
+async def test_reasoning_content_is_the_models_thinking(fake_proxy):
+    proxy = await fake_proxy()
+    thought = {"role": "assistant", "content": "Hm.", "reasoning_content": "Why?"}
+    await proxy.post(*request("chat", "fake", messages=[TASK, thought, TASK]))
+    assert proxy.upstream.generations[0]["messages"][1]["thinking"] == "Why?"

@@ -33,4 +33,5 @@ def probe(model: str, as_json: bool, **flags: Any) -> None:
         show_json(verdict)
     else:
         show_table(["task", "result", "evidence"], ([one.task, one.result, one.detail] for one in verdict.evidence))
-        say(f"\n{verdict.model}: {verdict.verdict}", "bold")
+        say(f"\n{verdict.mended} of {verdict.calls} calls needed mending or a second try")
+        say(f"{verdict.model}: {verdict.verdict}", "bold")

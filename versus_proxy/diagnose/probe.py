@@ -3,17 +3,19 @@
 import json
 from collections.abc import Callable
 from contextlib import aclosing
+from typing import Literal
 
 from versus_proxy.chat import Call, Chat, ProxyError, call_arguments, tool_name
-from versus_proxy.chat.events import Event, joined
+from versus_proxy.chat.events import joined
 from versus_proxy.diagnose.probe_tasks import SYSTEM, TASKS, TOOLS, Task
 from versus_proxy.guard.decisions import Fitted
 from versus_proxy.guard.guard import Guard
 from versus_proxy.guard.model import Model
-from versus_proxy.guard.upstream import UnreadableCallError, Upstream, UpstreamError
+from versus_proxy.guard.upstream import Upstream
 from versus_proxy.settings import Policy
 from versus_proxy.state.format import Evidence, Verdict
 from versus_proxy.turn.cycles import CycleDetector
+from versus_proxy.turn.loop import Turn
 
 # Room to think before one short call.
 REPLY_TOKENS = 1500
@@ -21,17 +23,26 @@ EXCERPT = 100
 
 
 async def probe(guard: Guard[Upstream], name: str, progress: Callable[[str], object] = str) -> Verdict:
+    """Judges what a client would get through the proxy, and counts the calls that needed its help."""
     # The model's samplers apply, but not a project's tool rules.
-    guard = guard.with_settings(**dict(Policy()))
+    guard = guard.with_settings(**dict(Policy(shrink_tools=False)))
     model = await guard.local_model(name)
     evidence = []
+    attempts = []
     for number, task in enumerate(TASKS, 1):
         progress(f"Task {number} of {len(TASKS)}: {task.name}")
-        evidence.append(await _run(guard.upstream, await _request(guard, model, task), task))
+        turn = Turn(guard, await _request(guard, model, task))
+        evidence.append(await _run(turn, task))
+        attempts += turn.attempts
+    calls = [was_sound for attempt in attempts for was_sound in attempt.calls_were_sound]
+    return Verdict(model.name, model.digest, _verdict(evidence), evidence, len(calls), calls.count(False))
+
+
+def _verdict(evidence: list[Evidence]) -> Literal["capable", "unreliable", "collapsed"]:
     results = {one.result for one in evidence}
     if "repeated" in results:
-        return Verdict(model.name, model.digest, "collapsed", evidence)
-    return Verdict(model.name, model.digest, "capable" if results == {"right"} else "unreliable", evidence)
+        return "collapsed"
+    return "capable" if results == {"right"} else "unreliable"
 
 
 async def _request(guard: Guard[Upstream], model: Model, task: Task) -> Chat:
@@ -43,31 +54,24 @@ async def _request(guard: Guard[Upstream], model: Model, task: Task) -> Chat:
     decision = await guard.fit(chat)
     if not isinstance(decision, Fitted) or decision.cuts:
         raise ProxyError(f"a window of {decision.window.tokens:,} is too small for the probe; try --context-length 8k")
-    return decision.outgoing()
+    return chat
 
 
-async def _run(upstream: Upstream, chat: Chat, task: Task) -> Evidence:
-    # No task asks for a table or for data, so any cycle is a collapse.
+async def _run(turn: Turn, task: Task) -> Evidence:
+    # No task asks for a table or for data, so the answer gets no more patience than the thinking.
     detector = CycleDetector(quick=True)
-    reply: list[Event] = []
+    calls: list[Call] = []
     text = ""
-    try:
-        async with aclosing(upstream.generate(chat)) as stream:
-            async for events in stream:
-                reply += events
-                said = joined(events)
-                text += said.thinking + said.text
-                if detector.feed(said.thinking + said.text):
-                    return Evidence(task.name, "repeated", f"kept repeating: {text[-EXCERPT:]!r}")
-    except UpstreamError as error:
-        # A model that can't be run has shown nothing.
-        if not reply and not isinstance(error, UnreadableCallError):
-            raise
-        return Evidence(task.name, "wrong", f"Ollama could not read its reply: {error.message[:EXCERPT]}")
-    whole = joined(reply)
-    if not whole.finished:
-        raise ProxyError("Ollama ended the reply without finishing it")
-    return _judge(task, whole.calls, text)
+    async with aclosing(turn.run()) as reply:
+        async for events in reply:
+            said = joined(events)
+            calls += said.calls
+            text += said.thinking + said.text
+            if detector.feed(said.thinking + said.text) or turn.ending == "loop":
+                return Evidence(task.name, "repeated", f"kept repeating: {text[-EXCERPT:]!r}")
+    if turn.notices and not calls:
+        return Evidence(task.name, "wrong", turn.notices[-1].partition(". ")[0])
+    return _judge(task, calls, text)
 
 
 def _judge(task: Task, calls: list[Call], text: str) -> Evidence:

@@ -8,7 +8,7 @@ from http import HTTPStatus
 from aiohttp import web
 
 from versus_proxy.chat import Chat, ProxyError
-from versus_proxy.chat.reading import parse_object
+from versus_proxy.chat.limits import parse_request
 from versus_proxy.chat.wire import LARGE_JSON
 from versus_proxy.dialects.base import Dialect
 from versus_proxy.dialects.native import model_name
@@ -64,7 +64,7 @@ async def _serve(request: web.Request, guard: OllamaGuard, exchange: Exchange) -
 
 def _decode(raw: bytes, dialect: Dialect, exchange: Exchange) -> Chat | None:
     """None for a cloud model, whose request is not ours to judge."""
-    body = parse_object(raw)
+    body = parse_request(raw)
     exchange.model = model_name(body)
     return None if is_cloud(exchange.model) else dialect.decode(body)
 

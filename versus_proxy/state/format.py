@@ -65,3 +65,6 @@ class Verdict:
     digest: str
     verdict: Literal["capable", "unreliable", "collapsed"]
     evidence: list[Evidence]
+    # The calls that the model wrote, and those of them that had to be mended or asked for again.
+    calls: int = 0
+    mended: int = 0

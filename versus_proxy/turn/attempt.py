@@ -57,6 +57,10 @@ class Attempt:
         return self._mender.repairs
 
     @property
+    def calls_were_sound(self) -> list[bool]:
+        return self._mender.calls_were_sound
+
+    @property
     def ending(self) -> Ending:
         match self.fault:
             case None:

@@ -52,6 +52,8 @@ class Turn:
         decision: Fitted | Refusal | None = await guard.fit(self.chat)
         while decision:
             attempt = self._begin(decision)
+            if len(self.attempts) == 1 and not self.chat.renders_only:
+                await guard.prepare(attempt.fitted)
             async with aclosing(attempt.watch(guard.upstream.generate(attempt.request()))) as reply:
                 async for events in reply:
                     yield events

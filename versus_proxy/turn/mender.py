@@ -28,6 +28,8 @@ class Mender:
     def __init__(self, fitted: Fitted, judge: CallJudge, shown: Shown, *, mends: bool) -> None:
         self.repairs: list[Repair] = []
         self.fault: Fault | None = None
+        # For each call that the model wrote: whether it was of use just as it was.
+        self.calls_were_sound: list[bool] = []
         self.swallowed = Swallowed()
         self._fitted = fitted
         self._judge = judge
@@ -100,7 +102,7 @@ class Mender:
         # Gemma 4's passes a finished call on at once, so one that comes only now lacked its closing tag.
         return self._fitted.model.parser.startswith("gemma4") and not self.swallowed.known
 
-    def _admit(self, verdict: Accepted | Fault) -> list[Call]:
+    def _admit(self, verdict: Accepted | Fault, *, rescued: bool = False) -> list[Call]:
         if self._fitted.asked.one_call and self._shown.calls:
             self.repairs.append(Repair("extra_call"))
             return []
@@ -108,13 +110,16 @@ class Mender:
             self._fail(verdict)
             return []
         self._called = True
+        self.calls_were_sound.append(not (rescued or verdict.repairs))
         if self._shown.had_earlier(verdict.call):
             return []
         self.repairs += verdict.repairs
         return [self._shown.add_call(verdict.call)]
 
     def _fail(self, fault: Fault) -> None:
-        self.fault = self.fault or fault
+        if not self.fault:
+            self.fault = fault
+            self.calls_were_sound.append(False)
 
     def _settle(self, finder: CallFinder, kind: MendKind) -> list[Event]:
         reading = finder.calls()
@@ -137,7 +142,7 @@ class Mender:
                 "id": f"call_{secrets.token_hex(ID_BYTES)}",
                 "function": {"index": 0, "name": written.name, "arguments": written.arguments},
             }
-            for admitted in self._admit(self._judge.judge(call, rescued=True)):
+            for admitted in self._admit(self._judge.judge(call, rescued=True), rescued=True):
                 events.append(ToolCall(admitted))
                 self.repairs.append(Repair(kind, tool_name(admitted)))
             if self.fault:

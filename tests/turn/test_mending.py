@@ -1,0 +1,134 @@
+"""What is mended while a reply streams, and what is left alone."""
+
+import random
+
+import pytest
+
+from tests.conversations import say
+from tests.turn.helpers import OLD_OLLAMA, call, raw, reply, task
+from tests.upstreams import last, piece
+from versus_proxy.guard.upstream import UnreadableCallError
+
+XML = "<function=read_file>\n<parameter=path>\na.py\n</parameter>\n</function>"
+JSON = '{"name": "read_file", "arguments": {"path": "a.py"}}'
+READ = ("read_file", {"path": "a.py"})
+GEMMA = OLD_OLLAMA | {"parser": "gemma4"}
+
+
+async def test_a_good_reply_passes_chunk_for_chunk_in_one_generation(run):
+    chunks = reply(piece(thinking="Hm."), piece("Reading."), call(path="a.py", limit=None, extra=1))
+    ran = await run(task(), chunks)
+    assert [event.chunk for event in ran.events] == chunks
+    assert (len(ran.sent), ran.kinds, ran.said.calls) == (1, [], chunks[2]["message"]["tool_calls"])
+    assert "logprobs" not in ran.sent[0].body
+
+
+async def test_raw_tokens_reach_only_a_client_that_asked_for_them(run):
+    chunks = reply(raw("Hi", "Hi"))
+    ran = await run(task(), chunks, facts=OLD_OLLAMA)
+    assert (ran.sent[0].body["logprobs"], ran.said.logprobs) == (True, [])
+    assert (await run(task(logprobs=True), chunks, facts=OLD_OLLAMA)).said.logprobs == chunks[0]["logprobs"]
+
+
+@pytest.mark.parametrize("facts", [{"drafts": True}, {"template": "{% for m in messages %}"}])
+async def test_raw_tokens_are_never_asked_of_a_model_that_cannot_give_them_all(run, facts):
+    ran = await run(task(), reply(), reply(piece("Hi")), facts=facts)
+    assert ["logprobs" in sent.body for sent in ran.sent] == [False, False]
+
+
+@pytest.mark.parametrize(
+    ("chunks", "kinds"),
+    [
+        ([piece(XML)], ["call_from_text"]),
+        ([piece(thinking=f"So. <tool_call>{JSON}</tool_call>"), piece("\n")], ["call_from_thinking"]),
+        ([raw("Now.<", "Now."), raw("tool_call>"), raw(XML)], ["call_from_parser"]),
+        ([call("functions.readFile", path="a.py")], ["tool_name"]),
+    ],
+)
+async def test_a_certain_call_is_delivered_without_a_second_generation(run, chunks, kinds):
+    ran = await run(task(), reply(*chunks), facts=OLD_OLLAMA)
+    assert (ran.calls, ran.kinds, len(ran.sent)) == ([READ], kinds, 1)
+    assert "read_file" not in ran.said.text + ran.said.thinking
+
+
+async def test_a_call_in_text_before_a_parsed_one_keeps_its_place(run):
+    ran = await run(task(), reply(piece(XML), call(path="b.py")))
+    assert ran.calls == [READ, ("read_file", {"path": "b.py"})]
+    assert [call["function"]["index"] for call in ran.said.calls] == [0, 1]
+
+
+async def test_a_call_that_was_only_considered_in_thinking_stays_there(run):
+    thought = f"I could <tool_call>{JSON}</tool_call>"
+    ran = await run(task(), reply(piece(thinking=thought), piece("No need.")))
+    assert (ran.calls, ran.said.thinking, ran.said.text) == ([], thought, "No need.")
+
+
+async def test_text_that_a_parser_took_for_the_start_of_a_call_is_given_back(run):
+    ran = await run(task(), reply(raw("Use `", "Use `"), raw("<tool_call>"), raw("` first.")), facts=OLD_OLLAMA)
+    assert (ran.said.text, len(ran.sent)) == ("Use `<tool_call>` first.", 1)
+
+
+@pytest.mark.parametrize(
+    "chunks",
+    [
+        [raw("<tool_call>"), raw(XML.replace("a.py", "caf\ufffd.py"))],
+        [piece("Some tokens have no raw form."), raw("<tool_call>"), raw(XML), UnreadableCallError("XML syntax error")],
+    ],
+)
+async def test_raw_text_that_may_have_lost_something_is_not_trusted(run, chunks):
+    ran = await run(task(), reply(*chunks), reply(call(path="b.py")), facts=OLD_OLLAMA)
+    assert ran.calls == [("read_file", {"path": "b.py"})]
+
+
+@pytest.mark.parametrize(("tokens", "silence", "generations"), [(40, 35, 2), (40, 1, 1), (6, 35, 1)])
+async def test_without_raw_tokens_a_swallowed_call_shows_in_the_count_and_the_silence(
+    run, tokens, silence, generations
+):
+    said = piece("I'll read it now!") | {"created_at": "2026-01-01T00:00:00.123456789Z"}
+    end = last(reply_tokens=tokens) | {"created_at": f"2026-01-01T00:00:{silence:02}.2Z", "eval_duration": 40 * 10**9}
+    ran = await run(task(), [said, end], reply(call(path="a.py")))
+    assert len(ran.sent) == generations
+
+
+@pytest.mark.parametrize("facts", [GEMMA, {"parser": "gemma4"}])
+@pytest.mark.parametrize("reason", ["stop", "length"])
+async def test_a_call_whose_string_broke_off_is_never_delivered(run, facts, reason):
+    half = last(reason=reason) | {"message": call("write_file", path="a", content="half")["message"]}
+    tokens = [raw('<|tool_call>call:write_file{path:<|"|>a<|"|>,content:<|"|>half')] if facts is GEMMA else []
+    ran = await run(task(), *[[*tokens, half]] * 3, facts=facts)
+    assert ran.calls == [] and "not run" in ran.said.text
+
+
+async def test_a_whole_call_that_ends_just_at_the_limit_is_delivered(run):
+    end = last(reason="length") | {"message": call(path="a.py")["message"]}
+    tokens = raw('<|tool_call>call:read_file{path:<|"|>a.py<|"|>}')
+    assert (await run(task(options={"num_predict": 9}), [tokens, end], facts=GEMMA)).calls == [READ]
+
+
+@pytest.mark.parametrize(
+    ("request_", "settings"),
+    [(task(), {"repair": False}), (task(), {"on_overflow": "observe"}), (task(format="json"), {}), (say("fake"), {})],
+)
+async def test_nothing_is_rescued_with_repairs_off_in_structured_output_or_without_tools(run, request_, settings):
+    ran = await run(request_, reply(piece(JSON)), facts=OLD_OLLAMA, **settings)
+    assert (ran.said.text, ran.calls, ran.kinds) == (JSON, [], [])
+    assert "logprobs" not in ran.sent[0].body
+
+
+async def test_a_client_that_offers_no_tools_gets_the_calls_that_the_parser_found(run):
+    assert (await run(say("fake"), reply(call(path="a.py")))).calls == [READ]
+
+
+async def test_any_sequence_of_chunks_ends_once_in_something_usable(run):
+    chance = random.Random(0)
+    texts = [XML, JSON, JSON[:30], "<tool_call>", "</tool_call>", "```", "Hi. ", "\n", '<|"|>', " to=functions.x", "`"]
+    for _ in range(300):
+        generations = []
+        for _ in range(3):
+            text, other = chance.choices(texts, k=2)
+            pool = [piece(text), piece(thinking=other), raw(text), raw(other, other), call(), call(path=1), call("x")]
+            end = chance.choice([last(), last(reason="length"), UnreadableCallError("XML", unfinished=True)])
+            generations.append([*chance.choices(pool, k=chance.randrange(5)), end])
+        ran = await run(task(), *generations, facts=OLD_OLLAMA)
+        assert ran.calls or ran.said.text.strip(), generations
+        assert all(one in (READ, ("read_file", {"path": "1"})) for one in ran.calls)
