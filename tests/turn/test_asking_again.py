@@ -1,15 +1,18 @@
 """A reply of no use gets a correction and another generation, and the client still sees one reply."""
 
+import asyncio
 from dataclasses import replace
 
 import pytest
 
 from tests.conversations import TASK, agent_chat, code, say, tool, tool_round
+from tests.scripted import ScriptedUpstream
 from tests.turn.helpers import call, reply, task
 from tests.upstreams import last, piece
 from versus_proxy.chat import Chat, ProxyError
 from versus_proxy.guard.guard import Guard
 from versus_proxy.guard.upstream import UnreadableCallError, UpstreamError
+from versus_proxy.turn import stuck
 
 GOOD = reply(call(path="a.py"))
 READ = ("read_file", {"path": "a.py"})
@@ -63,6 +66,12 @@ async def test_the_client_gets_no_text_twice_and_one_usage(run, again, text):
     said = (await run(task(), first, second)).said
     assert (said.text, said.thinking) == (text, "Hm.")
     assert (said.finished.prompt_tokens, said.finished.reply_tokens) == (50, 16)
+
+
+async def test_a_promise_that_is_only_repeated_does_not_end_the_turn_in_silence(run):
+    promise = piece("I will read it.")
+    ran = await run(task(), reply(promise, call()), reply(promise), reply(promise))
+    assert ran.said.text.startswith("I will read it.\n\n[versus-proxy: the model's call to read_file lacked")
 
 
 async def test_calls_before_a_bad_one_stand_and_are_not_delivered_again(run):
@@ -158,3 +167,19 @@ async def test_the_guards_notices_are_added_to_the_reply(run, monkeypatch):
     fit = Guard.fit
     monkeypatch.setattr(Guard, "fit", fit_with_notice)
     assert (await run(task(), reply(piece("Hi")))).said.text == "Hi\n\n[versus-proxy: a file was cut]"
+
+
+async def test_a_runner_that_a_parsers_error_left_stuck_is_unloaded(run, monkeypatch):
+    async def stuck_at_the_second(upstream, chat):
+        if len(upstream.generated) == 1:
+            upstream.generated.append(chat)
+            await asyncio.Event().wait()
+        async for events in generate(upstream, chat):
+            yield events
+
+    generate = ScriptedUpstream.generate
+    monkeypatch.setattr(ScriptedUpstream, "generate", stuck_at_the_second)
+    monkeypatch.setattr(stuck, "LEAST_PATIENCE_SECONDS", 0.01)
+    ran = await run(task(), FAULTS["unreadable_call"], reply(), GOOD, facts={"ollama_version": "0.24.0"})
+    _, waited, unload, again = ran.sent
+    assert (unload.body["keep_alive"], unload.messages, again, ran.calls) == (0, [], waited, [READ])

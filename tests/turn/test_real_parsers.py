@@ -5,7 +5,8 @@ import asyncio
 import pytest
 
 from tests.conversations import say
-from tests.turn.cases import CASES, TOOLS, text_and_calls
+from tests.turn.cases import CASES, TOOLS, Case, text_and_calls
+from versus_proxy.turn import stuck
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
@@ -41,3 +42,15 @@ async def test_a_demanded_call_is_forced_on_a_model_that_only_talks(ollama, live
     _, calls = text_and_calls((await proxy.post("/v1/chat/completions", body)).json)
     assert [name for name, _ in calls] == ["read_file"]
     assert ["format" in sent for sent in proxy.upstream.generations] == [False, True]
+
+
+async def test_a_parsers_error_does_not_leave_the_turn_hanging(own_ollama, start_proxy, monkeypatch):
+    monkeypatch.setattr(stuck, "LEAST_PATIENCE_SECONDS", 1)
+    own_ollama.needs((0, 20), "run this parser")
+    pieces = ["<tool_call>\n<function=read_file>\n<parameter=path>\na.py\n", "</function>\n</tool_call>", "A1", "B2"]
+    case = Case("unmendable", "", "qwen3-coder", pieces, "ask again")
+    case.add_to(own_ollama)
+    proxy = await start_proxy(own_ollama.url)
+    async with asyncio.timeout(60):
+        text, _ = text_and_calls((await proxy.post("/v1/chat/completions", case.request())).json)
+    assert "could not be read" in text and "(3 tries)" in text

@@ -79,7 +79,8 @@ def _with_user_message(messages: list[Message], model: Model) -> tuple[list[Mess
     if model.renderer:
         is_needed = has_none and model.renderer.startswith(RENDERERS_THAT_NEED_A_USER)
     elif uses_jinja(model):
-        is_needed = opens_without and "raise_exception" in model.template
+        lacks_one = opens_without if "alternate" in model.template else has_none
+        is_needed = lacks_one and "raise_exception" in model.template
     else:
         is_needed = has_none and not model.template
     if not is_needed or model.messages:

@@ -7,10 +7,7 @@ import re2
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
 from versus_proxy.settings.section import Section
-from versus_proxy.settings.values import Names
-
-# What TOML makes of \b and \f between double quotes.
-_MISTAKEN_ESCAPES = "\b\f"
+from versus_proxy.settings.values import Names, check_escapes
 
 
 def is_found(pattern: str, text: str) -> bool:
@@ -27,8 +24,7 @@ def _compiled(pattern: str) -> Any:
 
 
 def _check_pattern(pattern: str) -> str:
-    if any(character in pattern for character in _MISTAKEN_ESCAPES):
-        raise ValueError("it holds a control character; put the pattern in single quotes, where \\b stays as it is")
+    check_escapes(pattern)
     try:
         _compiled(pattern)
     except re2.error as error:

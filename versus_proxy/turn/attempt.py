@@ -1,5 +1,6 @@
 """One generation, and what came of it."""
 
+import time
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import Literal
@@ -33,6 +34,7 @@ class Attempt:
         # The faults of the generations before this one.
         self.earlier = earlier
         self.chunks = 0
+        self.seconds_to_first_chunk = 0.0
         self.fault: Fault | None = None
         # Ollama's own end, and the events that came in one chunk with it.
         self.finished: Finished | None = None
@@ -48,6 +50,7 @@ class Attempt:
         self._mender = Mender(fitted, self._judge, shown, mends=self._mends)
         self._loops = LoopWatch(chat) if policy.stop_loops and not fitted.observed else None
         self._looped = False
+        self._began = time.monotonic()
         shown.begin_generation()
 
     @property
@@ -132,6 +135,8 @@ class Attempt:
         self.may_try_again = self._is_worth_another_try()
 
     def _take(self, events: list[Event]) -> list[Event]:
+        if not self.chunks:
+            self.seconds_to_first_chunk = time.monotonic() - self._began
         self.chunks += 1
         said = joined(events)
         passed = self._mender.feed(events, said)
@@ -176,16 +181,22 @@ class Attempt:
             if self.fitted.capped:
                 return Fault("wall", fault.tool if fault else "")
             return Fault("cut_call", fault.tool) if fault else None
-        if fault or not self._mends or self._shown.calls:
-            return fault
-        if self.fitted.asked.tool_choice == "required":
-            return Fault("no_call", detail=self._judge.choices())
-        if self._shown.latest_text.strip():
+        return fault or self._what_is_lacking()
+
+    def _what_is_lacking(self) -> Fault | None:
+        chat = self.fitted.asked
+        if self._shown.calls:
             return None
-        if self.earlier:
-            return self.earlier[-1] if self.earlier[-1].kind != "wall" or not self._shown.spoke else None
+        if chat.tool_choice == "required":
+            return Fault("no_call", detail=self._judge.choices())
+        if self._shown.has_new_text:
+            return None
+        if self.earlier and self.earlier[-1].kind != "wall":
+            return self.earlier[-1]
         # A client that ends the history with the start of the reply may find that there is nothing to add.
-        return None if self.fitted.asked.messages[-1].get("role") == "assistant" else Fault("empty_reply")
+        if not self._mends or chat.messages[-1].get("role") == "assistant":
+            return None
+        return self.earlier[-1] if self._shown.spoke else Fault("empty_reply")
 
     def _is_worth_another_try(self) -> bool:
         if not (self.fault and self.fault.deserves_another_try):

@@ -9,10 +9,12 @@ from versus_proxy.chat.repairs import Repair
 from versus_proxy.guard.decisions import Fitted, Refusal
 from versus_proxy.guard.guard import Guard
 from versus_proxy.guard.upstream import Upstream
+from versus_proxy.ollama.errors import can_get_stuck
 from versus_proxy.turn.attempt import Attempt, Ending
 from versus_proxy.turn.correction import with_correction
 from versus_proxy.turn.endings import last_events, notices_after
 from versus_proxy.turn.shown import Shown
+from versus_proxy.turn.stuck import generate_or_reload
 from versus_proxy.turn.too_long import after_rejection
 from versus_proxy.turn.usage import shown_end, shown_prompt_tokens
 from versus_proxy.turn.wall import with_more_room
@@ -54,7 +56,7 @@ class Turn:
             attempt = self._begin(decision)
             if len(self.attempts) == 1 and not self.chat.renders_only:
                 await guard.prepare(attempt.fitted)
-            async with aclosing(attempt.watch(guard.upstream.generate(attempt.request()))) as reply:
+            async with aclosing(attempt.watch(self._generate(attempt.request()))) as reply:
                 async for events in reply:
                     yield events
             # A prompt with a correction in it will never be seen again.
@@ -77,6 +79,13 @@ class Turn:
         faults = [attempt.fault for attempt in self.attempts if attempt.fault]
         self.attempts.append(Attempt(decision, self._guard.settings, self._shown, faults))
         return self.attempts[-1]
+
+    def _generate(self, chat: Chat) -> AsyncGenerator[list[Event]]:
+        upstream = self._guard.upstream
+        before = self.attempts[-2] if len(self.attempts) > 1 else None
+        if before and before.parser_error and chat.body.get("logprobs") and can_get_stuck(before.fitted.model):
+            return generate_or_reload(upstream, chat, before.seconds_to_first_chunk)
+        return upstream.generate(chat)
 
     async def _follow_up(self, attempt: Attempt) -> Fitted | Refusal | None:
         """The decision on the next generation, if there is to be one."""

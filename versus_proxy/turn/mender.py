@@ -13,7 +13,7 @@ from versus_proxy.turn.calls.notations import Reading, read_calls
 from versus_proxy.turn.faults import Fault
 from versus_proxy.turn.judge import Accepted, CallJudge
 from versus_proxy.turn.shown import Shown
-from versus_proxy.turn.swallowed import Swallowed
+from versus_proxy.turn.swallowed import Swallowed, wants_raw_tokens
 
 ID_BYTES = 4
 # Half a character reaches us as this, so a call that holds it may not be what the model wrote.
@@ -85,9 +85,9 @@ class Mender:
 
     def _parsed_call(self, event: ToolCall, said: Said) -> list[Event]:
         events = self._release_thinking() + self._settle(self._in_text, "call_from_text")
-        if self._mends and not self.fault and event.call is said.calls[-1] and self._was_cut_short(said):
+        if self._mends and event.call is said.calls[-1] and self._was_cut_short(said):
             self._fail(Fault("unreadable_call", self._judge.offered_name(tool_name(event.call))))
-        if not self.fault:
+        elif not self.fault:
             events += [ToolCall(call, event.chunk) for call in self._admit(self._judge.judge(event.call))]
         return events
 
@@ -100,10 +100,13 @@ class Mender:
         if said.finished.reason == "length":
             return not self.swallowed.shows_a_whole_call()
         # Gemma 4's passes a finished call on at once, so one that comes only now lacked its closing tag.
-        return self._fitted.model.parser.startswith("gemma4") and not self.swallowed.known
+        # It may still be whole, which the raw tokens of a second generation can show.
+        model = self._fitted.model
+        is_in_doubt = model.parser.startswith("gemma4") and not self.swallowed.known
+        return is_in_doubt and wants_raw_tokens(model, asking_again=True)
 
     def _admit(self, verdict: Accepted | Fault, *, rescued: bool = False) -> list[Call]:
-        if self._fitted.asked.one_call and self._shown.calls:
+        if self._has_its_one_call():
             self.repairs.append(Repair("extra_call"))
             return []
         if isinstance(verdict, Fault):
@@ -116,8 +119,11 @@ class Mender:
         self.repairs += verdict.repairs
         return [self._shown.add_call(verdict.call)]
 
+    def _has_its_one_call(self) -> bool:
+        return self._fitted.asked.one_call and bool(self._shown.calls)
+
     def _fail(self, fault: Fault) -> None:
-        if not self.fault:
+        if not (self.fault or self._has_its_one_call()):
             self.fault = fault
             self.calls_were_sound.append(False)
 

@@ -10,6 +10,8 @@ class Shown:
 
     def __init__(self) -> None:
         self.calls: list[Call] = []
+        # Whether the latest generation has said anything that the client didn't have.
+        self.has_new_text = False
         # One list of pieces for each generation.
         self._texts: list[list[str]] = []
         self._thoughts: list[list[str]] = []
@@ -35,6 +37,7 @@ class Shown:
         texts = ["".join(pieces) for pieces in self._texts]
         self._spoke_earlier = any(text.strip() for text in texts)
         self._earlier_calls = list(self.calls)
+        self.has_new_text = False
         self._text_echo = EchoFilter(texts)
         self._thinking_echo = EchoFilter(["".join(pieces) for pieces in self._thoughts])
         self._texts.append([])
@@ -42,8 +45,7 @@ class Shown:
 
     def text(self, event: Text) -> list[Event]:
         self._texts[-1].append(event.text)
-        new = self._text_echo.feed(event.text)
-        return [Text(new, event.chunk)] if new else []
+        return self._new_text(Text(self._text_echo.feed(event.text), event.chunk))
 
     def thinking(self, event: Thinking) -> list[Event]:
         self._thoughts[-1].append(event.text)
@@ -54,8 +56,7 @@ class Shown:
         return [Thinking(new, event.chunk)] if new else []
 
     def end_generation(self) -> list[Event]:
-        rest = self._text_echo.flush()
-        return [Text(rest)] if rest else []
+        return self._new_text(Text(self._text_echo.flush()))
 
     def had_earlier(self, call: Call) -> bool:
         return any(_essence(call) == _essence(earlier) for earlier in self._earlier_calls)
@@ -66,6 +67,11 @@ class Shown:
             call = {**call, "function": {**call["function"], "index": len(self.calls)}}
         self.calls.append(call)
         return call
+
+    def _new_text(self, event: Text) -> list[Event]:
+        if event.text.strip():
+            self.has_new_text = True
+        return [event] if event.text else []
 
 
 def _essence(call: Call) -> object:

@@ -11,8 +11,8 @@ import regex
 from versus_proxy.turn.calls.notations import ARGUMENT_KEYS, NAME, Reading, read_calls
 from versus_proxy.turn.calls.prose import Prose
 
-# Held text is read again each time that it has grown by this factor, which keeps the work linear.
-GROWTH = 1.25
+# Held text is read again each time that it has grown by this share, which keeps the work linear.
+GROWTH = 0.25
 # So much text after a call may still be the start of the next one.
 LONGEST_HEAD = 160
 # A reply with more false starts than this is about calls, and no more are looked for.
@@ -48,22 +48,27 @@ class CallFinder:
         self.prose = Prose()
         self._is_offered = is_offered
         self._held = ""
+        self._unread: list[str] = []
         # The length of the opener that the held text starts with, or 0 while that is still in doubt.
         self._opener = 0
         self._bare = False
-        self._read_again_at = 0.0
+        self._until_reading = 0.0
         self._false_starts = 0
 
     def feed(self, text: str) -> str:
         """The text that may be shown."""
-        self._held += text
+        self._unread.append(text)
+        self._until_reading -= len(text)
+        if self._opener and self._until_reading > 0:
+            return ""
+        self._gather()
         shown = ""
         while True:
             if not self._opener:
                 shown += self._release(self._find_opener())
-            if not self._opener or len(self._held) < self._read_again_at:
+            if not self._opener:
                 return shown
-            self._read_again_at = len(self._held) * GROWTH
+            self._until_reading = len(self._held) * GROWTH
             reading = read_calls(self._held)
             if self._may_be_calls(reading):
                 return shown
@@ -75,6 +80,7 @@ class CallFinder:
         """At the end of the reply: what the held text amounts to, unless it is prose."""
         if not self._opener:
             return None
+        self._gather()
         reading = read_calls(self._held)
         if self._bare and not all(self._is_offered(call.name) for call in reading.calls):
             return None
@@ -88,11 +94,15 @@ class CallFinder:
     def flush(self) -> str:
         """Give up what is held, as text."""
         self._opener = 0
+        self._gather()
         return self._release(len(self._held))
+
+    def _gather(self) -> None:
+        self._held += "".join(self._unread)
+        self._unread.clear()
 
     def _find_opener(self) -> int:
         """Where the text to hold starts."""
-        self._read_again_at = 0
         if self._false_starts > MAX_FALSE_STARTS:
             return len(self._held)
         if self.prose.blank and (first := _FIRST_OPENER.match(self._held, partial=True)):
