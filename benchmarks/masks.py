@@ -4,9 +4,10 @@ import json
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from tests.conversations import code
-from versus_proxy.recording.secrets import Secrets
+from versus_proxy.recording.secrets import Secrets, SlowMaskError
 
 USUAL = [r"\bsk-[a-z0-9]+\b", r"(?<=password=)\S+"]
 SIZES = (50_000, 500_000, 5_000_000)
@@ -40,18 +41,23 @@ CASES: list[tuple[Callable[[int], str], list[str]]] = [
 
 def processor_seconds(text: str, patterns: list[str]) -> float:
     started = time.thread_time()
-    Secrets(patterns).text(text)
+    with suppress(SlowMaskError):
+        Secrets(patterns).text(text)
     return time.thread_time() - started
 
 
 def measure(text: str, patterns: list[str]) -> str:
     longest_wait = 0.0
     with ThreadPoolExecutor(1) as thread:
+        last_tick = time.perf_counter()
         masking = thread.submit(processor_seconds, text, patterns)
-        while not masking.done():
-            started = time.perf_counter()
+        finished = False
+        while not finished:
+            finished = masking.done()
             time.sleep(TICK)
-            longest_wait = max(longest_wait, time.perf_counter() - started)
+            now = time.perf_counter()
+            longest_wait = max(longest_wait, now - last_tick)
+            last_tick = now
     return f"{masking.result() * 1000:8.0f} ms of CPU; another thread waited at most {longest_wait * 1000:.0f} ms"
 
 

@@ -15,7 +15,7 @@ async def test_serve_guards_a_chat_and_logs_one_line(ollama):
     async with server_process("serve", "--upstream", ollama.url, "--context-length", "4k") as (process, url):
         assert (await post(f"{url}/api/chat", agent_chat("caller", 20))).action == "trim"
         line = (await process.stderr.readline()).decode()
-    assert "chat model=caller tokens=" in line and "/4096 action=trim" in line
+    assert " chat " in line and "model=caller tokens=" in line and "/4096 action=trim" in line
 
 
 async def test_an_upstream_that_is_the_proxy_itself_stops_the_start():

@@ -1,5 +1,7 @@
 import json
 import re
+import sys
+import threading
 
 import pytest
 from hypothesis import given
@@ -143,6 +145,20 @@ async def test_a_template_and_a_rule_are_masked(fake_proxy, folder):
     await proxy.chat(say("fake"))
     assert "sk-" not in await exported(folder) and "rm -rf" in await exported(folder)
     assert (await run_command("explain", folder)).exit_code == 0
+
+
+def test_a_long_search_lets_other_threads_run(monkeypatch):
+    monkeypatch.setattr(secrets, "SEARCH_GRACE_SECONDS", 0)
+    # Python then takes the interpreter from no thread, so this one runs only if the search lets go of it.
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(100)
+    try:
+        searching = threading.Thread(target=Secrets([r"[\w.]+@\w+\.com"]).text, args=["a" * 200_000 + " @ .com"])
+        searching.start()
+        assert searching.is_alive()
+    finally:
+        sys.setswitchinterval(usual)
+    searching.join()
 
 
 async def test_text_that_a_pattern_cannot_search_in_time_is_masked_whole(fake_proxy, folder, monkeypatch):

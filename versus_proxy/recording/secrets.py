@@ -4,6 +4,7 @@ import json
 import re
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import regex
@@ -24,7 +25,9 @@ SECONDS_PER_CHARACTER = 1e-6
 SEARCH_GRACE_SECONDS = 0.5
 EXCHANGE_GRACE_SECONDS = 3.0
 # How long a search may keep other threads waiting.
-BRIEF_SECONDS = 0.03
+BRIEF_SECONDS = 0.02
+# `regex` may pass over a text some hundred times before it looks at the clock, so only a short one is sure to be brief.
+SHORT_TEXT = 10_000
 
 Span = tuple[int, int]
 
@@ -137,12 +140,15 @@ class Secrets:
 
 
 def _search(pattern: regex.Pattern[str], text: str, seconds: float) -> list[Span]:
-    try:
-        # Letting go of the interpreter costs a wait at each match when another thread is busy. Most searches are brief.
-        matches = list(pattern.finditer(text, concurrent=False, timeout=BRIEF_SECONDS))
-    except TimeoutError:
-        matches = list(pattern.finditer(text, concurrent=True, timeout=seconds))
-    return [match.span() for match in matches if match[0].strip()]
+    def spans(*, concurrent: bool, timeout: float) -> list[Span]:
+        matches = pattern.finditer(text, concurrent=concurrent, timeout=timeout)
+        return [match.span() for match in matches if match[0].strip()]
+
+    # Letting go of the interpreter costs a wait when another thread is busy, and most searches are brief.
+    if len(text) <= SHORT_TEXT:
+        with suppress(TimeoutError):
+            return spans(concurrent=False, timeout=BRIEF_SECONDS)
+    return spans(concurrent=True, timeout=seconds)
 
 
 def text_of(literal: str) -> str:
