@@ -28,6 +28,7 @@ from versus_proxy.tokens.vocabulary import from_vocabulary
 from versus_proxy.trim import trim
 
 USUAL_WINDOWS = (32768, 65536)
+IMAGE_TOKENS = 2048
 # What Ollama's Qwen 3.5 renderer adds to a prompt and its parts.
 QWEN35 = Allowance(prompt=18, message=7, call=32, argument=9, escapes_arguments=False)
 STAND_IN_PROMPT: Message = {"role": "system", "content": " word" * 3000}
@@ -37,7 +38,7 @@ COLUMNS = ("Requests", "User's words", "First message", "Last steps", "Edits in 
 def qwen_costs() -> TokenCosts:
     fields = gguf.GGUFReader(vocabulary_file("qwen2")).fields
     counter = from_vocabulary({name: field.contents() for name, field in fields.items()}, llama_server=True)
-    return TokenCosts(counter, Policy().image_tokens, QWEN35)
+    return TokenCosts(counter, IMAGE_TOKENS, QWEN35)
 
 
 def from_file(path: Path) -> Conversation:

@@ -63,6 +63,7 @@ class Measures:
         self._conversation = conversation
         self._old_text = old_text
         self._tokens_read = 0
+        self._longest: list[Message] = []
         before: list[Message] = []
         for history, calls in conversation.requests():
             prompt = shorten(history)
@@ -71,11 +72,12 @@ class Measures:
                 self._note_words(history, prompt)
                 self._note_steps(history, text_of(prompt), calls)
             before = prompt
+            self._longest = history
 
     @property
     def read(self) -> float:
-        """As a multiple of the conversation's size."""
-        return self._tokens_read / self._conversation.size(self._conversation.messages)
+        """As a multiple of the conversation's size at its last request."""
+        return self._tokens_read / self._conversation.size(self._longest)
 
     def _note_size(self, prompt: list[Message], before: list[Message]) -> None:
         pairs = enumerate(zip(prompt, before, strict=False))

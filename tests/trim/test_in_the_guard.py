@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.conversations import SYSTEM, TASK, agent_chat, chat
+from tests.conversations import SYSTEM, TASK, agent_chat, chat, code
 from tests.scripted import ScriptedUpstream, guard_over
 from tests.trim.helpers import assistant, filler, user
 from versus_proxy.chat import Chat, marker
@@ -52,3 +52,12 @@ async def test_the_user_is_told_once_that_an_instruction_was_cut(guard):
 async def test_cutting_tool_traffic_needs_no_notice(guard):
     fitted = await guard.fit(Chat(agent_chat("fake", 40)))
     assert fitted.cuts and not fitted.notices
+
+
+async def test_the_notice_reaches_the_user_through_a_real_ollama(live_proxy):
+    proxy = await live_proxy()
+    messages = [SYSTEM, TASK, *(m for n in range(9) for m in (assistant("Go on."), user(code(500, n))))]
+    told = (await proxy.chat(chat("talker", messages))).json["message"]
+    assert told["content"].startswith("Hello there.\n\n[versus-proxy: some of your earlier messages were shortened")
+    again = await proxy.chat(chat("talker", [*messages, told, user(code(500))]))
+    assert (again.action, again.json["message"]["content"]) == ("trim", "Hello there.")

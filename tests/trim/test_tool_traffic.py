@@ -4,6 +4,7 @@ import pytest
 
 from tests.conversations import SYSTEM, TASK, tool_round
 from tests.trim.helpers import (
+    BUDGET,
     assistant,
     filler,
     kinds,
@@ -48,10 +49,10 @@ def test_the_newest_step_loses_its_thinking_before_any_of_its_result():
 
 
 def test_a_cut_says_where_it_was_made_and_how_much_it_took():
-    messages = [SYSTEM, TASK, *rounds(9, 600)]
+    messages = [SYSTEM, TASK, *tool_round(99, filler(600), "run", {"line": "make"}), *rounds(8, 600)]
     result = trimmed(messages, 5500)
     first = result.cuts[0]
-    assert (first.kind, first.position, first.role, first.tool) == ("output", 3, "tool", "read_file")
+    assert (first.kind, first.position, first.role, first.tool) == ("output", 3, "tool", "run")
     assert result.messages[3]["content"] == "[versus-proxy: output removed; call the tool again if you need it]"
     assert sum(cut.tokens for cut in result.cuts) == result.untrimmed - result.tokens
 
@@ -72,7 +73,7 @@ def test_one_marker_counts_the_steps_that_went_and_names_their_last_files():
     (gone,) = removed_count(result)
     assert result.messages[:2] == [SYSTEM, TASK]
     assert gone == len(messages) - len(result.messages)
-    last = gone // 2 - 1
+    last = max(cut.position for cut in result.cuts if cut.kind == "messages") // 2 - 1
     assert f"with work on m{last - 2}.py, m{last - 1}.py, m{last}.py]" in text_of(result)
 
 
@@ -156,12 +157,13 @@ def test_a_result_that_only_says_unchanged_comes_with_the_real_output(between, a
 
 def test_a_reminder_beside_it_does_not_hide_such_a_result():
     again = read(901, "same.py", f"{UNCHANGED}\n{reminder(filler(300))}")
-    messages = [SYSTEM, TASK, *read(900, "same.py", source("same", 30)), *rounds(30, 500), *again]
+    messages = [SYSTEM, TASK, *rounds(9, 500), *read(900, "same.py", source("same", 30)), *rounds(30, 500, 9), *again]
     assert source("same", 30) in trimmed(messages, 4000).messages[-1]["content"]
 
 
 def test_giving_back_an_output_leaves_the_prompt_before_it_alone():
-    messages = [SYSTEM, TASK, *read(900, "same.py", source("same", 30)), *rounds(18, 500)]
+    messages = [SYSTEM, TASK, *rounds(9, 500), *read(900, "same.py", source("same", 30)), *rounds(18, 500, start=9)]
+    messages = messages[: trimmed(messages, 6000).settled]
     before = trimmed(messages, 6000)
     after = trimmed([*messages, *read(901, "same.py", UNCHANGED)], 6000)
     assert "same_0" not in text_of(before) and after.messages[:-2] == before.messages
@@ -199,6 +201,19 @@ def test_the_plan_that_the_user_agreed_to_outlives_the_steps_after_it():
 def test_one_large_old_result_is_clipped_rather_than_leave_the_budget_empty():
     result = trimmed([SYSTEM, TASK, *rounds(1, 9000), *rounds(6, 200, start=1)], 10000)
     assert kinds(result) == {"middle": 1} and result.tokens > 5000
+
+
+@pytest.mark.parametrize("fixed", [1500, 8000, 12000, 17000])
+def test_an_agent_that_only_reads_new_files_makes_ollama_read_little_more_than_those(fixed):
+    messages = [system(filler(fixed)), TASK, *rounds(60, 1250)]
+    before, reread = messages[:2], 0
+    for request in requests(messages):
+        result = trimmed(request, BUDGET)
+        reread += unread(result.messages, before)
+        before = result.messages
+        assert not result.cuts or result.tokens > BUDGET / 2
+        assert all(message["content"] in text_of(result) for message in request[-6:])
+    assert reread < 1.6 * size(messages[2:])
 
 
 @pytest.mark.parametrize(("budget", "times"), [(6144, 3), (61440, 12)])

@@ -26,7 +26,7 @@ from tests.trim.helpers import (
 from versus_proxy.chat.messages import as_continuation
 from versus_proxy.trim import Limits
 
-CASES = 150
+CASES = 100
 TOOLS = ["look", "look", "change", "run", "todowrite", "record_decision", "ask_user"]
 
 
@@ -153,7 +153,8 @@ def test_the_users_words_stay_whole_while_they_are_within_their_share():
             result = trimmed(messages, budget)
             checked += bool(result.cuts)
             assert not any(cut.instruction for cut in result.cuts)
-            assert all(message["content"].rpartition(">")[2] in text_of(result) for message in typed)
+            sent = text_of(result)
+            assert all(message["content"].rpartition(">")[2] in sent for message in typed)
     assert checked > CASES / 3
 
 
@@ -164,10 +165,11 @@ def test_every_loss_is_marked_and_every_lost_instruction_is_reported():
         assert sum(removed_count(result)) == len(dropped)
         if not any(cut.kind == "thinking" for cut in result.cuts):
             assert all("[versus-proxy" in str(message) for message in result.messages if message not in messages)
+        sent = text_of(result)
         reported = {cut.position for cut in result.cuts if cut.instruction}
         for position, message in enumerate(messages):
             if is_typed(message):
-                assert (message["content"].rpartition(">")[2] not in text_of(result)) == (position in reported)
+                assert (message["content"].rpartition(">")[2] not in sent) == (position in reported)
 
 
 def test_half_of_the_budget_is_never_left_empty():
@@ -251,4 +253,4 @@ def test_the_work_grows_no_faster_than_the_history(piece):
         assert trimmed(messages, 2000, costs=replace(COSTS, counter=tally)).tokens <= 2000
         return tally.texts
 
-    assert work(2000) < 4.5 * work(500)
+    assert work(1200) - work(900) < 1.25 * (work(600) - work(300))

@@ -94,6 +94,14 @@ def test_the_wrappers_of_old_turns_go_and_what_was_typed_stays(wrapped):
     assert user(f"[versus-proxy: old context removed]\n{typed[0]}") in result.messages
 
 
+def test_even_recent_wrappers_go_before_anything_that_was_typed():
+    messages = [SYSTEM, TASK]
+    for number in range(3):
+        messages += [DONE, user(reminder(filler(900)) + filler(150, f"rule{number}"))]
+    result = trimmed(messages, 2300)
+    assert set(kinds(result)) == {"reminders"} and not lost_instructions(result)
+
+
 def test_a_persons_own_context_tags_are_no_wrapper():
     own = user(f"<context>{filler(300)}</context> Use this.")
     assert own in trimmed([SYSTEM, TASK, DONE, own, *rounds(30), user("Go on."), *rounds(30)], 4000).messages
@@ -139,6 +147,14 @@ def test_such_an_agents_task_stays_also_when_it_takes_most_of_the_room():
     for number in range(60):
         messages += [assistant(f"```bash\nstep {number}\n```"), user(filler([10, 600, 150, 10][number % 4]))]
         assert task in trimmed(messages, 3100).messages
+
+
+def test_such_an_agents_old_output_gives_way_to_a_large_recent_step():
+    messages = [SYSTEM, TASK]
+    for number in range(12):
+        messages += [assistant(f"{filler(4500 if number == 10 else 20)}```"), user(filler(180, f"output{number}"))]
+    result = trimmed(messages, 6000)
+    assert result.cuts and all(message["content"] in text_of(result) for message in messages[-6:])
 
 
 def test_earlier_words_that_a_huge_message_displaced_come_back():

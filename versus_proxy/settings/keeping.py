@@ -5,7 +5,7 @@ import re
 from pydantic import field_validator
 
 from versus_proxy.settings.section import Section
-from versus_proxy.settings.values import Names
+from versus_proxy.settings.values import Names, check_escapes
 
 
 class Reset(Section):
@@ -19,6 +19,7 @@ class Reset(Section):
     @field_validator("pattern")
     @classmethod
     def _check_pattern(cls, pattern: str) -> str:
+        check_escapes(pattern)
         try:
             re.compile(pattern)
         except re.error as error:

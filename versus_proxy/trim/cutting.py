@@ -9,6 +9,11 @@ from versus_proxy.trim.words import Words
 
 # Of the room, the share still in use after a cut. The rest is for the requests that follow.
 KEPT_SHARE = 0.58
+# The same while the agent only explores; and of the limit, the share that is then filled at least.
+KEPT_WHILE_EXPLORING = 0.15
+FILLED_WHILE_EXPLORING = 0.56
+# A step of this size that shows no file may stay among the first reads.
+SMALL_STEP = 150
 # Of the room, the most for the user's earlier words; and of that, the share they are cut to once they pass it.
 WORDS_SHARE = 0.75
 WORDS_KEPT = 0.8
@@ -34,7 +39,9 @@ class _Cutting:
         self.for_summary = for_summary
         self.kept_share = 1.0 if for_summary else KEPT_SHARE
         self.steps = [group for group in history.live if not group.is_turn and group is not history.newest_step]
+        # What is stale or over its share is cut no further than the first. Every cut has to reach the second.
         self.deepest = self._scissors(held=history.fixed)
+        self.shallowest = self._scissors(held=limit)
 
     def run(self) -> None:
         history = self.history
@@ -45,8 +52,14 @@ class _Cutting:
         held += self._fit_words(words, self.limit - held)
         held += self._fit_state(self.limit - held)
         held += self._fit_newest(self.limit - held)
-        steps = StepCutter(history, self._scissors(held))
-        steps.cut_idle([step for step in self._live_steps() if not history.is_recent(step)])
+        scissors = self._scissors(held)
+        old = [step for step in self._live_steps() if not history.is_recent(step)]
+        if history.only_explores and not self.for_summary:
+            scissors, old = self._for_exploring(held, old)
+        steps = StepCutter(history, scissors)
+        steps.cut_idle(old)
+        if self.draft.total > self.limit and history.runs_on_commands:
+            words.cut(self._old_outputs(words), 0, self.shallowest)
         if self.draft.total > self.limit:
             steps.cut_idle(self._live_steps())
         if self.draft.total > self.limit:
@@ -56,15 +69,38 @@ class _Cutting:
         held = min(held, self.limit)
         return Scissors(self.draft, held + int((self.limit - held) * self.kept_share), self.limit)
 
+    def _for_exploring(self, held: int, old: list[MessageGroup]) -> tuple[Scissors, list[MessageGroup]]:
+        """Nothing says which old step matters, so keep little that Ollama would have to read again.
+
+        What it then takes to fill half of the budget is left at the start, where Ollama's cache holds it.
+        """
+        with_newest = held + int(max(0, self.limit - held) * KEPT_WHILE_EXPLORING)
+        target = min(self.limit, max(with_newest, int(self.limit * FILLED_WHILE_EXPLORING)))
+        spare = target - with_newest
+        opening = 0
+        for step in old:
+            spare -= step.tokens - self.history.state.tokens_in(step)
+            if spare < 0 or not self._may_stay_first(step):
+                break
+            opening += 1
+        return Scissors(self.draft, target, self.limit), old[opening:]
+
+    def _may_stay_first(self, step: MessageGroup) -> bool:
+        if any(map(self.history.state.is_outdated, step.calls)):
+            return False
+        return step.tokens <= SMALL_STEP or self.history.relevance.shows_only_files(step)
+
     def _live_steps(self) -> list[MessageGroup]:
         return [step for step in self.steps if not step.dropped]
+
+    def _old_outputs(self, words: Words) -> list[MessageGroup]:
+        return [group for group in words.groups if group.follows_command and not self.history.is_recent(group)]
 
     def _fit_words(self, words: Words, left: int) -> int:
         room = self.limit - self.history.fixed
         outputs = [group for group in words.groups if group.follows_command]
         if words.tokens(outputs) > room * OUTPUT_SHARE:
-            old = [group for group in outputs if not self.history.is_recent(group)]
-            words.cut(old, int(room * OUTPUT_SHARE * WORDS_KEPT), self.deepest)
+            words.cut(self._old_outputs(words), int(room * OUTPUT_SHARE * WORDS_KEPT), self.deepest)
         most = int(min(room * WORDS_SHARE, left * WORDS_SHARE_OF_REST))
         if words.tokens(words.groups) > most:
             # In a chat, a message that follows a code block may well be the user's own, so there it is only clipped.
@@ -106,7 +142,7 @@ class _Cutting:
 
     def _cut_what_was_held(self, words: Words) -> None:
         """The shares leave out markers and the outline of calls, so in a tight room they may not be enough."""
-        scissors = Scissors(self.draft, self.limit, self.limit)
+        scissors = self.shallowest
         if self.history.newest_step:
             scissors.clip(self.history.newest_step.entries)
         for step in self._live_steps():

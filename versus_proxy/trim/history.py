@@ -42,6 +42,7 @@ class History:
         self._files: MessageGroup | None = None
         self._material: MessageGroup | None = None
         self._request_tokens = 0
+        self._calls_tools = False
         self._turns = 0
         self._turns_after_commands = 0
 
@@ -57,6 +58,7 @@ class History:
         self.newest_step = None
         if step:
             self.repeats.note(step)
+            self._calls_tools = self._calls_tools or bool(step.calls)
             if not turn or step.entries[-1].role != "assistant":
                 self.newest_step = step
         if turn:
@@ -69,7 +71,12 @@ class History:
 
     @property
     def runs_on_commands(self) -> bool:
-        return self._turns_after_commands >= self._turns * COMMAND_TURNS_SHARE
+        return not self._calls_tools and self._turns_after_commands >= self._turns * COMMAND_TURNS_SHARE
+
+    @property
+    def only_explores(self) -> bool:
+        """Whether the agent goes from file to file, and comes back to none."""
+        return self._calls_tools and not self.relevance.has_files_in_use
 
     def is_recent(self, group: MessageGroup) -> bool:
         return self.round - group.round < RECENT_ROUNDS

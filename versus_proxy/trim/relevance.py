@@ -11,6 +11,8 @@ from versus_proxy.trim.views import FileViews, View
 # A step ages by one with each round. While it is in use it ages more slowly, and if it shows no file, faster.
 AGEING_IN_USE = 0.4
 AGEING_WITHOUT_FILE = 8
+# For this many rounds after a call came back to a file, the agent counts as working on files.
+ROUNDS_IN_USE = 30
 # A path, an old text and a new one.
 TEXTS_IN_AN_EDIT = 3
 
@@ -33,6 +35,8 @@ class Relevance:
         # The reply that the user's latest turn answers, such as a plan to which they said yes.
         self._answered: MessageGroup | None = None
         self._last_touched: dict[str, int] = {}
+        # The last round in which a call came back to a file.
+        self._last_return: int | None = None
         self._views: defaultdict[str, FileViews] = defaultdict(FileViews)
         # By the identity of each call, since a dict can't be a key.
         self._work: dict[int, _Work] = {}
@@ -52,7 +56,16 @@ class Relevance:
                 self._work[id(call)] = self._work_on(files, call, outputs[id(call)])
             elif files := files_in_command(call):
                 self._work[id(call)] = self._viewed(files, outputs[id(call)])
+            if any(file in self._last_touched for file in files):
+                self._last_return = step.round
             self._last_touched |= dict.fromkeys(files, step.round)
+
+    @property
+    def has_files_in_use(self) -> bool:
+        return self._last_return is not None and self._now - self._last_return < ROUNDS_IN_USE
+
+    def shows_only_files(self, step: MessageGroup) -> bool:
+        return all(id(call) in self._work for call in step.calls)
 
     def idle(self, step: MessageGroup, call: Call | None) -> float:
         """For how many rounds this call, or else the step's text, counts as having been of no use."""

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
-from versus_proxy.trim.groups import Entry, Kind, MessageGroup
+from versus_proxy.trim import edits
+from versus_proxy.trim.groups import Kind, MessageGroup
 from versus_proxy.trim.history import History, cuttable, cuttable_tokens
 from versus_proxy.trim.scissors import Scissors
 
@@ -39,6 +40,9 @@ class Words:
 
     def cut(self, groups: list[MessageGroup], goal: int, scissors: Scissors, *, drops: bool = True) -> None:
         """Cut `groups` to `goal` tokens: by size times age, so that long and old go before short and recent."""
+        for group in groups:
+            if not group.tidied:
+                self._unwrap(group, scissors)
         excess = self.tokens(groups) - goal
         candidates: list[tuple[int, MessageGroup, Callable[[int], None]]] = []
         for group in groups:
@@ -56,6 +60,12 @@ class Words:
             excess -= self._sizes[group] - size
             self._sizes[group] = size
 
+    def _unwrap(self, group: MessageGroup, scissors: Scissors) -> None:
+        """Even a recent turn loses its wrappers before anything that was typed is cut."""
+        for entry in group.of_kind(Kind.WORDS):
+            scissors.edit(entry, "reminders", edits.without_wrappers)
+        self._sizes[group] = self._measure(group)
+
     def _age(self, group: MessageGroup) -> int:
         """The first turn is most often the task, so it doesn't age."""
         if group is self._history.first_turn:
@@ -70,7 +80,7 @@ class Words:
         return tokens + self._history.draft.usual_gap
 
     def _clip(self, group: MessageGroup, scissors: Scissors, excess: int) -> None:
-        entries: list[Entry] = cuttable(group) if group.is_turn else group.of_kind(Kind.WORDS)
+        entries = cuttable(group) if group.is_turn else group.of_kind(Kind.WORDS)
         scissors.clip(entries, least=max(CLIPPED, sum(entry.tokens for entry in entries) - excess))
 
     def _drop(self, group: MessageGroup, scissors: Scissors, _: int) -> None:
