@@ -1,9 +1,12 @@
 import json
+from pathlib import Path
 
 import pytest
 
 from tests.cli.helpers import run_command
-from tests.upstreams import StandIn, Tap
+from tests.conversations import say
+from tests.status.helpers import failing
+from tests.upstreams import StandIn, Tap, last, piece, replying
 from versus_proxy.diagnose.architecture import Architecture
 
 
@@ -88,3 +91,44 @@ def test_only_full_attention_layers_cost_cache(name, keys, layers):
     keys = {"block_count": 12, "embedding_length": 512, "attention.head_count": 8, "attention.head_count_kv": 2} | keys
     info = {"general.architecture": name} | {f"{name}.{key}": value for key, value in keys.items()}
     assert Architecture(info).kv_bytes(1) == layers * 2 * (64 + 64) * 2
+
+
+async def stand_in_url(aiohttp_server):
+    return (await aiohttp_server(StandIn().app)).make_url("")
+
+
+async def test_it_says_which_clients_a_window_suits(aiohttp_server):
+    url = await stand_in_url(aiohttp_server)
+    (model,) = (await doctor(url, "--context-length", "12k"))[1]["models"]
+    assert "qwen-code" in model["clients"]["too small"] and "opencode" in model["clients"]["managed"]
+    text = (await run_command("doctor", "--upstream", url, "--context-length", "256k")).output
+    assert "A window of 262,144 tokens\n  suits as it is: vscode, " in text and "too small" not in text
+
+
+async def test_it_advises_steady_vscode_for_an_older_extension_until_that_is_set(aiohttp_server, monkeypatch, tmp_path):
+    (tmp_path / ".vscode/extensions/ollama.ollama-0.0.8").mkdir(parents=True)
+    monkeypatch.setattr(Path, "home", lambda: tmp_path)
+    url = await stand_in_url(aiohttp_server)
+    (finding,) = (await doctor(url))[1]["findings"]
+    assert "0.0.8" in finding["message"] and "steady_vscode = true" in finding["fix"]
+    monkeypatch.setenv("VERSUS_STEADY_VSCODE", "true")
+    assert (await doctor(url))[1]["findings"] == []
+
+
+async def test_it_shows_what_was_learned_and_the_running_proxys_flags(fake_proxy, monkeypatch):
+    proxy = await fake_proxy()
+    proxy.upstream.reply = replying(piece("Hi"), last(900))
+    for window in range(4096, 4101):
+        await proxy.chat(say("fake", options={"num_ctx": window}))
+    monkeypatch.setenv("VERSUS_PORT", str(proxy.client.port))
+    _, report = await doctor(proxy.upstream_url)
+    assert "margin of their own" in messages(report["models"][0])
+    assert report["proxy"] == proxy.url and "conversation 1: A change of num_ctx" in messages(report)
+
+
+@pytest.mark.parametrize(("status", "words"), [(401, "401 Unauthorized"), (404, "is not Ollama")])
+async def test_an_upstream_that_is_no_open_ollama_is_named(aiohttp_server, status, words):
+    upstream = StandIn()
+    upstream.routes["/api/tags"] = failing("no", status)
+    code, report = await doctor((await aiohttp_server(upstream.app)).make_url(""))
+    assert code == 1 and words in messages(report)

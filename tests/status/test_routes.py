@@ -53,6 +53,13 @@ async def test_a_request_that_is_not_kept_is_a_404(fake_proxy, number):
     assert (await (await fake_proxy()).get(f"/versus/requests/{number}")).status == 404
 
 
+async def test_a_chat_without_the_key_is_on_the_page(fake_proxy):
+    proxy = await fake_proxy(api_key="sesame")
+    await proxy.chat(say("fake"))
+    status = (await proxy.get("/versus/status", headers={"x-api-key": "sesame"})).json
+    assert "401 Unauthorized: this proxy needs its API key" in status["findings"][0]["message"]
+
+
 async def test_an_api_key_guards_every_route_but_health(fake_proxy):
     async def echo(request):
         seen.append(request.headers)

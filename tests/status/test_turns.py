@@ -105,7 +105,7 @@ async def test_a_refusal_and_a_loop_have_the_words_that_the_client_got(fake_prox
     looped = await proxy.chat(say("fake"))
     request = await last_request(proxy)
     assert request["result"] == "loop" and "repeating" in request["message"]
-    assert request["message"].rstrip(".") in looped.json["message"]["content"]
+    assert request["message"][1:-1] in looped.json["message"]["content"]
 
 
 @pytest.mark.parametrize(

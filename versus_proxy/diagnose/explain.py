@@ -1,8 +1,10 @@
 """Where one request's tokens go, and what the guard would cut from it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import get_args
 
 from versus_proxy.chat import Chat
+from versus_proxy.chat.repairs import HistoryKind
 from versus_proxy.diagnose.wording import RepairCount, count_repairs
 from versus_proxy.guard.decisions import Decision, Refusal
 from versus_proxy.guard.guard import Guard
@@ -52,9 +54,13 @@ async def explain_turn(recording: Recording, turn: int | None, verifier: Verifie
     decision = again.decision
     went_whole = record.decision and record.decision.action == "pass" and not record.decision.would
     if went_whole and record.prompt_tokens and not again.reshaped:
-        return _explain(decision, record.prompt_tokens, "exact")
-    label = "bound" if decision.action == "trim" and decision.size.label == "exact" else decision.size.label
-    return _explain(decision, decision.untrimmed, label)
+        explained = _explain(decision, record.prompt_tokens, "exact")
+    elif decision.action == "trim" and decision.size.label == "exact":
+        explained = _explain(decision, decision.untrimmed, "bound")
+    else:
+        explained = _explain(decision, decision.untrimmed, decision.size.label)
+    of_reply = [repair for repair in record.repairs if repair.kind not in get_args(HistoryKind)]
+    return replace(explained, repairs=explained.repairs + count_repairs(of_reply))
 
 
 def _chosen(recording: Recording, turn: int | None) -> Record:

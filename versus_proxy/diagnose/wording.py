@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from versus_proxy.chat.repairs import Repair
+from versus_proxy.recording import record
 
 CUT_WORDS = {
     "thinking": "its thinking",
@@ -53,6 +54,6 @@ class RepairCount:
     words: str
 
 
-def count_repairs(repairs: Iterable[Repair]) -> list[RepairCount]:
+def count_repairs(repairs: Iterable[Repair | record.Repair]) -> list[RepairCount]:
     counts = Counter(repairs).items()
     return [RepairCount(one.kind, one.tool, count, REPAIR_WORDS.get(one.kind, one.kind)) for one, count in counts]

@@ -26,7 +26,6 @@ from versus_proxy.state import StateFolder
 from versus_proxy.status.board import Board
 from versus_proxy.status.log import make_logger
 
-LONGEST_REASON = 300
 ADMISSION = web.RequestKey("admission", Admission)
 
 
@@ -88,7 +87,7 @@ class Proxy:
                 admission.check_key(request)
             settings = self._settings.for_profile(address.profile)
         except ProxyError as error:
-            self._log.warning("turned away", status=error.status, reason=error.message[:LONGEST_REASON])
+            self._board.turned_away(error, is_chat=route.is_chat)
             return json_response(address.dialect().encode_error(error), error.status)
         return await self._serve(request, address, route, settings)
 

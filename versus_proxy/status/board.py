@@ -4,13 +4,16 @@ import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from http import HTTPStatus
 from pathlib import Path
 
+from cachetools import TTLCache
 from structlog.typing import FilteringBoundLogger
 
-from versus_proxy.chat import Json
+from versus_proxy.chat import Json, ProxyError
 from versus_proxy.clients.identify import caller_of
 from versus_proxy.diagnose.bypass import BYPASSED, BypassWatch
+from versus_proxy.diagnose.findings import Finding
 from versus_proxy.exchange import LONGEST_NAME, Exchange
 from versus_proxy.guard.model import Model
 from versus_proxy.ollama.upstream import OllamaGuard
@@ -25,6 +28,9 @@ from versus_proxy.status.outcomes import outcome_of
 PAGE = Path(__file__).with_name("page")
 LISTED_RUNNING = 20
 LISTED_POSITIONS = 20
+LONGEST_REASON = 300
+REJECTION_SHOWN_SECONDS = 600
+SHOWN_REJECTIONS = 4
 
 
 class Board:
@@ -36,6 +42,7 @@ class Board:
         self._verdicts = state.verdicts
         self._warned_digests: set[str] = set()
         self._running: dict[int, Exchange] = {}
+        self._rejections: TTLCache[int, Finding] = TTLCache(SHOWN_REJECTIONS, REJECTION_SHOWN_SECONDS)
         self._checkup = Checkup(state)
         self.bypass = BypassWatch(log)
         self.metrics = Metrics()
@@ -60,6 +67,15 @@ class Board:
                 self.bypass.withdraw()
             else:
                 self.bypass.end(guard, tidily=not broken_off)
+
+    def turned_away(self, error: ProxyError, *, is_chat: bool) -> None:
+        """For a request that was not admitted."""
+        reason = error.message[:LONGEST_REASON]
+        self.log.warning("turned away", status=error.status, reason=reason)
+        if is_chat:
+            message = f"A chat was turned away with {error.status} {HTTPStatus(error.status).phrase}: {reason}."
+            fix = "`versus-proxy setup CLIENT` prints the address to use, and where the API key goes."
+            self._rejections[error.status] = Finding("warning", message, fix)
 
     def observe(self, exchange: Exchange) -> None:
         chat = exchange.chat
@@ -87,6 +103,7 @@ class Board:
             findings = [described(fault, [])]
         else:
             findings, _ = await asyncio.gather(self._checkup.findings(guard), asyncio.shield(self.bypass.look(guard)))
+        findings = [*(described(rejection, []) for rejection in self._rejections.values()), *findings]
         if self.bypass.models:
             findings = [described(BYPASSED, self.bypass.models), *findings]
         snapshot = await self.feed.snapshot()
@@ -156,7 +173,7 @@ def _awaited(running: Exchange) -> str:
         return "Ollama to describe or load the model"
     if not turn.attempts:
         return "the model to load and the prompt to be counted"
-    again = f", on attempt {len(turn.attempts)}" if len(turn.attempts) > 1 else ""
+    again = f" of attempt {len(turn.attempts)}" if len(turn.attempts) > 1 else ""
     if not turn.attempts[-1].chunks:
-        return f"the first token: Ollama is loading the model, reading the prompt or busy with another{again}"
-    return f"the rest of the reply, after {turn.attempts[-1].chunks:,} pieces{again}"
+        return f"the first token{again}, while Ollama loads the model, serves others or reads the prompt"
+    return f"the rest of the reply{again}, after {turn.attempts[-1].chunks:,} pieces"

@@ -47,7 +47,8 @@ def outcome_of(exchange: Exchange) -> Outcome:
         return Outcome("hang-up", "The client left before the reply was complete.")
     if exchange.clipped_from:
         return _clipped(exchange)
-    notices = " ".join(_as_sentence(notice) for notice in exchange.notices)[:LONGEST_SENTENCE]
+    sentences = [_as_sentence(notice[:1].upper() + notice[1:]) for notice in exchange.notices]
+    notices = " ".join(sentences)[:LONGEST_SENTENCE]
     if exchange.ending != "done":
         return Outcome(exchange.ending, notices)
     if exchange.action == "unguarded":

@@ -41,11 +41,10 @@ export function chart(allTurns, selected, width) {
     { width, height: HEIGHT, role: "img", "aria-label": "Prompt size by turn" },
     grid,
     level("budget", latest.budget),
-    label(`budget ${number(latest.budget)}`, MARGIN.left + 4, y(latest.budget) + 14, "start"),
     shape("path", { class: "untrimmed", d: historyPath(turns, top, x, y) }),
     shape("polyline", { class: "sent", points: sent.join(" ") }),
     columns,
-    longest && label(`↑ the history is off the chart, at about ${number(longest.untrimmed)}`, right, 12, "end"),
+    longest && label(`↑ history off the chart: about ${number(longest.untrimmed)}`, right, 12, "end"),
     label(`last ${counted(turns.length, "turn")}`, right, HEIGHT - 4, "end"),
   );
   return [picture, legend(turns)];
@@ -68,7 +67,11 @@ function historyPath(turns, top, x, y) {
 }
 
 function legend(turns) {
-  const entries = [["sent", "━", "prompt sent"], ["untrimmed", "┈", "client's history"]];
+  const entries = [
+    ["sent", "━", "prompt sent"],
+    ["untrimmed", "┈", "client's history"],
+    ["budget", "╌", `budget ${number(turns.at(-1).budget)}`],
+  ];
   for (const result of new Set(turns.map((turn) => turn.result))) {
     if (MARKS[result]) entries.push([result, MARKS[result], resultWord(result)]);
   }

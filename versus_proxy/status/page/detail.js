@@ -24,8 +24,11 @@ function fill(request) {
     element("span", kind, element("i", "", "■"), `${names[kind] ?? kind} ${number(tokens)}`)
   ));
   const share = Math.round((100 * filling.tokens) / filling.window);
-  const facts = [`${size(filling)} of ${number(filling.window)} tokens (${share}%)`, `window from ${filling.window_source}`];
-  if (request.estimated_read != null) facts.push(`about ${number(request.estimated_read)} not in the cache`);
+  const facts = [
+    `Prompt: ${size(filling)} of ${number(filling.window)} tokens (${share}%)`,
+    `window from ${filling.window_source}`,
+  ];
+  if (request.estimated_read != null) facts.push(`about ${number(request.estimated_read)} had to be read`);
   return [
     element("div", "fill", pieces),
     element("div", "legend", legend),

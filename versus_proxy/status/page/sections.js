@@ -8,7 +8,8 @@ import { clock, counted, number, resultWord, saving, size, story, tallied, who }
 const FIRST_REQUESTS = 15;
 
 export function sections(status, view) {
-  const empty = element("section", "faint", `No chats yet. Point a client at ${location.origin}: versus-proxy setup CLIENT`);
+  const hint = `No chats yet. Point a client at ${location.origin}; \`versus-proxy setup CLIENT\` says how.`;
+  const empty = element("section", "faint", withCode(hint));
   const parts = [...status.findings.map(findingCard), running(status)];
   if (!status.requests.length) return [...parts, empty];
   const cards = view.inSteadyOrder(status.conversations).map((conversation) => conversationCard(conversation, status, view));
@@ -16,8 +17,17 @@ export function sections(status, view) {
 }
 
 function advice(level, subject, { message, fix }) {
-  const text = element("p", "", subject && element("b", "", `${subject}: `), message);
-  return element("div", `advice ${level}`, text, element("p", "fix", fix));
+  const text = element("p", "", subject && element("b", "", `${subject}: `), withCode(message));
+  return element("div", `advice ${level}`, text, remedy(fix));
+}
+
+function remedy(fix) {
+  return element("p", "fix", withCode(fix));
+}
+
+// The same sentences go to a terminal, where commands stand between backticks.
+function withCode(text) {
+  return text.split("`").map((piece, at) => (at % 2 ? element("code", "", piece) : piece));
 }
 
 function findingCard(finding) {
@@ -106,15 +116,20 @@ function result(request) {
 }
 
 function outcome(request) {
-  const text = element("p", request.instructions_cut ? "instruction" : "", story(request));
-  return element("div", "outcome", text, request.fix && element("p", "fix", request.fix));
+  const verb = request.would ? "would be" : "were";
+  const loss = request.instructions_cut && (
+    element("span", "instruction", ` The user's own words ${verb} cut from ${counted(request.instructions_cut, "message")}.`)
+  );
+  return element("div", "outcome", element("p", "", withCode(story(request)), loss), request.fix && remedy(request.fix));
 }
 
 function requests(status, view) {
   const name = "all requests";
   const isOpen = view.isOpen(name);
   const all = status.requests.toReversed();
-  const rows = (isOpen ? all : all.slice(0, FIRST_REQUESTS)).map((request) => requestRow(request, view));
+  // One that is being read stays, however many come after it.
+  const shown = all.filter((request, at) => isOpen || at < FIRST_REQUESTS || view.isOpen(`request ${request.id}`));
+  const rows = shown.map((request) => requestRow(request, view));
   const forgotten = status.totals.turns - all.length;
   return element(
     "section",

@@ -39,9 +39,9 @@ export function tallied(tally, noun) {
 
 // What happened to a request and why, in sentences.
 export function story(request) {
-  const sentences = [PURPOSES[request.purpose]];
+  const sentences = [request.message, PURPOSES[request.purpose]];
   if (request.compacted) sentences.push("The client has compacted its history.");
-  if (request.action === "trim") sentences.push(...trimStory(request));
+  if (request.action === "trim") sentences.push(trimStory(request));
   if (request.would) {
     sentences.push(`It is over the budget of ${number(request.budget)}, and would have been ${resultWord(request.would)}.`);
   }
@@ -49,7 +49,6 @@ export function story(request) {
   const repairs = request.repairs.reduce((sum, repair) => sum + repair.count, 0);
   if (repairs) sentences.push(`${counted(repairs, "repair")}.`);
   if (request.generations > 1) sentences.push(`It took ${request.generations} attempts.`);
-  sentences.push(request.message.charAt(0).toUpperCase() + request.message.slice(1));
   return sentences.filter(Boolean).join(" ");
 }
 
@@ -57,9 +56,6 @@ function trimStory(request) {
   const changes = [];
   if (cutCount(request)) changes.push(counted(cutCount(request), "cut"));
   if (request.abridged_tools) changes.push(`${counted(request.abridged_tools, "tool")} abridged`);
-  const sentences = [`About ${number(request.untrimmed)} for a budget of ${number(request.budget)}: ${changes.join(", ")}.`];
-  if (request.instructions_cut) {
-    sentences.push(`The user's own words were cut from ${counted(request.instructions_cut, "message")}.`);
-  }
-  return sentences;
+  const sizes = `About ${number(request.untrimmed)} tokens came, for a budget of ${number(request.budget)}`;
+  return `${sizes}: ${changes.join(", ")}.`;
 }

@@ -1,0 +1,138 @@
+"""The page in a real browser."""
+
+import asyncio
+import re
+import shutil
+
+import pytest
+from playwright.async_api import async_playwright, expect
+
+from tests.conversations import TOOLS, code, say, tool
+from tests.fixtures import until
+from tests.status.helpers import Gate, agent, counting_reply, rounds, user
+from tests.upstreams import last, piece, replying
+from versus_proxy.status.board import Board
+
+pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium on PATH")
+
+HOSTILE = "<img src=x onerror=alert(1)>"
+WIDE = 1200
+NARROW = 360
+expect.set_options(timeout=20_000)
+
+
+@pytest.fixture
+async def open_page():
+    """Fails the test if the page had an error, or asked another server for anything."""
+    faults = []
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+        async def opened(proxy, width=WIDE):
+            def check(request):
+                if not request.url.startswith((proxy.url, "data:")):
+                    faults.append(request.url)
+
+            page = await browser.new_page(viewport={"width": width, "height": 700})
+            page.on("pageerror", faults.append)
+            page.on("request", check)
+            await page.goto(f"{proxy.url}/versus/")
+            await expect(page.locator("#health")).to_contain_text("Ollama")
+            return page
+
+        yield opened
+        await browser.close()
+    assert faults == []
+
+
+async def converse(proxy, lengths, task="Go", client="opencode/1"):
+    for length in lengths:
+        await proxy.chat(agent(user(task), *rounds(range(length), tokens=300)), headers={"User-Agent": client})
+
+
+@pytest.fixture
+async def proxy(fake_proxy):
+    started = await fake_proxy(repair=False)
+    started.upstream.reply = counting_reply
+    return started
+
+
+@pytest.mark.parametrize("width", [WIDE, NARROW])
+async def test_the_newest_turn_and_every_result_are_in_view(proxy, open_page, width):
+    await converse(proxy, range(45))
+    await converse(proxy, range(3), "Another", "claude-cli/2")
+    await proxy.chat(say("x" * 300))
+    page = await open_page(proxy, width)
+    await expect(page.locator(".conversation h2 b")).to_contain_text(["#3", "Claude Code #2", "OpenCode #1"])
+    card = page.locator("[data-conversation='1']")
+    await card.locator(".heading").click()
+    await expect(card).to_contain_text(re.compile(r"off the chart: about \d\d,\d{3}.*budget 3,072"))
+    await expect(card).to_contain_text("saved (estimate)")
+    await expect(card.locator(".turn.selected")).to_have_attribute("data-select", "45")
+
+    await page.get_by_role("button", name="Show all 49").click()
+    await expect(page.locator(".requests li")).to_have_count(49)
+    edges = await page.locator(".result, .mark, td").evaluate_all(
+        "all => all.map(one => one.getBoundingClientRect().right)"
+    )
+    assert max(edges) <= width and await page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+async def test_an_update_keeps_the_chosen_turn_the_focus_and_the_scroll(proxy, open_page):
+    await converse(proxy, range(25))
+    page = await open_page(proxy, NARROW)
+    await page.locator("[data-select='22'] rect").click()
+    await page.get_by_role("button", name="Earlier").click()
+    turn = (await proxy.get("/versus/requests/21")).json
+    show_all = page.get_by_role("button", name=f"Show all {len(turn['cut_list'])} cuts")
+    await show_all.click()
+    rows = page.locator(".conversation .cuts tbody tr")
+    await expect(rows).to_have_count(len(turn["cut_list"]))
+    cut = turn["cut_list"][0]
+    await expect(rows.first).to_contain_text(f"{cut['position']}{cut['role']}{cut['tool'] or ''}{cut['tokens']:,}")
+
+    where = "[document.activeElement.textContent, document.activeElement.getBoundingClientRect().top, scrollY > 0]"
+    before = await page.evaluate(where)
+    await converse(proxy, [25])
+    await expect(page.locator(".stepper h3")).to_contain_text("5 turns ago")
+    assert await page.evaluate(where) == ["Show fewer", pytest.approx(before[1], abs=1), True]
+
+
+async def test_each_ending_has_its_mark_and_its_words_and_names_stay_text(proxy, open_page):
+    tools = [*TOOLS, tool(f"mcp__{HOSTILE}__x")]
+    history = [user("Go"), *rounds(range(12), tokens=300)]
+    await proxy.chat(agent(*history[:3], tools=tools))
+    await proxy.chat(agent(*history, tools=tools))
+    for chunks in ([piece("Cut"), last(2000, "length")], [piece("so it goes ")] * 500):
+        proxy.upstream.reply = replying(*chunks)
+        await proxy.chat(agent(*history, tools=tools))
+    await proxy.chat(agent(*history, user("Go on"), system={"role": "system", "content": code(9000)}, tools=tools))
+    await proxy.chat(say(HOSTILE) | {"messages": 1})
+    page = await open_page(proxy)
+    for mark in ("trim", "wall", "loop", "refuse"):
+        await expect(page.locator(f".mark.{mark}")).to_have_count(1)
+    told = ["must be an array", "fixed_prompt_too_large", "repeating", "Out of room", "for a budget of 3,072", ""]
+    await expect(page.locator(".requests li .outcome")).to_contain_text(told)
+    await expect(page.locator(".requests li").first).to_contain_text(HOSTILE)
+    await expect(page.locator(".conversation .detail")).to_contain_text(f"mcp__{HOSTILE}__*")
+    await expect(page.locator("img")).to_have_count(0)
+
+
+async def test_a_running_request_and_a_proxy_that_hangs_are_visible(proxy, open_page, monkeypatch):
+    page = await open_page(proxy)
+    await expect(page.locator("main")).to_contain_text("No chats yet")
+    gate = Gate()
+    gate.rest.set()
+    proxy.upstream.reply = gate
+    chatting = asyncio.create_task(proxy.chat(say("fake")))
+    try:
+        await until(lambda: proxy.upstream.generations)
+        await expect(page.locator(".running")).to_contain_text("waiting for the first token")
+    finally:
+        gate.first.set()
+    await chatting
+
+    with monkeypatch.context() as hanging:
+        hanging.setattr(Board, "status", lambda *_: asyncio.Event().wait())
+        await expect(page.locator("#health.down")).to_contain_text("The proxy hangs")
+    await expect(page.locator("main:not(.stale)")).to_contain_text("No request is running")
