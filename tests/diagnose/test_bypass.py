@@ -10,6 +10,7 @@ from tests.conversations import agent_chat, say
 from tests.fixtures import post, until
 from tests.status.helpers import status_of
 from tests.upstreams import Tap
+from versus_proxy.diagnose import bypass
 from versus_proxy.diagnose.bypass import SETTLE_SECONDS
 
 WARNING = "not through the proxy"
@@ -77,6 +78,19 @@ async def test_nothing_of_our_own_raises_the_alarm_and_nothing_is_asked_while_id
     asked = len(proxy.upstream.requests)
     await asyncio.sleep(2)
     assert len(proxy.upstream.requests) == asked
+    await go_past(proxy)
+    assert await bypassed(proxy) == ["talker:latest"]
+
+
+async def test_a_long_reply_of_ours_and_a_hang_up_raise_no_alarm(start_proxy, own_ollama, monkeypatch):
+    monkeypatch.setattr(bypass, "UNTIDY_SETTLE_SECONDS", 2)
+    proxy = await start_proxy(Tap(own_ollama.url), stop_loops=False)
+    assert await bypassed(proxy) == []
+    async with proxy.client.post("/api/chat", json=say("rambler", stream=True)) as response:
+        await response.content.readline()
+        assert await bypassed(proxy) == await bypassed(proxy) == []
+        response.close()
+    assert [await bypassed(proxy) for _ in range(5)] == [[]] * 5
     await go_past(proxy)
     assert await bypassed(proxy) == ["talker:latest"]
 

@@ -1,4 +1,6 @@
+import asyncio
 import json
+import os
 from datetime import datetime
 
 import pytest
@@ -6,6 +8,9 @@ from aiohttp import web
 
 from tests.cli.helpers import run_command
 from tests.upstreams import StandIn, last
+from versus_proxy.cli.connection import connected
+from versus_proxy.diagnose.size import size_model
+from versus_proxy.settings import load_settings
 
 GIB = 2**30
 
@@ -85,6 +90,23 @@ async def test_a_model_that_was_pushed_out_comes_back_also_after_a_failure(size)
     before = gpu.answers["/api/ps"]
     assert "failed at 16,384 tokens: cudaMalloc" in (await size(gpu)).stdout
     assert gpu.answers["/api/ps"] == before
+
+
+async def test_an_interruption_leaves_things_as_they_were(aiohttp_server):
+    gpu = Gpu(99)
+    gpu.load("other:latest", 6000)
+    before = gpu.answers["/api/ps"]
+
+    def progress(window, done, total):
+        if window == 16384:
+            sizing.cancel()
+
+    url = str((await aiohttp_server(gpu.app)).make_url(""))
+    async with connected(load_settings({"upstream": url}, os.environ)) as link:
+        sizing = asyncio.create_task(size_model(link.guard, "fake", None, progress))
+        with pytest.raises(asyncio.CancelledError):
+            await sizing
+    assert 32768 not in gpu.windows and gpu.answers["/api/ps"] == before
 
 
 async def test_a_model_that_never_loads_is_an_error(size):
