@@ -88,6 +88,8 @@ class Writer:
             if name == "look":
                 arguments = {"path": f"{file}.py"}
                 output = "Unchanged." if self.sometimes() else source(file, self.chance.randint(5, 200))
+            elif name == "explore":
+                arguments = {"path": f"new{self.count}.py"}
             elif name == "change":
                 arguments = {"path": f"{file}.py", "from": source(file, 5), "to": self.text(400)}
             calls.append({"id": f"c{self.count}", "function": {"name": name, "arguments": arguments}})
@@ -172,9 +174,10 @@ def test_every_loss_is_marked_and_every_lost_instruction_is_reported():
                 assert (message["content"].rpartition(">")[2] not in sent) == (position in reported)
 
 
-def test_half_of_the_budget_is_never_left_empty():
+@pytest.mark.parametrize("tools", [TOOLS, ["explore"]])
+def test_half_of_the_budget_is_never_left_empty(tools):
     # Thinking and images go whole, so they are left out here.
-    for messages, budget in cases(thinks=False):
+    for messages, budget in cases(thinks=False, tools=tools):
         result = trimmed(messages, budget)
         assert not result.cuts or size(result.messages) >= budget / 2
 

@@ -24,7 +24,6 @@ class History:
     """Knows what can't be cut, what the model is about to answer, and what is still in the draft."""
 
     def __init__(self, costs: TokenCosts, policy: Policy, frame: int, ceiling: int) -> None:
-        self.policy = policy
         self.draft = Draft(costs, frame)
         self.relevance = Relevance()
         self.repeats = Repeats(self.draft, longest_output=ceiling)

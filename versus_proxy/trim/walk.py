@@ -58,41 +58,53 @@ def trim(
     A result that is over the `tighter` limits is cut further, and the cuts that it already had stay where they are.
     """
     limits = Limits(budget, ceiling)
-    trimmed = _walk(messages, History(costs, policy, frame, ceiling), limits, limits, 0)
+    trimmed = _Walk(messages, costs, policy, frame, limits).run()
     if tighter and trimmed.tokens > tighter.budget:
-        return _walk(messages, History(costs, policy, frame, ceiling), limits, tighter, trimmed.settled)
+        return _Walk(messages, costs, policy, frame, limits).run(tighter, tighter_from=trimmed.settled)
     return trimmed
 
 
-def _walk(messages: list[Message], history: History, limits: Limits, later_limits: Limits, later: int) -> Trimmed:
-    """`later_limits` hold as well from the request with `later` messages on."""
-    rounds = list(split_rounds(messages, history.policy))
-    for_summary = bool(rounds) and _asks_for_summary(rounds[-1])
-    last_turn = next((each.turn for each in reversed(rounds) if each.turn), None)
-    draft = history.draft
-    settled = 0
-    for each in rounds:
-        stop_if_abandoned()
-        history.add(each)
-        is_last = each is rounds[-1]
-        if for_summary and not is_last:
-            continue
-        for now in (limits, later_limits) if each.end >= later and later_limits != limits else (limits,):
-            untouchable = history.untouchable()
-            limit = min(now.beside(untouchable), now.ceiling)
-            if draft.total <= limit:
-                continue
-            if not is_last and untouchable > now.ceiling:
-                # That request was refused, so nothing was cut for it.
-                continue
-            if history.latest_turn is not last_turn and history.is_crowded(limit):
-                # A huge message displaced the user's earlier words only for as long as it was the latest.
-                continue
-            before = draft.total
-            make_room(history, limit, for_summary=for_summary)
-            if draft.total != before:
-                settled = each.end
-    return Trimmed(draft.messages(), draft.total, draft.untrimmed, draft.cuts(), settled)
+class _Walk:
+    """Replays a history once, and cuts wherever a request was over its limit."""
+
+    def __init__(self, messages: list[Message], costs: TokenCosts, policy: Policy, frame: int, limits: Limits) -> None:
+        self._limits = limits
+        self._history = History(costs, policy, frame, limits.ceiling)
+        self._rounds = list(split_rounds(messages, policy))
+        self._for_summary = bool(self._rounds) and _asks_for_summary(self._rounds[-1])
+        self._last_turn = next((each.turn for each in reversed(self._rounds) if each.turn), None)
+        self._settled = 0
+
+    def run(self, tighter: Limits | None = None, tighter_from: int = 0) -> Trimmed:
+        """`tighter` holds as well, from the request with `tighter_from` messages on."""
+        for each in self._rounds:
+            stop_if_abandoned()
+            self._history.add(each)
+            self._fit(each, self._limits)
+            if tighter and each.end >= tighter_from:
+                self._fit(each, tighter)
+        draft = self._history.draft
+        return Trimmed(draft.messages(), draft.total, draft.untrimmed, draft.cuts(), self._settled)
+
+    def _fit(self, request: Round, limits: Limits) -> None:
+        history = self._history
+        limit = min(limits.beside(history.untouchable()), limits.ceiling)
+        before = history.draft.total
+        if before <= limit:
+            return
+        if request is not self._rounds[-1] and self._leaves_no_trace(limits, limit):
+            return
+        make_room(history, limit, for_summary=self._for_summary)
+        if history.draft.total != before:
+            self._settled = request.end
+
+    def _leaves_no_trace(self, limits: Limits, limit: int) -> bool:
+        """Whether an earlier request's cuts are left out of the replay."""
+        history = self._history
+        was_refused = history.untouchable() > limits.ceiling
+        # A huge turn displaces the user's earlier words only for as long as it is the latest.
+        was_crowded = history.latest_turn is not self._last_turn and history.is_crowded(limit)
+        return self._for_summary or was_refused or was_crowded
 
 
 def _asks_for_summary(last: Round) -> bool:
