@@ -57,6 +57,20 @@ def test_a_cut_says_where_it_was_made_and_how_much_it_took():
     assert sum(cut.tokens for cut in result.cuts) == result.untrimmed - result.tokens
 
 
+def test_outputs_of_one_step_that_are_cut_at_different_times_are_all_reported():
+    reads = [read(900 + number, f"{name}.py", source(name, 60)) for number, name in enumerate("abc")]
+    step = assistant("") | {"tool_calls": [call["tool_calls"][0] for call, _ in reads]}
+    state = tool_round(999, "Saved.", "todowrite")
+    step["tool_calls"] += state[0]["tool_calls"]
+    messages = [SYSTEM, TASK, step, *(result for _, result in reads), state[1]]
+    counts = set()
+    for number, in_use in enumerate(["b.py c.py"] * 20 + ["c.py"] * 25 + ["d.py"] * 30):
+        messages += tool_round(number, filler(300), "run", {"line": f"make {number}"})
+        messages += tool_round(100 + number, "Fine.", "run", {"line": f"check {in_use}"})
+        counts.add(sum(cut.position in (3, 4, 5) for cut in trimmed(messages, 4000).cuts))
+    assert counts == {0, 1, 2, 3}
+
+
 def test_bulky_arguments_keep_their_type():
     arguments = {"path": "a.py", "text": filler(700), "edits": [filler(700)]}
     result = trimmed([SYSTEM, TASK, *tool_round(0, "ok", "write_file", arguments), *rounds(3, 650, start=1)], 3400)
