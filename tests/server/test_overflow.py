@@ -49,7 +49,8 @@ async def test_a_long_generate_prompt_is_clipped_alone_and_refused_through_the_p
 
 @pytest.mark.parametrize("model", ["caller", "llama3", "spm"])
 async def test_a_conversation_of_several_windows_is_never_clipped(live_proxy, model):
-    proxy = await live_proxy()
+    # The stop words leave some replies empty, and asking again would add to the prompt.
+    proxy = await live_proxy(repair=False)
     for rounds in range(1, 25, 2):
         reply = await proxy.chat(agent_chat(model, rounds, 500, options={"num_predict": 1024, "stop": ["e", "a"]}))
         sent = proxy.upstream.generations[-1]
