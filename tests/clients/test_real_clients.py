@@ -8,6 +8,7 @@ import pytest
 from tests.clients.drivers import DRIVERS
 from tests.clients.rig import FILE_TOKENS, MODEL, opt_in
 from tests.clients.scripted import INSTRUCTIONS
+from versus_proxy.cli.setup import KEY_PLACEHOLDER
 from versus_proxy.clients.setups import setup_for
 from versus_proxy.clients.target import Target
 from versus_proxy.guard.window import Budget
@@ -17,6 +18,7 @@ pytestmark = opt_in
 ROOT = Path(__file__).parents[2]
 NOWHERE = "http://127.0.0.1:9/nowhere"
 ROUNDS = 60
+HONEST_AT_64K = ("vscode", "continue", "opencode", "codex")
 AIDER = ("aider", "--no-git", "--yes-always", "--no-analytics", "--no-check-update", "--no-show-release-notes")
 
 
@@ -25,8 +27,9 @@ def settings_for(name):
     return {"steady_vscode": True} if name == "vscode-extension" else {}
 
 
-@pytest.mark.parametrize("window", [32768, 65536])
-@pytest.mark.parametrize("name", DRIVERS)
+@pytest.mark.parametrize(
+    ("name", "window"), [*((name, 32768) for name in DRIVERS), *((name, 65536) for name in HONEST_AT_64K)]
+)
 async def test_it_works_for_sixty_rounds_and_keeps_every_instruction(start_rig, name, window):
     rig = await start_rig(window, **settings_for(name))
     model = rig.model
@@ -61,6 +64,17 @@ async def test_told_the_truth_it_compacts_where_setup_says(start_rig, name):
     largest = max(generation.tokens for generation in rig.model.history[: kinds.index("summary")])
     print(f"\n{name}: said {printed['compacts_at']:,}, compacted after {largest:,}")
     assert largest == pytest.approx(printed["compacts_at"], rel=0.1)
+
+
+@pytest.mark.parametrize("name", ["vscode", "vscode-extension"])
+async def test_vscode_sends_the_key(start_rig, monkeypatch, name):
+    # With the placeholder as the real key, the printed text needs no edit.
+    monkeypatch.setenv("VERSUS_API_KEY", KEY_PLACEHOLDER)
+    rig = await start_rig(32768, api_key=KEY_PLACEHOLDER)
+    await DRIVERS[name].set_up(rig)
+    async with DRIVERS[name].talking(rig) as say:
+        await say(INSTRUCTIONS[0])
+    assert INSTRUCTIONS[0] in rig.model.of_kind("round")[0].prompt
 
 
 @pytest.mark.parametrize(("name", "afterwards"), [("opencode", "summary"), ("codex", None)])

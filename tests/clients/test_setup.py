@@ -72,7 +72,7 @@ async def test_it_manages_a_small_window_and_is_honest_about_a_large_one(setup, 
     ("window", "expected"),
     [
         (8192, {"honest": ["aider"], "managed": ["opencode", "cline", "continue"]}),
-        (65536, {"managed": ["claude-code", "qwen-code"], "too small": []}),
+        (65536, {"managed": ["claude-code", "qwen-code", "cline"], "too small": []}),
         (131072, {"managed": [], "too small": []}),
     ],
 )

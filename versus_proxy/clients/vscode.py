@@ -19,7 +19,8 @@ def _model_label(target: Target) -> str:
 
 
 def _key_header(target: Target) -> Json:
-    return {"Authorization": f"Bearer {target.key}"}
+    # A Custom Endpoint ignores an Authorization header that the user gives.
+    return {"x-api-key": target.key}
 
 
 def _custom_endpoint(target: Target) -> Json:

@@ -10,8 +10,8 @@ from versus_proxy.settings.profiles import MANAGED_PROFILE, STRICT_PROFILE
 
 Fit = Literal["honest", "managed", "too small"]
 
-# With less between its own prompt and its point of compaction, a client summarises every twenty rounds or sooner.
-ROOM_FOR_HONEST = 32000
+# The work between two summaries that an honest window must leave: about twenty rounds.
+ROOM_FOR_HONEST = 28000
 # One call and a file's worth of result.
 ONE_ROUND = 2000
 
@@ -24,6 +24,8 @@ class Habits:
     own_prompt: int
     # With its tools abridged as far as they go.
     least_prompt: int
+    # The recent rounds and files that it puts back beside a summary.
+    kept_after_summary: int
     # The size at which it asks for a summary, given the window that it was told and its limit on a reply.
     # None for a client that sends its files again with each request.
     compacts_at: Callable[[Budget, int], int] | None
@@ -64,14 +66,14 @@ def _continue_compacts_at(told: Budget, reply: int) -> int:
 
 
 HABITS = {
-    "vscode": Habits("VS Code", 16800, 5500, _vscode_compacts_at),
-    "opencode": Habits("OpenCode", 7200, 2600, _opencode_compacts_at),
-    "codex": Habits("Codex", 8700, 5300, codex_compacts_at),
-    "claude-code": Habits("Claude Code", 11800, 5300, _claude_code_compacts_at),
-    "qwen-code": Habits("Qwen Code", 17400, 8700, _qwen_code_compacts_at),
-    "cline": Habits("Cline", 5300, 1900, _cline_compacts_at),
-    "continue": Habits("Continue", 1600, 800, _continue_compacts_at),
-    "aider": Habits("Aider", 600, 600, None),
+    "vscode": Habits("VS Code", 16800, 5500, 2400, _vscode_compacts_at),
+    "opencode": Habits("OpenCode", 7200, 2600, 6400, _opencode_compacts_at),
+    "codex": Habits("Codex", 8700, 5300, 100, codex_compacts_at),
+    "claude-code": Habits("Claude Code", 11800, 5300, 2000, _claude_code_compacts_at),
+    "qwen-code": Habits("Qwen Code", 17400, 8700, 5000, _qwen_code_compacts_at),
+    "cline": Habits("Cline", 5300, 1900, 20000, _cline_compacts_at),
+    "continue": Habits("Continue", 1600, 800, 0, _continue_compacts_at),
+    "aider": Habits("Aider", 600, 600, 0, None),
 }
 
 
@@ -108,19 +110,18 @@ def explain_choice(client: str, target: Target) -> str:
     """Which window the client is told, and why."""
     habits = HABITS[client]
     told = f"{habits.title} is told {target.told_window:,} tokens"
-    room = _room(habits, target.budget)
-    if room is None:
+    if habits.compacts_at is None:
         kind = "managed" if target.is_managed else "honest"
         return f"The window is {kind}: {told}. It sends its files with each request, and they must arrive whole."
+    own_prompt = f"Its own prompt takes about {habits.own_prompt:,}"
     if target.is_managed:
         return (
-            f"The window is managed: {told}, and the proxy trims to the real size. Its own prompt takes about "
-            f"{habits.own_prompt:,}, so told the truth it would have {room:,} to work in between summaries."
+            f"The window is managed: {told}, and the proxy trims to the real size. {own_prompt}, "
+            f"so told the truth it would have {_room(habits, target.budget):,} to work in between summaries."
         )
-    point = compaction_point(client, target) or 0
     return (
-        f"The window is honest: {told}. It will compact at about {point:,} and its own prompt takes about "
-        f"{habits.own_prompt:,}, which leaves {max(0, point - habits.own_prompt):,} to work in between summaries."
+        f"The window is honest: {told}, and will compact at about {compaction_point(client, target):,}. {own_prompt}, "
+        f"and it has {_room(habits, target.told_budget):,} to work in between summaries."
     )
 
 
@@ -160,7 +161,7 @@ def _room(habits: Habits, budget: Budget) -> int | None:
     """The tokens of work between two summaries, for a client that is told the real window."""
     if habits.compacts_at is None:
         return None
-    return max(0, habits.compacts_at(budget, reply_limit(budget)) - habits.own_prompt)
+    return max(0, habits.compacts_at(budget, reply_limit(budget)) - habits.own_prompt - habits.kept_after_summary)
 
 
 def _is_cramped(habits: Habits, budget: Budget) -> bool:
