@@ -12,7 +12,9 @@ import pytest
 
 from tests.clients.rig import AGENTS, MODEL, PATIENCE_SECONDS
 from tests.fixtures import until
+from versus_proxy.clients.extension import FIRST_MENDED
 
+EXTENSION = AGENTS / "ollama-vscode"
 # For an interface to draw the answer, and take keys again.
 SETTLE_SECONDS = 3
 
@@ -24,6 +26,9 @@ class Driver:
     tool: str
     # The tool's arguments that read a file.
     reading: Callable
+
+    def proxy_settings(self):
+        return {}
 
     def script(self, rig):
         rig.model.tool = self.tool
@@ -119,18 +124,17 @@ class VSCode(Driver):
         if not self.through_extension:
             rig.write("~/vscode/User/chatLanguageModels.json", models)
 
-    def install_extension(self, rig):
-        built = AGENTS / "ollama-vscode"
-        if not built.exists():
-            pytest.skip(f"Ollama's extension is not built in {built}")
-        version = json.loads((built / "package.json").read_text())["version"]
-        (rig.home / ".vscode/extensions").mkdir(parents=True)
-        (rig.home / f".vscode/extensions/ollama.ollama-{version}").symlink_to(built)
+    def proxy_settings(self):
+        """What `setup` advises for the extension's version."""
+        if not self.through_extension:
+            return {}
+        return {"steady_vscode": tuple(map(int, _extension_version().split("."))) < FIRST_MENDED}
 
     @asynccontextmanager
     async def talking(self, rig):
         if self.through_extension:
-            self.install_extension(rig)
+            (rig.home / ".vscode/extensions").mkdir(parents=True)
+            (rig.home / f".vscode/extensions/ollama.ollama-{_extension_version()}").symlink_to(EXTENSION)
         async with self._workbench(rig) as page:
 
             async def say(instruction):
@@ -168,6 +172,12 @@ class VSCode(Driver):
                 yield page
             finally:
                 await page.screenshot(path=rig.home / "last-seen.png")
+
+
+def _extension_version():
+    if not EXTENSION.exists():
+        pytest.skip(f"Ollama's extension is not built in {EXTENSION}")
+    return json.loads((EXTENSION / "package.json").read_text())["version"]
 
 
 async def _run_command(page, name):

@@ -22,16 +22,11 @@ HONEST_AT_64K = ("vscode", "continue", "opencode", "codex")
 AIDER = ("aider", "--no-git", "--yes-always", "--no-analytics", "--no-check-update", "--no-show-release-notes")
 
 
-def settings_for(name):
-    """What `setup` advises for the extension that can be built from its public source."""
-    return {"steady_vscode": True} if name == "vscode-extension" else {}
-
-
 @pytest.mark.parametrize(
     ("name", "window"), [*((name, 32768) for name in DRIVERS), *((name, 65536) for name in HONEST_AT_64K)]
 )
 async def test_it_works_for_sixty_rounds_and_keeps_every_instruction(start_rig, name, window):
-    rig = await start_rig(window, **settings_for(name))
+    rig = await start_rig(window, **DRIVERS[name].proxy_settings())
     model = rig.model
     printed = await DRIVERS[name].set_up(rig)
     async with DRIVERS[name].talking(rig) as say:
@@ -49,13 +44,15 @@ async def test_it_works_for_sixty_rounds_and_keeps_every_instruction(start_rig, 
 
     assert model.rounds == ROUNDS and added > ROUNDS * FILE_TOKENS * 0.9
     assert [instruction for instruction in INSTRUCTIONS if instruction not in rounds[-1].prompt] == []
-    assert summaries <= 2
-    assert read <= 2 * added, [(generation.tokens, generation.read) for generation in model.history]
+    assert summaries <= 2 and printed["managed"] == (window == 32768)
+    # In an honest window, what is read again is the client's doing.
+    if kind == "managed":
+        assert read <= 2 * added, [(generation.tokens, generation.read) for generation in model.history]
 
 
 @pytest.mark.parametrize("name", DRIVERS)
 async def test_told_the_truth_it_compacts_where_setup_says(start_rig, name):
-    rig = await start_rig(60000, **settings_for(name))
+    rig = await start_rig(60000, **DRIVERS[name].proxy_settings())
     printed = await DRIVERS[name].set_up(rig, "--honest")
     rig.model.rounds_allowed = printed["compacts_at"] // FILE_TOKENS
     async with DRIVERS[name].talking(rig) as say:
@@ -97,26 +94,38 @@ async def test_it_stops_when_its_own_prompt_does_not_fit(start_rig, name):
     assert rig.actions().count("refuse") == 1 and "fixed_prompt_too_large" in rig.output
 
 
-async def run_aider(start_rig, files):
-    rig = await start_rig(32768)
-    for place, text in (await rig.printed_setup("aider"))["files"].items():
-        rig.write(place, text)
+def through_run(rig):
+    """The words that put `versus-proxy run`, with the rig's proxy as the running one, before a command."""
+    rig.environment |= {"VERSUS_PORT": str(rig.proxy.client.port), "PYTHONPATH": str(ROOT)}
+    return sys.executable, "-m", "versus_proxy", "run", "--model", MODEL
+
+
+async def ask_aider(rig, files, started_by):
+    rig.find("aider")
+    command = AIDER
+    if started_by == "run":
+        command = (*through_run(rig), *AIDER)
+    else:
+        for place, text in (await rig.printed_setup("aider"))["files"].items():
+            rig.write(place, text)
     # With a list of prices in its cache, it doesn't try to download one.
     rig.write("~/.aider/caches/model_prices_and_context_window.json", '{"none": {}}')
     paths = [rig.file(number) for number in range(1, files + 1)]
-    await rig.run(*AIDER, "--message", INSTRUCTIONS[0], *paths)
-    return rig, paths
+    await rig.run(*command, "--message", INSTRUCTIONS[0], *paths)
+    return paths
 
 
-async def test_aider_keeps_files_that_fit(start_rig):
-    rig, paths = await run_aider(start_rig, files=20)
+@pytest.mark.parametrize("started_by", ["setup", "run"])
+async def test_aider_keeps_files_that_fit(start_rig, started_by):
+    rig = await start_rig(32768)
+    paths = await ask_aider(rig, 20, started_by)
     (generation,) = rig.model.history
     assert all(path.read_text() in generation.prompt for path in paths) and INSTRUCTIONS[0] in generation.prompt
 
 
 async def test_aider_is_refused_with_files_that_do_not_fit(start_rig):
-    rig, _ = await run_aider(start_rig, files=30)
-    print(f"\naider: refused {len(rig.actions())} times")
+    rig = await start_rig(32768)
+    await ask_aider(rig, 30, "setup")
     assert set(rig.actions()) == {"refuse"} and rig.model.history == []
     assert "prompt is too long" in " ".join(rig.output.split())
 
@@ -130,12 +139,10 @@ async def test_run_beats_the_users_own_set_up_and_leaves_it_alone(start_rig, nam
     # The user's own files name the same model at a port where nothing listens.
     ((place, text),) = setup_for(name, Target(NOWHERE, MODEL, Budget(8192, 2048))).files.items()
     path = rig.write(place, text)
-    rig.environment |= {"VERSUS_PORT": str(rig.proxy.client.port), "VERSUS_API_KEY": "sesame", "PYTHONPATH": str(ROOT)}
+    rig.environment["VERSUS_API_KEY"] = "sesame"
 
-    program, *arguments = driver.command
-    rig.find(program)
-    command = [sys.executable, "-m", "versus_proxy", "run", "--model", MODEL, program, *arguments]
-    assert await rig.run(*command, INSTRUCTIONS[0]) == 0, rig.output[-1000:]
+    rig.find(driver.command[0])
+    assert await rig.run(*through_run(rig), *driver.command, INSTRUCTIONS[0]) == 0, rig.output[-1000:]
     assert rig.file(2).read_text()[-40:].strip() in rig.model.of_kind("round")[-1].prompt
     assert {line["profile"] for line in rig.proxy.logged("chat")} == {"managed"}
     # Not byte for byte: OpenCode and Qwen Code stamp a version on any file of theirs that they read.

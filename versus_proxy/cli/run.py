@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import tempfile
+import threading
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
@@ -124,15 +125,21 @@ def _caught_signals() -> Iterator[asyncio.Queue[int]]:
     loop = asyncio.get_running_loop()
     caught: asyncio.Queue[int] = asyncio.Queue()
     earlier = {}
-    for name, number in signal.Signals.__members__.items():
-        # One that is ignored, as under nohup, stays ignored for the agent too.
-        if name in KEYBOARD_SIGNALS + OTHER_SIGNALS and signal.getsignal(number) != signal.SIG_IGN:
-            earlier[number] = signal.signal(number, lambda got, _: loop.call_soon_threadsafe(caught.put_nowait, got))
+    for number in _signals_to_catch():
+        earlier[number] = signal.signal(number, lambda got, _: loop.call_soon_threadsafe(caught.put_nowait, got))
     try:
         yield caught
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler)
+
+
+def _signals_to_catch() -> list[signal.Signals]:
+    if threading.current_thread() is not threading.main_thread():
+        return []
+    known = [number for number in signal.Signals if number.name in KEYBOARD_SIGNALS + OTHER_SIGNALS]
+    # One that is ignored, as under nohup, stays ignored for the agent too.
+    return [number for number in known if signal.getsignal(number) != signal.SIG_IGN]
 
 
 async def _pass_on(caught: asyncio.Queue[int], process: asyncio.subprocess.Process) -> None:
