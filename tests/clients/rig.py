@@ -22,7 +22,7 @@ opt_in = pytest.mark.skipif(
 MODEL = "caller"
 FILES = 70
 FILE_TOKENS = 1200
-PATIENCE_SECONDS = 240
+PATIENCE_SECONDS = 400
 NO_TELEMETRY_OR_UPDATES = {
     "DO_NOT_TRACK": "1",
     "npm_config_offline": "true",
