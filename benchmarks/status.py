@@ -55,12 +55,12 @@ async def cpu_times(board, folder):
 
 async def memory(board, folder):
     tracemalloc.start()
-    for number in range(1, 1501):
+    for number in range(1, 4001):
         seed, turn = divmod(number, TURNS_A_CONVERSATION)
         board.observe(await finished(history(6 + turn, 150, seed), folder, window=2048))
         if number % 100 == 0:
             await board.feed.snapshot()
-        if number % 500 == 0:
+        if number % 1000 == 0:
             gc.collect()
             print(f"after {number:,} chats: {tracemalloc.get_traced_memory()[0] / 2**20:.2f} MiB held")
 

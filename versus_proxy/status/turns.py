@@ -14,6 +14,8 @@ from versus_proxy.status.outcomes import Outcome
 from versus_proxy.trim import Cut
 
 KEPT_CUTS = 50_000
+# A shorter list counts as this many, so that the number of lists is bounded too.
+SMALLEST_LIST = 125
 CUTS_OF_ONE_TURN = 5000
 # Of servers, tools and repairs.
 LISTED_NAMES = 40
@@ -33,7 +35,7 @@ class CutLists:
     """Keeps the latest lists of cuts. Most turns repeat the list of the turn before, and share it."""
 
     def __init__(self) -> None:
-        self._lists: LRUCache[int, tuple[Cut, ...]] = LRUCache(KEPT_CUTS, getsizeof=lambda cuts: len(cuts) + 1)
+        self._lists: LRUCache[int, tuple[Cut, ...]] = LRUCache(KEPT_CUTS, lambda cuts: max(len(cuts), SMALLEST_LIST))
 
     def keep(self, cuts: tuple[Cut, ...]) -> int:
         key = hash(cuts)
