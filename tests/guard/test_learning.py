@@ -4,10 +4,11 @@ import io
 import struct
 import zlib
 from base64 import b64encode
+from itertools import pairwise
 
 import pytest
 
-from tests.conversations import SYSTEM, agent_chat, chat, code, say, tool
+from tests.conversations import SYSTEM, TASK, agent_chat, chat, code, say, tool, tool_round
 from tests.scripted import ScriptedUpstream, guard_over, prompt_of, quarters
 from versus_proxy.chat import Chat
 from versus_proxy.guard.calibration import learned_about
@@ -108,6 +109,38 @@ async def test_a_rejection_is_learned_once_and_for_that_conversation(start):
     assert (await run(start(), agent_chat("fake", 3, 590))).action == "pass"
 
 
+async def test_a_margin_does_not_move_the_cuts_from_turn_to_turn(start):
+    guard = start(window=16384)
+    messages = [SYSTEM, TASK, *tool_round(0, "§" * 2500)]
+    prompts = []
+    for number in range(1, 36):
+        messages = messages + tool_round(number, code(400, number))
+        fitted = await guard.fit(Chat(chat("fake", messages)))
+        prompt = prompt_of(fitted.chat)
+        guard.learn(fitted, quarters(prompt) + prompt.count("§"))
+        prompts.append(prompt)
+    # The margin's cut, its one correction, and the trim's own cut.
+    assert 1 <= sum(not later.startswith(earlier) for earlier, later in pairwise(prompts)) <= 3
+
+
+async def test_a_margin_goes_also_from_a_history_that_is_being_cut(start):
+    guard = start()
+    await run(guard, agent_chat("fake", 8), extra=500)
+    await run(guard, agent_chat("fake", 9))
+    assert await margin_on(guard, agent_chat("fake", 10)) > 0
+    await run(guard, agent_chat("fake", 60))
+    assert await margin_on(guard, agent_chat("fake", 61)) == 0
+
+
+async def test_a_count_without_the_tools_is_no_bound_for_a_prompt_that_may_show_them(start):
+    """Llama 3.1's template shows them only when the last message is the user's."""
+    guard = start(window=32768)
+    body = chat("fake", [TASK, *tool_round(0, "ok")], tools=[tool("read_file", code(1500))])
+    guard.learn(await guard.fit(Chat(body)), 60)
+    fitted = await guard.fit(Chat(going_on(body)))
+    assert fitted.size.tokens >= quarters(prompt_of(fitted.chat)) > 1400
+
+
 def png(width, height):
     header = b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0)
     return b64encode(b"\x89PNG\r\n\x1a\n\0\0\0\r" + header + struct.pack(">I", zlib.crc32(header))).decode()
@@ -139,6 +172,15 @@ async def test_a_costly_image_makes_no_other_costly(start):
     for size in (5000, 6000):
         await run(start(), showing(png(size, size) + "A" * size), extra=16400)
     assert await margin_on(start(), showing(png(10, 10))) == await margin_on(start(), say("fake")) == 0
+
+
+async def test_a_set_price_beats_what_a_costly_image_taught_its_conversation(start):
+    body = showing(png(5000, 5000))
+    await run(start(), body, extra=30000)
+    refusal = await start({"on_overflow": "refuse"}).fit(Chat(going_on(body)))
+    assert "set image_tokens" in refusal.error.message
+    fitted = await start({"on_overflow": "refuse", "image_tokens": 256}).fit(Chat(going_on(body)))
+    assert fitted.action == "pass" and fitted.size.tokens < 500
 
 
 async def test_an_ollama_that_cannot_refuse_keeps_its_margins(start, store):

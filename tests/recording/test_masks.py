@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.cli.helpers import run_command
-from tests.conversations import agent_chat, say
+from tests.conversations import agent_chat, code, say, tool
 from tests.dialects.requests import PATHS, request
 from tests.fixtures import post
 from tests.recording.helpers import exported, records, replayed
@@ -109,6 +109,41 @@ async def test_a_number_is_masked_and_replay_still_matches(fake_proxy, aiohttp_s
     assert str(CARD) not in await exported(folder)
     assert str(10**15) in records(folder)[0].upstream[0].response.text
     assert MASK in (await post(await replayed(aiohttp_server, folder) + path, text.encode())).text
+
+
+@pytest.mark.parametrize("dialect", ["native", *PATHS])
+@pytest.mark.parametrize("pattern", [r'(?<="password": ")[^"]+', r'"password":\s*"[^"]+"'])
+async def test_a_pattern_may_span_an_arguments_name_and_value(fake_proxy, aiohttp_server, folder, dialect, pattern):
+    proxy = await fake_proxy(record=folder, record_masks=[pattern, r'(?<="password":")[^"]+'])
+    call = {"function": {"name": "read_file", "arguments": {"path": "a", "password": "hunter1"}}}
+    proxy.upstream.reply = replying(piece(tool_calls=[call]), last())
+    path, body = ("/api/chat", agent_chat("fake", 1)) if dialect == "native" else request(dialect, "fake", 1)
+    text, found = re.subn(r'\{(\\?")path\\?": ?(?=\\?")', r"{\1password\1: \1hunter2\1, \1path\1: ", json.dumps(body))
+    assert found and "hunter1" in (await proxy.post(path, text.encode())).text
+
+    assert "hunter" not in await exported(folder)
+    assert MASK in (await post(await replayed(aiohttp_server, folder) + path, text.encode())).text
+
+
+async def test_a_secret_is_masked_in_text_that_was_joined_or_shortened_with_no_marker(fake_proxy, folder):
+    proxy = await fake_proxy(record=folder, record_masks=[r"^sk-\w+$", r"BEGIN[\s\S]+?END"], description_limit=20)
+    parts = [{"type": "text", "text": text} for text in ("The key:", "sk-hunter1")]
+    await proxy.post("/v1/messages", say("fake", parts, max_tokens=9))
+    await proxy.chat(say("fake", tools=[tool("login", f"BEGIN hunter2 {code(30)} END")]))
+    assert str(proxy.upstream.generations).count("hunter") == 2
+    assert len(records(folder)) == 2 and "hunter" not in await exported(folder)
+
+
+async def test_the_token_ids_of_a_generate_request_are_left_out(live_proxy, aiohttp_server, folder):
+    async def two_turns(url):
+        body = {"model": "talker", "prompt": "sk-1", "stream": False}
+        first = (await post(f"{url}/api/generate", body)).json
+        second = await post(f"{url}/api/generate", body | {"prompt": "Again", "context": first["context"]})
+        return first["context"], second.json["response"]
+
+    context, said = await two_turns((await live_proxy(record=folder, record_masks=[r"sk-\d"])).url)
+    assert context and ",".join(map(str, context)) not in await exported(folder)
+    assert await two_turns(await replayed(aiohttp_server, folder)) == ([], said)
 
 
 def test_a_secret_that_only_the_tokens_spell_is_taken_out():

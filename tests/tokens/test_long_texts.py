@@ -23,7 +23,8 @@ async def test_runs_are_counted_as_this_ollama_counts_them(ollama, live_proxy):
     rules = "".join(
         f"# {chance.choice(['=', '-', '*', '#', '~', '-=', '/']) * chance.randint(4, 130)}\n" for _ in range(60)
     )
-    for text in (("=" * 80 + "\n") * 100, TEST_RUN * 5 + FAILURE * 5, rules):
+    others = "=" * 5000 + "\n" + "A" * 900 + ("\na" + "\n" * 27) * 5 + ("x" * 77 + "\n") * 5
+    for text in (("=" * 80 + "\n") * 100, TEST_RUN * 5 + FAILURE * 5, rules, others):
         body = say("hybrid", text, options={"num_predict": 1})
         actual = (await post(f"{ollama.url}/api/chat", body)).json["prompt_eval_count"]
         assert (await proxy.post("/versus/count", body)).json["prompt_tokens"] == actual

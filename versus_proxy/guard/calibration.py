@@ -10,9 +10,9 @@ from structlog.typing import FilteringBoundLogger
 
 from versus_proxy.chat import Chat, ProxyError
 from versus_proxy.guard.decisions import Fitted
-from versus_proxy.guard.misses import after_count, after_rejection, corrections_for
+from versus_proxy.guard.misses import Comparison, after_count, after_rejection, corrections_for
 from versus_proxy.guard.model import Model
-from versus_proxy.guard.prefixes import CountedPrefixes, prefix_keys
+from versus_proxy.guard.prefixes import CountedPrefixes, bounds, prefix_keys
 from versus_proxy.guard.size import Margin
 from versus_proxy.guard.sizer import PromptSizer, Recalled
 from versus_proxy.guard.work import maybe_in_thread
@@ -47,7 +47,10 @@ class Calibration:
         key = _key(model, tokenizer)
         keys = await maybe_in_thread(lambda: prefix_keys(chat, key), chat)
         corrections = corrections_for(self._store.get(key) or StoredCorrections(), chat.messages)
-        return Recalled(corrections, self._prefixes.longest(keys), keys[-1])
+        prefix = self._prefixes.longest(keys)
+        if prefix and not bounds(prefix, chat, model):
+            prefix = None
+        return Recalled(corrections, prefix, keys[-1])
 
     def learn(self, fitted: Fitted, actual: int, tokenizer: str | None) -> None:
         may_be_clipped = fitted.observed and fitted.size.tokens > fitted.budget.prompt
@@ -58,7 +61,7 @@ class Calibration:
         self._remember_prefix(fitted, actual)
         if actual > fitted.size.tokens:
             self._log.warning(
-                "Ollama counted more than we allowed for; allowing for it in this conversation",
+                "Ollama counted more than we allowed for",
                 model=fitted.chat.model,
                 ours=fitted.size.tokens,
                 ollama=actual,
@@ -101,6 +104,8 @@ class Calibration:
                 "Ollama splits text by another rule than its metadata says", model=sizer.model.name, rule=rule
             )
             self._update(key, lambda known: replace(known, margins={}, misses=[], rule=rule))
+            # It may have matched by chance, and then a later miss must be able to undo it.
+            del self._rule_searches[key]
 
 
 def _key(model: Model, tokenizer: str | None) -> str:
@@ -109,8 +114,10 @@ def _key(model: Model, tokenizer: str | None) -> str:
 
 def _after_generation(known: StoredCorrections, fitted: Fitted, actual: int) -> StoredCorrections:
     if fitted.after_rejection:
-        return after_rejection(known, fitted.asked.messages, fitted.sizer.recalled.corrections.conversation)
-    return after_count(known, fitted.asked.messages, fitted.size, actual)
+        margins = fitted.sizer.recalled.corrections.conversation
+        priced_by_us = bool(fitted.asked.images) and not fitted.sizer.image_tokens
+        return after_rejection(known, fitted.asked.messages, margins, with_images=priced_by_us)
+    return after_count(known, Comparison(fitted.asked.messages, fitted.size, actual, cut=bool(fitted.cuts)))
 
 
 def learned_about(store: Store[StoredCorrections], model: Model, tokenizer: str | None) -> list[str]:

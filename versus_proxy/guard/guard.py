@@ -154,6 +154,9 @@ class Guard(Generic[U_co]):
 
         tokenizer = self._section(model.name).tokenizer
         recalled = await self.experience.recall(chat, model, tokenizer)
+        image_tokens = self._image_tokens(model)
+        if image_tokens:
+            recalled = recalled.without_margins_for_images()
         building = self.upstream.counter(model, tokenizer, recalled.corrections.rule)
         window = await self.upstream.real_window(model, chat, expected)
         if not building.done() and not window.servers:
@@ -162,7 +165,7 @@ class Guard(Generic[U_co]):
         counter = await building
 
         renders = self.upstream.can_render(model)
-        sizer = PromptSizer(model, counter, self.upstream, self._image_tokens(model), renders, recalled)
+        sizer = PromptSizer(model, counter, self.upstream, image_tokens, renders, recalled)
         return Fitting(chat, sizer, window, self.settings)
 
     def _image_tokens(self, model: Model) -> int | None:

@@ -5,7 +5,7 @@ is small, and halves with each count that agrees.
 """
 
 import hashlib
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from versus_proxy.chat import Message, to_json
 from versus_proxy.guard.size import METHODS, Corrections, Margin, Method, PromptSize
@@ -16,54 +16,89 @@ KEPT_MISSES = 16
 LARGEST_GENERAL = Margin(ratio=0.5, extra=64)
 # A margin this much too high is lowered. A smaller change isn't worth moving a cut for.
 LOWERED_FROM = 1.05
+# In a history that is being cut, a margin that has changed is not lowered for this many messages.
+HELD_MESSAGES = 100
 FADED_RATIO = 0.005
 # So much of a message tells one conversation from another.
 MARK_CHARACTERS = 4096
 
 
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    """Our count and Ollama's of one prompt, which was made from `messages`."""
+
+    messages: list[Message]
+    ours: PromptSize
+    actual: int
+    # Whether the trim had cut it.
+    cut: bool
+
+
 def corrections_for(known: StoredCorrections, messages: list[Message]) -> Corrections:
-    own = _miss_of(known, messages)
     general = {method: _live(margin).at_most(LARGEST_GENERAL) for method, margin in known.margins.items()}
-    conversation = {method: _live(margin) for method, margin in own.margins.items()} if own else {}
-    return Corrections(general, known.rule, conversation)
-
-
-def after_count(known: StoredCorrections, messages: list[Message], ours: PromptSize, actual: int) -> StoredCorrections:
-    """`actual` is Ollama's count of a prompt made from `messages`."""
-    agrees = actual <= ours.uncorrected
-    needed = Margin() if agrees else Margin().covering(ours.uncorrected, actual)
-    if agrees:
-        known = _faded(known)
     own = _miss_of(known, messages)
-    if own:
-        return _with_miss(known, _adjusted(own, ours, needed), in_place_of=own)
-    if actual <= ours.tokens:
+    if own is None:
+        return Corrections(general, known.rule)
+    conversation = {method: _live(margin) for method, margin in own.margins.items()}
+    return Corrections(general, known.rule, conversation, own.with_images)
+
+
+def after_count(known: StoredCorrections, seen: Comparison) -> StoredCorrections:
+    if seen.actual <= seen.ours.uncorrected:
+        known = _faded(known)
+    if own := _miss_of(known, seen.messages):
+        return _with_miss(known, _adjusted(own, seen), in_place_of=own)
+    if seen.actual <= seen.ours.tokens:
         return known
-    if any(message.get("images") for message in messages):
-        # The images may be all of it, and that doesn't grow with the text.
-        fixed = dict.fromkeys(METHODS, Margin(extra=actual - ours.uncorrected))
-        return _with_miss(known, _new_miss(messages, fixed, with_images=True))
-    # The cause is nearly always the text itself, which every method counts alike.
-    return _with_miss(_generalised(known, ours.method, needed), _new_miss(messages, dict.fromkeys(METHODS, needed)))
+    with_images = any(message.get("images") for message in seen.messages)
+    needed = _needed(seen, with_images)
+    if not with_images:
+        known = _generalised(known, seen.ours.method, needed)
+    # The cause is nearly always the content itself, which every method counts alike.
+    return _with_miss(known, _new_miss(seen.messages, dict.fromkeys(METHODS, needed), with_images))
 
 
 def after_rejection(
-    known: StoredCorrections, messages: list[Message], margins: dict[Method, Margin]
+    known: StoredCorrections, messages: list[Message], margins: dict[Method, Margin], *, with_images: bool
 ) -> StoredCorrections:
     """A rejection gives no count to lower these by, so they stay for the rest of the conversation."""
-    rejected = replace(_new_miss(messages, margins), firm=True)
+    rejected = replace(_new_miss(messages, margins, with_images), firm=True)
     return _with_miss(known, rejected, in_place_of=_miss_of(known, messages))
 
 
-def _adjusted(miss: Miss, ours: PromptSize, needed: Margin) -> Miss:
-    current = _live(miss.margins.get(ours.method, StoredMargin()))
-    allowed = current.add(ours.uncorrected)
-    actual = needed.add(ours.uncorrected)
-    too_high = allowed > actual * LOWERED_FROM and not miss.firm
-    if allowed >= actual and not too_high:
+def _needed(seen: Comparison, with_images: bool) -> Margin:
+    """The margin with which our count would have been Ollama's."""
+    missed = seen.actual - seen.ours.uncorrected
+    if missed <= 0:
+        return Margin()
+    if with_images:
+        # The images may be all of it, and that doesn't grow with the text.
+        return Margin(extra=missed)
+    return Margin().covering(seen.ours.uncorrected, seen.actual)
+
+
+def _adjusted(miss: Miss, seen: Comparison) -> Miss:
+    method = seen.ours.method
+    allowed = _live(miss.margins.get(method, StoredMargin())).add(seen.ours.uncorrected)
+    if allowed >= seen.actual and not _may_lower(miss, seen, allowed):
         return miss
-    margins = miss.margins | {ours.method: _stored(needed)}
-    return replace(miss, margins={method: one for method, one in margins.items() if one != StoredMargin()})
+    # An exact count also says what the trim has to allow for, before that makes its first cut.
+    methods: list[Method] = [method, "trimmed"] if method == "rendered" else [method]
+    margins = miss.margins | dict.fromkeys(methods, _stored(_needed(seen, miss.with_images)))
+    kept = {method: margin for method, margin in margins.items() if margin != StoredMargin()}
+    return replace(miss, margins=kept, held_until=_end_of_hold(seen.messages))
+
+
+def _may_lower(miss: Miss, seen: Comparison, allowed: int) -> bool:
+    # The cut may be why the counts agree. A lower margin would undo it, the next miss redo it, and so on.
+    is_held = seen.cut and len(seen.messages) < miss.held_until
+    if miss.firm or is_held:
+        return False
+    return allowed > max(seen.actual, seen.ours.uncorrected) * LOWERED_FROM
+
+
+def _end_of_hold(messages: list[Message]) -> int:
+    return len(messages) + HELD_MESSAGES
 
 
 def _generalised(known: StoredCorrections, method: Method, needed: Margin) -> StoredCorrections:
@@ -94,9 +129,10 @@ def _with_miss(known: StoredCorrections, miss: Miss, in_place_of: Miss | None = 
     return replace(known, misses=misses[-KEPT_MISSES:])
 
 
-def _new_miss(messages: list[Message], margins: dict[Method, Margin], with_images: bool = False) -> Miss:
+def _new_miss(messages: list[Message], margins: dict[Method, Margin], with_images: bool) -> Miss:
     stored = {method: _stored(margin) for method, margin in margins.items()}
-    return Miss(len(messages), _mark(messages, len(messages)), stored, with_images=with_images)
+    mark = _mark(messages, len(messages))
+    return Miss(len(messages), mark, stored, with_images=with_images, held_until=_end_of_hold(messages))
 
 
 def _miss_of(known: StoredCorrections, messages: list[Message]) -> Miss | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from cachetools import FIFOCache
 
 from versus_proxy.chat import Chat
+from versus_proxy.guard.model import Model
 
 KEPT_PREFIXES = 512
 # marshal is several times faster than repr, and this version of it writes equal values the same way.
@@ -34,6 +35,16 @@ class CountedPrefixes:
 
     def remember(self, key: int, tokens: int) -> None:
         self._tokens[key] = tokens
+
+
+def bounds(prefix: CountedPrefix, chat: Chat, model: Model) -> bool:
+    """Whether the prompt of `chat` is no more than the prefix's and its new messages.
+
+    Some templates write the tools or the system prompt into a user's message only while that is the last one.
+    """
+    if model.renderer or chat.messages[-1].get("role") == "tool":
+        return True
+    return chat.messages[prefix.messages - 1].get("role") == "user" or prefix.messages == len(chat.messages)
 
 
 def prefix_keys(chat: Chat, model_key: str) -> list[int]:

@@ -59,6 +59,8 @@ class Corrections:
     rule: str | None = None
     # For this conversation, which has been counted too low.
     conversation: dict[Method, Margin] = field(default_factory=dict)
+    # Whether those make up for our own price of its images.
+    for_images: bool = False
 
     def margin(self, method: Method) -> Margin:
         return self.margins.get(method, Margin()).at_least(self.conversation.get(method, Margin()))

@@ -30,6 +30,11 @@ class Recalled:
     # Names the whole history, so that Ollama's count of it can be remembered.
     history_key: int = 0
 
+    def without_margins_for_images(self) -> "Recalled":
+        if not self.corrections.for_images:
+            return self
+        return replace(self, corrections=replace(self.corrections, conversation={}, for_images=False))
+
 
 @dataclass(frozen=True, slots=True)
 class Frame:

@@ -1,21 +1,25 @@
 """Takes the user's secrets out of a record, wherever it holds one."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from versus_proxy.recording.masking_replies import masked_reply
-from versus_proxy.recording.record import MARKER_START, MASK, Facts, Outcome, Record, Repair, Sent
+from versus_proxy.recording.masking_replies import masked_reply, without_context
+from versus_proxy.recording.record import MARKER_START, MASK, Facts, Json, Outcome, Record, Repair, Sent
 from versus_proxy.recording.secrets import Secrets
+
+_PROSE_KEYS = ("content", "thinking", "description")
 
 
 def masked_record(record: Record, secrets: Secrets) -> Record:
-    request = replace(record.request, body=secrets.value(record.request.body))
+    request = replace(record.request, body=secrets.value(_without_context(record.request.body)))
     facts = _masked_facts(record.facts, secrets) if record.facts else None
     masked = request != record.request or facts != record.facts
     upstream = [_with_masked_reply(sent, secrets) for sent in record.upstream]
     if masked or any(sent.masked for sent in upstream):
-        # No pattern knows a secret that a cut or a quotation has halved.
-        upstream = [replace(sent, body=_without_marked_texts(sent.body)) for sent in upstream]
+        # No pattern knows a secret that a cut has halved, or that stands beside other text than it did.
+        given = {"", *_texts_in(record.request.body)}
+        upstream = [replace(sent, body=_without_made_texts(sent.body, given)) for sent in upstream]
 
     if facts:
         # Nor does a pattern know a secret that a template has escaped.
@@ -24,8 +28,8 @@ def masked_record(record: Record, secrets: Secrets) -> Record:
     return replace(
         record,
         request=request,
-        response=masked_reply(record.response, secrets),
-        upstream=[replace(sent, body=secrets.value(sent.body)) for sent in upstream],
+        response=without_context(masked_reply(record.response, secrets)),
+        upstream=[replace(sent, body=secrets.value(_without_context(sent.body))) for sent in upstream],
         decision=_masked_outcome(record.decision, secrets) if record.decision else None,
         facts=facts,
         repairs=_masked_repairs(record.repairs, secrets),
@@ -52,7 +56,7 @@ def _masked_facts(facts: Facts, secrets: Secrets) -> Facts:
 
 def _with_masked_reply(sent: Sent, secrets: Secrets) -> Sent:
     response = masked_reply(sent.response, secrets)
-    return Sent(sent.body, response, masked=response != sent.response)
+    return Sent(sent.body, without_context(response), masked=response != sent.response)
 
 
 def _masked_outcome(outcome: Outcome, secrets: Secrets) -> Outcome:
@@ -72,9 +76,28 @@ def _without_secrets(renderings: dict[str, str | None], secrets: Secrets) -> dic
     return {key: text for key, text in renderings.items() if not secrets.is_in(text or "")}
 
 
-def _without_marked_texts(value: Any) -> Any:
+def _without_context(body: Json | str) -> Any:
+    """A generate request's `context` spells earlier prompts as token ids, which no pattern can read."""
+    if isinstance(body, dict) and body.get("context"):
+        return body | {"context": []}
+    return body
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(inner)
+
+
+def _without_made_texts(value: Any, given: set[str], key: str = "") -> Any:
+    """Masks each text that the proxy has cut, joined or added. `given` are the client's own."""
     if isinstance(value, dict):
-        return {key: _without_marked_texts(inner) for key, inner in value.items()}
+        return {name: _without_made_texts(inner, given, name) for name, inner in value.items()}
     if isinstance(value, list):
-        return [_without_marked_texts(inner) for inner in value]
-    return MASK if isinstance(value, str) and MARKER_START in value else value
+        return [_without_made_texts(inner, given) for inner in value]
+    if not isinstance(value, str):
+        return value
+    is_made = key in _PROSE_KEYS and value not in given
+    return MASK if is_made or MARKER_START in value else value

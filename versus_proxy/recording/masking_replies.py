@@ -20,6 +20,8 @@ _LOGPROBS = re.compile(r'"logprobs":\s*+(?=\[)')
 # They spell the reply a second time, token by token and byte by byte.
 _TOKEN = re.compile(rf'"token":\s*+{JSON_STRING}')
 _TOKEN_LIST = re.compile(rf'"(bytes|tokens)":\s*+\[(?:[\d,\s]|{JSON_STRING})*+\]?')
+# The ids of all the tokens of a generate request's prompt and reply.
+_CONTEXT = re.compile(r'"context":\s*+\[[\d,\s]*+\]?(?=[,}]|$)')
 _DECODER = json.JSONDecoder()
 
 # The number of a chunk, and where a string starts in it.
@@ -42,6 +44,13 @@ def masked_reply(response: Response, secrets: Secrets) -> Response:
     return replace(response, chunks=[(at, _without_tokens(text)) for (at, _), text in zip(chunks, masked, strict=True)])
 
 
+def without_context(response: Response) -> Response:
+    if not _CONTEXT.search(response.text):
+        return response
+    chunks = _whole_lines(response.chunks)
+    return replace(response, chunks=[(at, _CONTEXT.sub('"context":[]', text)) for at, text in chunks])
+
+
 def _whole_lines(chunks: list[Chunk]) -> list[Chunk]:
     joined = []
     waiting = []
@@ -59,7 +68,7 @@ def _with_masked_arguments(text: str, secrets: Secrets) -> str:
     parts = []
     position = 0
     for start, end, arguments in _values_after(_ARGUMENTS, text):
-        masked = secrets.value(arguments)
+        masked = secrets.arguments(arguments)
         if masked != arguments:
             parts += [text[position:start], to_json(masked).decode()]
             position = end

@@ -15,6 +15,7 @@ from versus_proxy.recording.record import MASK
 # The closing quote is optional, so that a string that was cut off is passed once and not again from each quote in it.
 JSON_STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"?'
 _STRING_OR_NUMBER = re.compile(rf"{JSON_STRING}|(?<=[:,\[ ])-?\d[\d.eE+-]*+(?=[,}}\]])")
+ARGUMENT_KEYS = ("arguments", "input")
 # How often JSON inside a string is unpacked.
 DEEPEST_NESTING = 6
 
@@ -51,7 +52,7 @@ class Secrets:
     def value(self, value: Any) -> Any:
         """Any JSON value. A number with a match in it becomes the mask."""
         if isinstance(value, dict):
-            return {self.text(key): self.value(inner) for key, inner in value.items()}
+            return {self.text(key): self._entry(key, inner) for key, inner in value.items()}
         if isinstance(value, list):
             return [self.value(inner) for inner in value]
         if isinstance(value, str):
@@ -59,6 +60,10 @@ class Secrets:
         if type(value) in (int, float) and self.is_in(str(value)):
             return MASK
         return value
+
+    def arguments(self, value: Any) -> Any:
+        """A call's arguments. Some APIs write them as text, where a pattern can span a key and its value."""
+        return self._with_keys(self.value(value))
 
     def is_in(self, text: str) -> bool:
         return self.text(text) != text
@@ -79,6 +84,21 @@ class Secrets:
         if masked == whole:
             return pieces
         return [masked] + [""] * (len(pieces) - 1)
+
+    def _entry(self, key: str, value: Any) -> Any:
+        if key in ARGUMENT_KEYS and isinstance(value, dict):
+            return self.arguments(value)
+        return self.value(value)
+
+    def _with_keys(self, value: Any, key: str | None = None) -> Any:
+        if isinstance(value, dict):
+            return {name: self._with_keys(inner, name) for name, inner in value.items()}
+        if isinstance(value, list):
+            return [self._with_keys(inner, key) for inner in value]
+        if key is None:
+            return value
+        pairs = (json.dumps({key: value}, ensure_ascii=False, separators=(",", colon)) for colon in (":", ": "))
+        return MASK if any(map(self._spans, pairs)) else value
 
     def _inside_json(self, text: str, nesting: int) -> str:
         """Arguments and many tool results are JSON inside a string, with its escapes in a pattern's way."""

@@ -33,7 +33,10 @@ class Miss:
     margins: Margins
     # They come from a rejection, and are not lowered.
     firm: bool = False
+    # Our own price for its images may be the cause.
     with_images: bool = False
+    # While the history has fewer messages than this, the count of a prompt that was cut doesn't lower them.
+    held_until: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,11 +7,14 @@ the order of its heap, which leaves odd pieces between, so a line of 80 `=` is 7
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from itertools import chain, count
+from string import ascii_letters
 
 import regex
 
-# A short run of spaces is one token of the vocabulary.
-_RUN = regex.compile(r"([^\w\s]{1,2}|_)\1{3}|(\s)\2{31}")
+# A short run of spaces or line breaks is one token of the vocabulary.
+_RUN = regex.compile(r"([^\w\s]{1,2}|_)\1{3,}+|(\s)\2{31,}+|\n{8,}+")
+# Base64 has these wherever its data has zeros.
+_LETTER_RUNS = {letter * 12: regex.compile(f"{letter}{{12,}}") for letter in ascii_letters}
 _SPELLING = regex.compile(r"[A-Za-z0-9]")
 # Merging in Python is slow, so beyond these the usual count stands.
 LONGEST_LINE = 2000
@@ -27,20 +30,21 @@ class Runs:
     ) -> None:
         """`literals` are the tokens that match as whole strings, and so end a word."""
         self._literal = regex.compile(r"\L<literals>", literals=literals or ["\0"])
-        # A run's word has no letters, and these few of the vocabulary are all that such a word can use.
-        self._words = {token for token in ids if not _SPELLING.search(token)}
+        # These few of the vocabulary are all that a run can use.
+        self._words = {token for token in ids if not _SPELLING.search(token) or not token.strip(token[0])}
         self._ranks = {pair: rank for rank, pair in enumerate(merges) if "".join(pair) in self._words}
         self._split = regex.compile(pattern)
         self._tokens = lru_cache(KEPT_WORDS)(self._merge)
 
     def extra_tokens(self, text: str, usual_count: Callable[[str], int]) -> int:
         """How many more tokens `text` has than `usual_count` gives it."""
-        if not _RUN.search(text):
-            return 0
+        words = _runs_of_letters(text)
+        if _RUN.search(text):
+            words = chain(words, *map(self._words_with_runs, self._literal.split(text)))
         extra: dict[str, int] = {}
         total = 0
         spare = MOST_CHARACTERS
-        for word in chain.from_iterable(map(self._words_with_runs, self._literal.split(text))):
+        for word in words:
             if word not in extra and len(word) <= spare:
                 spare -= len(word)
                 extra[word] = self._tokens(word) - usual_count(word)
@@ -89,6 +93,13 @@ class Runs:
             offer(before[left], left)
             offer(left, after[left])
         return sum(1 for piece in pieces if piece)
+
+
+def _runs_of_letters(text: str) -> Iterator[str]:
+    """Without the letters around them, which would take the whole vocabulary, so their count is only near."""
+    for shortest, run in _LETTER_RUNS.items():
+        if shortest in text:
+            yield from run.findall(text)
 
 
 _Entry = tuple[int, int, int, str]
