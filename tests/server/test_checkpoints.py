@@ -1,10 +1,14 @@
 """What a real Ollama reads again of a hybrid model's system prompt and tools, by its own log."""
 
+import asyncio
 import re
 
 import pytest
+from aiohttp import web
 
 from tests.conversations import TOOLS, chat, code, history, say
+from tests.fixtures import until
+from tests.upstreams import last, replying
 
 HEAD = {"role": "system", "content": code(4000, 99)}
 
@@ -50,3 +54,28 @@ async def test_nothing_is_planted_for_a_chat_that_will_never_be_trimmed(hybrid, 
     await proxy.chat(chat("hybrid", [HEAD, *say("")["messages"]], options={"num_predict": 1}))
     await proxy.chat(say("hybrid", tools=TOOLS, options={"num_predict": 1}))
     assert len(tokens_read(hybrid)) == 3
+
+
+async def test_a_head_that_the_client_did_not_wait_for_is_sent_again(fake_proxy):
+    async def read_head(request):
+        heads.append(await request.json())
+        if len(heads) == 1:
+            await asyncio.Event().wait()
+        return web.json_response({})
+
+    heads = []
+    proxy = await fake_proxy(context_length="16k")
+    answers = proxy.upstream.answers
+    answers["/api/version"] = {"version": "0.33.0"}
+    answers["/api/show"]["model_info"]["fake.ssm.state_size"] = 16
+    answers["/api/chat"] = {"_debug_info": {"rendered_template": HEAD["content"]}}
+    proxy.upstream.reply = replying(last())
+    proxy.upstream.routes["/api/generate"] = read_head
+    body = turn(1) | {"model": "fake"}
+
+    abandoned = asyncio.create_task(proxy.chat(body))
+    await until(lambda: heads)
+    abandoned.cancel()
+    await until(lambda: proxy.logged("chat"))
+    assert [(await proxy.chat(body)).status for _ in range(2)] == [200, 200]
+    assert len(heads) == 2

@@ -48,6 +48,19 @@ async def test_a_monitor_sees_the_real_window_beside_the_trained_length(own_olla
     assert (shown.pop("model_info"), set(shown.values())) == (131072, {4096})
 
 
+async def test_a_small_told_window_leaves_room_for_a_prompt(fake_proxy):
+    proxy = await fake_proxy(context_length="64k", client_window="4k")
+    proxy.upstream.answers["/v1/models/fake"] = {"id": "fake"}
+    listed = (await proxy.get("/v1/models/fake")).json
+    assert (listed["max_input_tokens"], listed["max_output_tokens"]) == (3072, 1024)
+
+
+async def test_an_embedding_model_keeps_its_own_window(fake_proxy):
+    proxy = await fake_proxy()
+    proxy.upstream.answers["/api/show"]["capabilities"] = ["embedding"]
+    assert (await proxy.get("/p/managed/api/ps")).json["models"][0]["context_length"] == 4096
+
+
 async def test_strict_refuses(fake_proxy):
     assert (await (await fake_proxy()).post("/p/strict/api/chat", agent_chat("fake", 20))).action == "refuse"
 

@@ -45,22 +45,28 @@ class Checkpoints:
     async def forget_if_unloaded(self, ollama: Ollama, model: Model) -> None:
         """To be called before anything that would load the model."""
         if _has_checkpoints(model) and self._planted(ollama, model) and not await self._catalog.runner(ollama, model):
-            self._store.put(_key(ollama, model), PlantedHeads([]))
+            self._note(ollama, model, [])
 
     async def plant(self, ollama: Ollama, model: Model, chat: Chat, window: Window, counter: TokenCounter) -> None:
         if not _has_checkpoints(model) or not _may_grow(chat):
             return
-        system = list(takewhile(lambda message: message.get("role") == "system", chat.messages))
-        head = to_json([system, chat.tools, chat.body.get("think"), window.tokens])
+        head = to_json([_system_messages(chat), chat.tools, chat.body.get("think"), window.tokens])
         digest = hashlib.sha256(head).hexdigest()
         if len(head) < SMALLEST_HEAD_BYTES or digest in self._planted(ollama, model):
             return
         # Noted first, so that a failure isn't repeated on every turn.
-        self._store.put(_key(ollama, model), PlantedHeads([*self._planted(ollama, model), digest][-KEPT_HEADS:]))
+        self._note(ollama, model, [*self._planted(ollama, model), digest])
+        try:
+            await self._send_head(ollama, model, chat, window, counter)
+        except asyncio.CancelledError:
+            # Reading a head can take a minute, and a user who gives up will ask again.
+            self._note(ollama, model, [other for other in self._planted(ollama, model) if other != digest])
+            raise
 
+    async def _send_head(self, ollama: Ollama, model: Model, chat: Chat, window: Window, counter: TokenCounter) -> None:
         stand_in: Message = {"role": "user", "content": "."}
         opening, prompt = await asyncio.gather(
-            self._renderer.render(ollama, model, chat.with_fields(messages=[*system, stand_in])),
+            self._renderer.render(ollama, model, chat.with_fields(messages=[*_system_messages(chat), stand_in])),
             self._renderer.render(ollama, model, chat),
         )
         if opening is None or prompt is None:
@@ -73,9 +79,16 @@ class Checkpoints:
         known = self._store.get(_key(ollama, model))
         return known.digests if known else []
 
+    def _note(self, ollama: Ollama, model: Model, digests: list[str]) -> None:
+        self._store.put(_key(ollama, model), PlantedHeads(digests[-KEPT_HEADS:]))
+
 
 def _key(ollama: Ollama, model: Model) -> str:
     return f"{ollama.address} {model.weights}"
+
+
+def _system_messages(chat: Chat) -> list[Message]:
+    return list(takewhile(lambda message: message.get("role") == "system", chat.messages))
 
 
 def _has_checkpoints(model: Model) -> bool:
@@ -97,8 +110,9 @@ def _head_and_a_little(prompt: str, opening: str, window: Window, counter: Token
     wanted = max(SMALLEST_BATCH, batch - int(counter.count(head) * REREAD_SHARE))
     # A raw prompt can't carry images.
     rest = prompt[len(head) : len(head) + wanted * MOST_CHARACTERS_PER_TOKEN].partition("[img-")[0]
-    while (tokens := counter.count(rest)) > wanted:
-        rest = rest[: len(rest) * wanted // tokens - 1]
+    while counter.count(rest) > wanted:
+        rest = rest[: len(rest) * wanted // counter.count(rest) - 1]
+    tokens = counter.count(rest)
     if len(head) + len(rest) == len(prompt) or tokens < wanted // 2:
         return head + rest + FILLER * (wanted - tokens)
     # Between two words, so that the prompt's own tokens go on from here.

@@ -7,7 +7,7 @@ from dataclasses import replace
 from versus_proxy.chat import Json, ProxyError
 from versus_proxy.dialects.native import model_name
 from versus_proxy.guard.model import Model
-from versus_proxy.guard.window import Budget
+from versus_proxy.guard.window import Budget, Window, divide
 from versus_proxy.ollama.catalog import full_name, is_cloud
 from versus_proxy.ollama.show import model_from_show
 from versus_proxy.ollama.upstream import OllamaGuard
@@ -42,9 +42,7 @@ class Advertiser:
 
     async def tags(self) -> Json:
         async def honest(tag: Json) -> Json:
-            if not any(key in place for key in LENGTH_KEYS for place in (tag, tag.get("details") or {})):
-                return tag
-            budget = await self._listed_budget(tag)
+            budget = await self._listed_budget(tag) if _has_length(tag) else None
             return _with_length(tag, budget.window) if budget else tag
 
         listing = await self._ollama.call("/api/tags")
@@ -52,8 +50,12 @@ class Advertiser:
 
     async def runners(self, window: int) -> Json:
         """ps, for a client that is told another window than the real one."""
+
+        async def told(entry: Json) -> Json:
+            return _with_length(entry, window) if await self._is_guarded(entry) else entry
+
         listing = await self._ollama.call("/api/ps")
-        return listing | {"models": [_with_length(entry, window) for entry in listing.get("models") or []]}
+        return listing | {"models": await asyncio.gather(*map(told, listing.get("models") or []))}
 
     async def models(self, target: str) -> Json:
         """OpenAI's list, or one entry of it. No field for a window is standard, so each usual one is given."""
@@ -72,6 +74,13 @@ class Advertiser:
             return await honest(answer)
         return answer | {"data": await asyncio.gather(*map(honest, answer["data"] or []))}
 
+    async def _is_guarded(self, running: Json) -> bool:
+        try:
+            return (await self._catalog.describe_listed(self._ollama, running)).guardable
+        except ProxyError:
+            # A runner keeps the name that it started under, and may serve another model with the same weights.
+            return True
+
     async def _listed_budget(self, tag: Json) -> Budget | None:
         try:
             model = await self._catalog.describe_listed(self._ollama, tag)
@@ -82,12 +91,23 @@ class Advertiser:
 
     def _budget(self, model: Model) -> Budget:
         real = self._guard.expected_budget(model)
-        return replace(real, window=self._guard.settings.client_window or real.window)
+        settings = self._guard.settings
+        if not settings.client_window:
+            return real
+        told = divide(Window(settings.client_window, "context-length"), model, {}, settings)
+        return replace(told, reserve=min(told.reserve, real.reserve))
+
+
+def _has_length(entry: Json) -> bool:
+    details = entry.get("details") or {}
+    return any(key in entry or key in details for key in LENGTH_KEYS)
 
 
 def _with_length(entry: Json, window: int) -> Json:
     honest = entry | {key: window for key in LENGTH_KEYS if key in entry}
-    return honest | ({"details": _with_length(entry["details"], window)} if entry.get("details") else {})
+    if entry.get("details"):
+        honest["details"] = _with_length(entry["details"], window)
+    return honest
 
 
 def _with_num_ctx(text: str, line: str, model: Model) -> str:
