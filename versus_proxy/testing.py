@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from aiohttp import web
 
@@ -55,7 +55,8 @@ def _recording_app(settings: Settings, earlier: Library | None) -> web.Applicati
 
     async def handle(request: web.Request) -> web.StreamResponse:
         body = read_as_json(await read_body(request))
-        if earlier and (take := earlier.recorded(request.method, address_of(request).route, body)):
+        take = earlier.recorded(request.method, address_of(request).route, body) if earlier else None
+        if take:
             return await play(request, take)
         return await proxy.handle(request)
 
@@ -69,16 +70,19 @@ def _served(app: web.Application) -> Iterator[str]:
     ready = Future[str]()
     stop = Future[None]()
 
-    async def serve() -> str:
+    async def serve() -> None:
         async with listening(app) as url:
             ready.set_result(url)
             await asyncio.wrap_future(stop)
-        return url
 
     with ThreadPoolExecutor(1) as thread:
         serving = thread.submit(asyncio.run, serve())
         try:
-            wait([ready, serving], return_when=FIRST_COMPLETED)
-            yield (ready if ready.done() else serving).result()
+            either: list[Future[Any]] = [ready, serving]
+            wait(either, return_when=FIRST_COMPLETED)
+            if not ready.done():
+                # It could not start, and this raises the cause.
+                serving.result()
+            yield ready.result()
         finally:
             stop.set_result(None)

@@ -47,19 +47,17 @@ class Fitting:
             client_window=self._policy.client_window,
         )
         decision = whole if size.tokens <= self.budget.prompt else await self._over_budget(whole)
-        if isinstance(decision, Refusal) and (trusting := self._without_general_margins()):
-            return await trusting.decide(exactly=exactly)
+        if isinstance(decision, Refusal) and self._may_drop_general_margins():
+            sizer = self.sizer.with_margins(self.sizer.recalled.corrections.conversation)
+            return await Fitting(self.chat, sizer, self.window, self._policy).decide(exactly=exactly)
         if not self._observes:
             return decision
         would = decision.action if decision.action != "pass" else None
         return replace(whole, cuts=decision.cuts, abridged=decision.abridged, would=would, observed=True)
 
-    def _without_general_margins(self) -> "Fitting | None":
+    def _may_drop_general_margins(self) -> bool:
         """What other conversations taught us must not refuse this one, where Ollama can judge it for itself."""
-        corrections = self.sizer.recalled.corrections
-        if not corrections.margins or not self.sizer.model.features.refuses_overflow:
-            return None
-        return Fitting(self.chat, self.sizer.with_margins(corrections.conversation), self.window, self._policy)
+        return bool(self.sizer.recalled.corrections.margins) and self.sizer.model.features.refuses_overflow
 
     async def _size_up(self, exactly: bool) -> PromptSize:
         """The cheapest count that settles whether the chat fits."""

@@ -32,7 +32,8 @@ def too_long(
 def fixed_too_large(chat: Chat, tokens: int, limit: int, parts: Parts, window: Window, total: int = 0) -> ProxyError:
     """Compacting can't help here, so this avoids every phrase that clients take as a cue to compact."""
     subject = f"The system prompt and {len(chat.tools)} tools need" if chat.tools else "The system prompt needs"
-    beside = f" and the opening messages {_figure(total - tokens)}" if tokens <= limit < total else ""
+    fits_alone = tokens <= limit < total
+    beside = f" and the opening messages {_figure(total - tokens)}" if fits_alone else ""
     largest = _largest({"the system prompt": parts.kinds["system"], "the tools": parts.kinds["tools"]})
     return ProxyError(
         f"{subject} {_figure(tokens)} tokens{beside}, but {chat.model} has room for {_figure(limit)} "

@@ -54,18 +54,20 @@ def _schema(given: object, where: str) -> Json:
     if not isinstance(given, dict):
         return _from_shorthand(given, where)
     schema: Json = {_KEYS.get(key.casefold()) or key: value for key, value in given.items()}
-    if isinstance(inner := schema.get("type"), dict) and "type" in inner:
+    inner = schema.get("type")
+    if isinstance(inner, dict) and "type" in inner:
         return _schema(inner | {key: value for key, value in schema.items() if key != "type"}, where)
     if not isinstance(schema.get("description"), _TEXT):
         schema["description"] = _as_text(schema["description"])
     if not isinstance(schema.get("type"), _TEXT):
         _repair_type(schema, where)
-    if isinstance(values := schema.get("enum"), dict):
+    values = schema.get("enum")
+    if isinstance(values, dict):
         _move_to_description(schema, "enum")
     elif values is not None and not isinstance(values, list):
         schema["enum"] = [values]
-    if (choices := schema.get("anyOf")) is not None:
-        choices = choices if isinstance(choices, list) else [choices]
+    if schema.get("anyOf") is not None:
+        choices = schema["anyOf"] if isinstance(schema["anyOf"], list) else [schema["anyOf"]]
         schema["anyOf"] = [_schema(choice, f"{where}.anyOf") for choice in choices if choice is not False]
     if schema.get("required") is not None:
         _repair_required(schema)
@@ -96,7 +98,8 @@ def _repair_type(schema: Json, where: str) -> None:
 
 
 def _repair_required(schema: Json) -> None:
-    required, properties = schema["required"], schema.get("properties")
+    required = schema["required"]
+    properties = schema.get("properties")
     if isinstance(required, dict):
         if all(isinstance(flag, bool) for flag in required.values()):
             required = [name for name, flag in required.items() if flag]
@@ -122,7 +125,8 @@ def _repair_properties(schema: Json, where: str) -> None:
     if not isinstance(given, dict):
         raise _BeyondRepairError(f"{where} is not an object")
     schema["properties"] = {name: _schema(one, f"{where}.{name}") for name, one in given.items()}
-    if flagged := [name for name, one in given.items() if isinstance(one, dict) and one.get("required") is True]:
+    flagged = [name for name, one in given.items() if isinstance(one, dict) and one.get("required") is True]
+    if flagged:
         schema["required"] = list(dict.fromkeys([*(schema.get("required") or ()), *flagged]))
 
 

@@ -116,9 +116,10 @@ class PromptSizer:
             size, _ = await asyncio.to_thread(self.bound, chat)
             return replace(size, label="estimate")
         tokens = await asyncio.to_thread(self.counter.count_prompt, rendered)
-        label: Label = "estimate" if chat.images else "exact"
-        images = await asyncio.to_thread(lambda: sum(map(self.costs.images, chat.messages))) if chat.images else 0
-        return self.corrected(tokens + images, "rendered", label)
+        if not chat.images:
+            return self.corrected(tokens, "rendered", "exact")
+        images = await asyncio.to_thread(lambda: sum(map(self.costs.images, chat.messages)))
+        return self.corrected(tokens + images, "rendered", "estimate")
 
     async def frame(self, chat: Chat) -> Frame:
         system: Message = {"role": "system", "content": "."}

@@ -10,7 +10,9 @@ from versus_proxy.tokens.costs import Allowance
 from versus_proxy.tokens.counter import TokenCounter
 
 LANDMARK = re.compile(r"Landmark[A-H]")
-TOOL, KEY, VALUE = "look", "key", "one\ntwo"
+TOOL = "look"
+KEY = "key"
+VALUE = "one\ntwo"
 # Text may tokenize differently where it meets the template.
 SEAM = 2
 
@@ -37,7 +39,8 @@ def measure_allowance(rendered: str, counter: TokenCounter) -> Allowance:
     message = max(counter.count(gaps[0]), counter.count(gaps[1])) + SEAM
     if found != "ABCDEF":
         return Allowance(message=message)
-    bare_round, round_with_argument = counter.count(gaps[3]), counter.count(gaps[4])
+    bare_round = counter.count(gaps[3])
+    round_with_argument = counter.count(gaps[4])
     return Allowance(
         message=message,
         call=max(0, bare_round - 2 * (message - SEAM) - counter.count(TOOL)) + SEAM,

@@ -3,10 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Collection
-from typing import cast
+from typing import Any
 
-from versus_proxy.chat import Chat, Json, Tool, tool_name
-from versus_proxy.chat.messages import OfferedFunction
+from versus_proxy.chat import Chat, Tool, tool_name
 from versus_proxy.guard.schemas import repaired
 from versus_proxy.settings import Policy
 from versus_proxy.settings.schema import matches
@@ -67,20 +66,22 @@ def _is_ruled_out(name: str, policy: Policy) -> bool:
 
 
 def _with_short_descriptions(tool: Tool, limit: int) -> Tool:
-    return {**tool, "function": cast(OfferedFunction, _shortened(dict(tool["function"]), limit))}
+    return {**tool, "function": _shortened(tool["function"], limit)}
 
 
-def _shortened(schema: Json, limit: int) -> Json:
+def _shortened(schema: Any, limit: int) -> Any:
+    if not isinstance(schema, dict):
+        return schema
     short = dict(schema)
     for key, value in schema.items():
         if key == "description" and isinstance(value, str):
             short[key] = opening(value, limit)
-        elif key in ("parameters", "items") and isinstance(value, dict):
+        elif key in ("parameters", "items"):
             short[key] = _shortened(value, limit)
         elif key in ("properties", "$defs") and isinstance(value, dict):
-            short[key] = {name: _shortened(s, limit) if isinstance(s, dict) else s for name, s in value.items()}
+            short[key] = {name: _shortened(one, limit) for name, one in value.items()}
         elif key == "anyOf" and isinstance(value, list):
-            short[key] = [_shortened(s, limit) if isinstance(s, dict) else s for s in value]
+            short[key] = [_shortened(one, limit) for one in value]
     return short
 
 

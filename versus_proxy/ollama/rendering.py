@@ -9,11 +9,13 @@ from versus_proxy.chat import Chat, Json, to_json
 from versus_proxy.guard.model import Model
 from versus_proxy.ollama.client import Ollama
 
+KEY_LENGTH = 32
 KEPT_RENDERS = 32
 # The sample conversation and a chat's frame repeat from turn to turn; whole histories don't.
 KEPT_MESSAGES = 15
 KEPT_MESSAGE_BYTES = 2048
 
+_NO_TIME = re.compile(r"0+(\.0*)?[a-zµ]*")
 _RUNNER_FIELDS = ("model", "options", "keep_alive", "shift")
 _NOT_IN_THE_PROMPT = (*_RUNNER_FIELDS, "stream", "truncate", "_debug_render_only")
 
@@ -31,7 +33,7 @@ def runner_fields(chat: Chat) -> Json:
 def render_key(chat: Chat) -> str:
     """Names all of a request that shapes its prompt. Recordings store renderings under it."""
     shaping = {key: value for key, value in chat.body.items() if key not in _NOT_IN_THE_PROMPT}
-    return hashlib.sha256(to_json(shaping)).hexdigest()[:32]
+    return hashlib.sha256(to_json(shaping)).hexdigest()[:KEY_LENGTH]
 
 
 class Renderer:
@@ -67,7 +69,7 @@ def _is_small(chat: Chat) -> bool:
 
 def _side_body(chat: Chat) -> Json:
     body = chat.body | {"stream": False, "truncate": False}
-    if re.fullmatch(r"0+(\.0*)?[a-zµ]*", str(body.get("keep_alive"))):
+    if _NO_TIME.fullmatch(str(body.get("keep_alive"))):
         # Unloading now would make the chat itself load the model again. It will unload it.
         body["keep_alive"] = "30s"
     return body

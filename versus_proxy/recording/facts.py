@@ -9,7 +9,7 @@ from versus_proxy.chat.repairs import Repair
 from versus_proxy.guard.decisions import Decision, Refusal
 from versus_proxy.guard.model import Model
 from versus_proxy.guard.prefixes import CountedPrefix
-from versus_proxy.guard.size import Corrections, Margin
+from versus_proxy.guard.size import Corrections, Margin, Method
 from versus_proxy.guard.sizer import Recalled
 from versus_proxy.ollama.rendering import render_key
 from versus_proxy.ollama.versions import features_of
@@ -47,8 +47,8 @@ def facts_of(decisions: Sequence[Decision], settings: Settings, vocabulary: str 
     first = decisions[0]
     sizer = first.sizer
     corrections = sizer.recalled.corrections
-    margins = {method: stored.Margin(margin.ratio, margin.extra) for method, margin in corrections.margins.items()}
-    own = {method: stored.Margin(margin.ratio, margin.extra) for method, margin in corrections.conversation.items()}
+    margins = _stored_margins(corrections.margins)
+    own = _stored_margins(corrections.conversation)
     prefix = sizer.recalled.prefix
     return stored.Facts(
         model=_stored_model(sizer.model),
@@ -91,10 +91,17 @@ def live_model(model: stored.Model) -> Model:
 
 def recalled_from(facts: stored.Facts) -> Recalled:
     known = facts.corrections
-    margins = {method: Margin(margin.ratio, margin.extra) for method, margin in known.margins.items()}
-    own = {method: Margin(margin.ratio, margin.extra) for method, margin in known.conversation.items()}
+    corrections = Corrections(_live_margins(known.margins), known.rule, _live_margins(known.conversation))
     prefix = CountedPrefix(facts.anchor.messages, facts.anchor.tokens) if facts.anchor else None
-    return Recalled(Corrections(margins, known.rule, own), prefix)
+    return Recalled(corrections, prefix)
+
+
+def _stored_margins(margins: dict[Method, Margin]) -> dict[Method, stored.Margin]:
+    return {method: stored.Margin(margin.ratio, margin.extra) for method, margin in margins.items()}
+
+
+def _live_margins(margins: dict[Method, stored.Margin]) -> dict[Method, Margin]:
+    return {method: Margin(margin.ratio, margin.extra) for method, margin in margins.items()}
 
 
 def _stored_model(model: Model) -> stored.Model:

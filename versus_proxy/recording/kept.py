@@ -17,8 +17,7 @@ from versus_proxy.recording.record import Record
 def keep(scratch: Path, path: Path, *, replacing: bool, test: str | None) -> None:
     """Add the records in `scratch` to `path`. With `replacing`, those of `test` go, or all if no test is named."""
     made = [record for file in sorted(scratch.glob(f"*{SUFFIX}")) for record in Recording(file)]
-    # An Ollama that failed must not fail later runs. A refusal is worth keeping.
-    new = [record for record in made if record.ending != "error" or record.response.status == HTTPStatus.BAD_REQUEST]
+    new = [record for record in made if not _has_failed(record)]
     if not new:
         return
 
@@ -33,6 +32,11 @@ def keep(scratch: Path, path: Path, *, replacing: bool, test: str | None) -> Non
         else:
             earlier = list(Recording(path))
         _write(path, earlier + [replace(record, test=test) for record in new], scratch.glob("vocabulary-*"))
+
+
+def _has_failed(record: Record) -> bool:
+    """An Ollama that failed must not fail later runs. A refusal is worth keeping."""
+    return record.ending == "error" and record.response.status != HTTPStatus.BAD_REQUEST
 
 
 def _of_other_tests(path: Path, test: str | None) -> tuple[list[Record], bool]:

@@ -36,11 +36,13 @@ class Library:
         """A proxy gets Ollama's side of the recording, and any other client the proxy's."""
         index = self._generated if for_proxy else self._answered
         meaning = _for_ollama(method, route, body) if for_proxy else meaning_of(method, route, body)
-        if take := index.take(meaning):
+        fields = body if isinstance(body, dict) else {}
+        take = index.take(meaning)
+        if take is None and for_proxy:
+            take = self._older_trims.take(meaning, fields)
+        if take:
             return take
-        if for_proxy and isinstance(body, dict) and (take := self._older_trims.take(meaning, body)):
-            return take
-        answer = self._from_facts(route, body if isinstance(body, dict) else {}, for_proxy)
+        answer = self._from_facts(route, fields, for_proxy)
         if answer is None:
             raise index.miss(meaning)
         return Take(Response(HTTPStatus.OK, {"Content-Type": "application/json"}, [(0, to_json(answer).decode())]))
@@ -61,7 +63,8 @@ class Library:
             self._answered.add(label, meaning, Take(record.response, finished), preferred=own)
         for sent in record.upstream:
             if sent.response.status:
-                meaning = _for_ollama("POST", "/api/chat" if "messages" in sent.body else "/api/generate", sent.body)
+                route = "/api/chat" if "messages" in sent.body else "/api/generate"
+                meaning = _for_ollama("POST", route, sent.body)
                 take = Take(sent.response, finished)
                 self._generated.add(label, meaning, take, preferred=own)
                 if sent is record.upstream[-1]:

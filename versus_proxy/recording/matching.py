@@ -9,8 +9,16 @@ from typing import Any
 from versus_proxy.chat import Json, ProxyError
 from versus_proxy.recording.record import MASK, Response
 
-PER_REQUEST = {"_capturingTokenCorrelationId", "_otelTraceContext", "request_id", "user", "safety_identifier"}
-PER_REQUEST |= {"metadata", "client_metadata", "prompt_cache_key"}
+PER_REQUEST = {
+    "_capturingTokenCorrelationId",
+    "_otelTraceContext",
+    "client_metadata",
+    "metadata",
+    "prompt_cache_key",
+    "request_id",
+    "safety_identifier",
+    "user",
+}
 CALL_IDS = ("id", "call_id", "tool_call_id", "tool_use_id")
 SHOWN_DIFFERENCES = 5
 # Characters shown of a difference, and how many of them come before it.
@@ -101,11 +109,13 @@ class Index:
 
     def take(self, meaning: Meaning) -> Take | None:
         """Repeats come in order, and the last one stays."""
-        entry = self._entries.get(frozenset(meaning.items()))
-        entry = entry or next((e for e in self._masked if not _differing(e.meaning, meaning)), None)
+        entry = self._entries.get(frozenset(meaning.items())) or self._masked_entry_for(meaning)
         if entry is None:
             return None
         return entry.takes.pop(0) if len(entry.takes) > 1 else entry.takes[0]
+
+    def _masked_entry_for(self, meaning: Meaning) -> _Entry | None:
+        return next((entry for entry in self._masked if not _differing(entry.meaning, meaning)), None)
 
     def miss(self, meaning: Meaning) -> ProxyError:
         def distance(entry: _Entry) -> tuple[bool, int, int]:
@@ -113,7 +123,7 @@ class Index:
             alike = sum(_shared_start(entry.meaning.get(at, ""), meaning.get(at, "")) for at in places[:2])
             return "route" in places, len(places), -alike
 
-        lines = [f"no recording matches this {meaning['route'].strip(chr(34))}."]
+        lines = [f"no recording matches this {json.loads(meaning['route'])}."]
         if nearest := min(self._entries.values(), key=distance, default=None):
             places = _differing(nearest.meaning, meaning)
             lines.append(f"The nearest is {nearest.label}, which differs in {len(places)} of its parts:")
@@ -137,10 +147,15 @@ def _agrees(recorded: str, asked: str) -> bool:
     if MASK not in recorded:
         return recorded == asked
     first, *middle, last = _MASK_WITH_QUOTES.split(recorded)
-    rest = asked.removeprefix(first)
+    if not asked.startswith(first):
+        return False
+    position = len(first)
     for part in middle:
-        rest = rest[rest.index(part) + len(part) :] if part in rest else ""
-    return asked.startswith(first) and rest.endswith(last)
+        found = asked.find(part, position)
+        if found < 0:
+            return False
+        position = found + len(part)
+    return asked.endswith(last, position)
 
 
 def _shared_start(one: str, other: str) -> int:

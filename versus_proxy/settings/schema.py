@@ -66,7 +66,8 @@ class ModelSettings(Samplers):
 
     @property
     def samplers(self) -> Json:
-        return {name: value for name in Samplers.model_fields if (value := getattr(self, name)) is not None}
+        values = {name: getattr(self, name) for name in Samplers.model_fields}
+        return {name: value for name, value in values.items() if value is not None}
 
 
 class Settings(Policy):

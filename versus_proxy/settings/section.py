@@ -10,7 +10,8 @@ from versus_proxy.chat import Json
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     nearest = get_close_matches(name.lower(), list(known), n=1, cutoff=0)
-    return f"unknown {kind} {name!r}; " + (f"did you mean {nearest[0]!r}?" if nearest else "none is defined")
+    advice = f"did you mean {nearest[0]!r}?" if nearest else "none is defined"
+    return f"unknown {kind} {name!r}; {advice}"
 
 
 def with_underscores(values: Json) -> Json:

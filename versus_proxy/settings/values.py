@@ -15,6 +15,10 @@ ON = ("true", "1", "on", "yes", "enabled")
 USE_SINGLE_QUOTES = "put a value with backslashes in single quotes, where TOML leaves them as they are"
 SMALLEST_FOLDER_LIMIT = 1_000_000
 
+_SIZE = re.compile(r"(?P<number>\d{1,3}(?:[,_]\d{3})+|\d+)\s*(?P<unit>[km]?)")
+_UNITS = {"": 1, "k": 1024, "m": 1024**2}
+# By an address that stands for every interface, one that can be connected to.
+_CONNECTABLE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _CONTROL = re.compile(r"[\x00-\x1f]")
 # In a pattern, TOML's \t, \n, \f and \r mean what they would have meant anyway. Its \b is no word boundary.
 _CONTROL_IN_PATTERN = re.compile(r"(?![\t\n\f\r])[\x00-\x1f]")
@@ -23,8 +27,8 @@ _CONTROL_IN_PATTERN = re.compile(r"(?![\t\n\f\r])[\x00-\x1f]")
 def parse_size(value: object) -> int:
     if isinstance(value, int) and not isinstance(value, bool):
         return value
-    if match := re.fullmatch(r"(\d{1,3}(?:[,_]\d{3})+|\d+)\s*([km]?)", str(value).strip().lower()):
-        return int(re.sub("[,_]", "", match[1])) * {"": 1, "k": 1024, "m": 1024**2}[match[2]]
+    if match := _SIZE.fullmatch(str(value).strip().lower()):
+        return int(re.sub("[,_]", "", match["number"])) * _UNITS[match["unit"]]
     raise ValueError(f'{value!r} is not a size; write a whole number of tokens, such as 65536 or "64k"')
 
 
@@ -45,8 +49,8 @@ def parse_upstream(value: str) -> str:
             raise ValueError
     except ValueError:
         raise ValueError("not an address; write it like http://127.0.0.1:11434") from None
-    if connectable := {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(url.host or ""):
-        url = url.with_host(connectable)
+    if url.host in _CONNECTABLE:
+        url = url.with_host(_CONNECTABLE[url.host])
     return str(url).rstrip("/")
 
 

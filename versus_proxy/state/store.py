@@ -16,6 +16,7 @@ from structlog.typing import FilteringBoundLogger
 T = TypeVar("T")
 
 FORMAT = 1
+NAME_LENGTH = 24
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,4 +75,5 @@ class Store(Generic[T]):
 
 @lru_cache
 def _file_in(folder: Path, key: str) -> Path:
-    return folder / f"{hashlib.sha256(key.encode(errors='replace')).hexdigest()[:24]}.json"
+    digest = hashlib.sha256(key.encode(errors="replace")).hexdigest()
+    return folder / f"{digest[:NAME_LENGTH]}.json"

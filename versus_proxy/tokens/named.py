@@ -9,6 +9,7 @@ from versus_proxy.tokens.counter import TokenCounter, TokenizerError
 from versus_proxy.tokens.rules import RULES
 
 FILE_ENDINGS = (".json", ".tiktoken", ".model")
+BYTE_VALUES = 256
 
 
 def from_name(name: str) -> TokenCounter:
@@ -21,18 +22,21 @@ def from_name(name: str) -> TokenCounter:
             return _hugging_face(name, Tokenizer.from_file(path))
         if path.is_file() or path.suffix in FILE_ENDINGS:
             return _tiktoken(name, path)
-        return _hugging_face(name, Tokenizer.from_pretrained(name)) if "/" in name else _tiktoken(name, None)
+        if "/" in name:
+            return _hugging_face(name, Tokenizer.from_pretrained(name))
+        return _tiktoken(name, None)
     # Three libraries and the network are behind this, each with errors of its own.
     except Exception as error:
-        raise TokenizerError(f"{name}: {str(error).strip().partition(chr(10))[0]}") from None
+        first_line = str(error).strip().partition("\n")[0]
+        raise TokenizerError(f"{name}: {first_line}") from None
 
 
 def _hugging_face(name: str, tokenizer: Tokenizer) -> TokenCounter:
-    tokenizer.truncation = tokenizer.padding = None
+    tokenizer.truncation = None
+    tokenizer.padding = None
     compiled = tokenizer.compile()
-    return TokenCounter(
-        name, lambda text: len(compiled.encode(text, add_special_tokens=False)), added=len(compiled.encode(""))
-    )
+    added = len(compiled.encode(""))
+    return TokenCounter(name, lambda text: len(compiled.encode(text, add_special_tokens=False)), added=added)
 
 
 def _tiktoken(name: str, rank_file: Path | None) -> TokenCounter:
@@ -43,7 +47,7 @@ def _tiktoken(name: str, rank_file: Path | None) -> TokenCounter:
     else:
         lines = (line.split() for line in rank_file.read_bytes().splitlines() if line.strip())
         ranks = {b64decode(token): int(rank) for token, rank in lines}
-        if not all(bytes([byte]) in ranks for byte in range(256)):
+        if not all(bytes([byte]) in ranks for byte in range(BYTE_VALUES)):
             raise TokenizerError("a rank file must have a token for every byte")
         encoding = tiktoken.Encoding(name, pat_str=RULES["dbrx"].patterns[0], mergeable_ranks=ranks, special_tokens={})
     # A rank file has neither its split rule nor its special tokens, so its counts are only near.

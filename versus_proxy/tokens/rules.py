@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 _ENDINGS = "'s|'t|'re|'ve|'m|'ll|'d"
 _LEAD = r"[^\r\n\p{L}\p{N}]?"
 _SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
-_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
+_LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 _GPT2 = rf"{_ENDINGS}| ?\p{{L}}+| ?\p{{N}}+| ?[^\s\p{{L}}\p{{N}}]+|\s+(?!\S)|\s+"
-_DIGIT, _DIGITS = r"\p{N}", r"\p{N}{1,3}"
+_DIGIT = r"\p{N}"
+_DIGITS = r"\p{N}{1,3}"
 _ASIAN = "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+"
 
 
@@ -90,7 +92,9 @@ def likely_rule(declared: str, architecture: str, llama_server: bool) -> str:
         # The llama.cpp inside these versions doesn't know the rule.
         return "default"
     name = next((name for name, others in _OTHER_NAMES.items() if declared in others), declared)
-    return name if name in RULES and name != "default" else _BY_ARCHITECTURE.get(architecture, "default")
+    if name in RULES and name != "default":
+        return name
+    return _BY_ARCHITECTURE.get(architecture, "default")
 
 
 def rule_named(name: str, architecture: str, llama_server: bool) -> Rule:

@@ -16,8 +16,9 @@ _RUN = regex.compile(r"([^\w\s]{1,2}|_)\1{3,}+|(\s)\2{31,}+|\n{8,}+")
 # Base64 has these wherever its data has zeros.
 _LETTER_RUNS = {letter * 12: regex.compile(f"{letter}{{12,}}") for letter in ascii_letters}
 _SPELLING = regex.compile(r"[A-Za-z0-9]")
-# Merging in Python is slow, so beyond these the usual count stands.
+# How far around a run its word is looked for.
 LONGEST_LINE = 2000
+# Merging in Python is slow, so beyond this much of one text the usual count stands.
 MOST_CHARACTERS = 20_000
 KEPT_WORDS = 2048
 
@@ -31,7 +32,7 @@ class Runs:
         """`literals` are the tokens that match as whole strings, and so end a word."""
         self._literal = regex.compile(r"\L<literals>", literals=literals or ["\0"])
         # These few of the vocabulary are all that a run can use.
-        self._words = {token for token in ids if not _SPELLING.search(token) or not token.strip(token[0])}
+        self._words = {token for token in ids if not _SPELLING.search(token) or _is_one_character(token)}
         self._ranks = {pair: rank for rank, pair in enumerate(merges) if "".join(pair) in self._words}
         self._split = regex.compile(pattern)
         self._tokens = lru_cache(KEPT_WORDS)(self._merge)
@@ -57,12 +58,13 @@ class Runs:
             earliest = max(end, run.start() - LONGEST_LINE)
             start = max(earliest, text.rfind("\n", earliest, run.start()) + 1)
             for word in self._split.finditer(text, start, run.end() + LONGEST_LINE):
-                if word.end() > run.start():
-                    if not _SPELLING.search(word[0]):
-                        yield word[0]
-                    if word.end() >= run.end():
-                        end = word.end()
-                        break
+                if word.end() <= run.start():
+                    continue
+                if not _SPELLING.search(word[0]):
+                    yield word[0]
+                if word.end() >= run.end():
+                    end = word.end()
+                    break
             end = max(end, run.end())
 
     def _merge(self, word: str) -> int:
@@ -95,6 +97,10 @@ class Runs:
         return sum(1 for piece in pieces if piece)
 
 
+def _is_one_character(token: str) -> bool:
+    return not token.strip(token[0])
+
+
 def _runs_of_letters(text: str) -> Iterator[str]:
     """Without the letters around them, which would take the whole vocabulary, so their count is only near."""
     for shortest, run in _LETTER_RUNS.items():
@@ -125,7 +131,8 @@ class _Heap:
         top = entries[0]
         sinking = entries.pop()
         at = 0
-        while (child := 2 * at + 1) < len(entries):
+        while 2 * at + 1 < len(entries):
+            child = 2 * at + 1
             if child + 1 < len(entries) and entries[child + 1][0] < entries[child][0]:
                 child += 1
             if entries[child][0] >= sinking[0]:

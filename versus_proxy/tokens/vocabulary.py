@@ -8,13 +8,7 @@ from tokenizers import AddedToken, CompiledTokenizer, Regex, Tokenizer, models, 
 
 from versus_proxy.chat import Json
 from versus_proxy.tokens.counter import TokenCounter, TokenizerError
-from versus_proxy.tokens.rules import (
-    RULES,
-    Rule,
-    likely_rule,
-    rule_named,
-    uses_go_tokenizer,
-)
+from versus_proxy.tokens.rules import RULES, Rule, likely_rule, rule_named, uses_go_tokenizer
 from versus_proxy.tokens.runs import Runs
 
 SPACE = "▁"
@@ -43,8 +37,15 @@ class Vocabulary:
         # Ollama's own builds of Gemma 4 call themselves SentencePiece.
         return "gemma4" if "gemma4" in (self.get("pre"), self.architecture) else str(self.get("model"))
 
+    @property
+    def in_go(self) -> bool:
+        """Whether Ollama's own Go tokenizer runs it."""
+        return uses_go_tokenizer(self.architecture, self.llama_server)
+
     def likely_rule(self) -> str | None:
-        return likely_rule(self.get("pre", ""), self.architecture, self.llama_server) if self.kind == "gpt2" else None
+        if self.kind != "gpt2":
+            return None
+        return likely_rule(self.get("pre", ""), self.architecture, self.llama_server)
 
     def name(self, rule: str | None = None) -> str:
         names = {"gpt2": f"BPE ({rule or self.likely_rule()})", "llama": "SentencePiece", "gemma4": "Gemma 4"}
@@ -67,9 +68,9 @@ class Vocabulary:
             raise TokenizerError(f"the vocabulary can't be used: {error}") from None
 
     def counter(self, rule: str | None) -> TokenCounter:
-        in_go = uses_go_tokenizer(self.architecture, self.llama_server)
-        declared = self.get("add_bos_token", self.kind == "llama" or self.rule(self.likely_rule()).adds_start)
-        forced = self.kind == "gemma4" and not in_go
+        usually_adds_start = self.kind == "llama" or self.rule(self.likely_rule()).adds_start
+        declared = self.get("add_bos_token", usually_adds_start)
+        forced = self.kind == "gemma4" and not self.in_go
         strips = self.llama_server and (forced or self.get("add_bos_token"))
         start_tokens = 1 if declared or forced else 0
         end_tokens = 1 if self.get("add_eos_token") else 0
@@ -88,7 +89,7 @@ class Vocabulary:
             return len(tokenizer.encode(text))
 
         patterns = self.rule(rule).patterns
-        if self.kind != "gpt2" or len(patterns) > 1 or not uses_go_tokenizer(self.architecture, self.llama_server):
+        if self.kind != "gpt2" or len(patterns) > 1 or not self.in_go:
             return count
         ids = self._ids()
         runs = Runs(ids, self._merges(ids), patterns[0], self._literals())
@@ -110,7 +111,8 @@ class Vocabulary:
 
     def _character_level(self, ids: dict[str, int]) -> Tokenizer:
         gemma4 = self.kind == "gemma4"
-        tokenizer = Tokenizer(models.BPE(ids, self._merges(ids) if gemma4 else self._by_score(ids), byte_fallback=True))
+        merges = self._merges(ids) if gemma4 else self._by_score(ids)
+        tokenizer = Tokenizer(models.BPE(ids, merges, byte_fallback=True))
         steps: list[normalizers.Normalizer] = [normalizers.Replace(" ", SPACE)]
         if not gemma4 and self.get("add_space_prefix", not self.architecture.startswith("gemma")):
             steps.insert(0, normalizers.Prepend(SPACE))
@@ -120,14 +122,20 @@ class Vocabulary:
         return tokenizer
 
     def _merges(self, ids: dict[str, int]) -> list[tuple[str, str]]:
-        pairs = (merge.partition(" ")[::2] for merge in self.get("merges") or ())
-        return [(left, right) for left, right in pairs if left in ids and right in ids and left + right in ids]
+        merges = []
+        for merge in self.get("merges") or ():
+            left, _, right = merge.partition(" ")
+            if left in ids and right in ids and left + right in ids:
+                merges.append((left, right))
+        return merges
 
     def _by_score(self, ids: dict[str, int]) -> list[tuple[str, str]]:
         """SentencePiece has no list of merges: it joins the neighbours whose union scores highest."""
 
         def halves(token: str) -> Iterator[tuple[str, str]]:
-            return ((token[:at], token[at:]) for at in range(1, len(token)) if token[:at] in ids and token[at:] in ids)
+            for at in range(1, len(token)):
+                if token[:at] in ids and token[at:] in ids:
+                    yield token[:at], token[at:]
 
         scores = self.get("scores") or [0] * len(self.get("tokens"))
         # Runs of spaces share one score, and the leftmost join wins, so the longer token goes first.
@@ -147,5 +155,7 @@ def matching_rule(model_info: Json, *, llama_server: bool, rendered: str, tokens
     if likely is None:
         return None
     # A llama.cpp that doesn't know a rule falls back to the default one, so that is tried early.
-    candidates = dict.fromkeys([likely, "default", *RULES])
-    return next((rule for rule in candidates if vocabulary.counter(rule).count_prompt(rendered) == tokens), None)
+    for rule in dict.fromkeys([likely, "default", *RULES]):
+        if vocabulary.counter(rule).count_prompt(rendered) == tokens:
+            return rule
+    return None
