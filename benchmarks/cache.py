@@ -6,7 +6,8 @@ from os.path import commonprefix
 from statistics import mean
 
 from benchmarks.rig import client, lab, proxy, timed
-from tests.conversations import agent_chat
+from tests.conversations import TOOLS, agent_chat, chat, code, history
+from versus_proxy.chat import Json
 from versus_proxy.ollama.versions import features_of
 from versus_proxy.tokens.counter import TokenCounter
 from versus_proxy.tokens.vocabulary import from_vocabulary
@@ -47,6 +48,31 @@ async def reading(window: int) -> None:
     )
 
 
+async def hybrid_reading(window: int = 32768, head: int = 12000) -> None:
+    """By Ollama's own log: a history is loaded in one piece, and the next turn is trimmed."""
+
+    def turn(rounds: int) -> Json:
+        messages = [{"role": "system", "content": code(head, 99)}, *history(rounds)[1:]]
+        return chat("hybrid", messages, tools=TOOLS, options={"num_predict": 4096, "stop": ["e", "a"]})
+
+    with lab(window) as ollama:
+        if not features_of(ollama.version_name).llama_server:
+            return
+        ollama.require("hybrid")
+        with proxy(ollama.url, repair=False) as guard:
+            async with client() as session:
+                fixed = (await timed(session, f"{guard.url}/versus/count", turn(0)))[1]["prompt_tokens"]
+                loaded = (await timed(session, f"{guard.url}/api/chat", turn(24)))[1]["prompt_eval_count"]
+                await timed(session, f"{guard.url}/api/chat", turn(28))
+                async with session.get(f"{guard.url}/versus/status") as status:
+                    trimmed = (await status.json())["requests"][-1]["tokens"]
+        *loading, after_trim = ollama.tokens_read()
+    print(
+        f"hybrid, a system prompt and tools of {fixed:,} tokens: loading {loaded:,} read {sum(loading):,}; "
+        f"the trim to {trimmed:,} read {after_trim:,}"
+    )
+
+
 async def wall_time(window: int = 2048, turns: int = 30) -> None:
     with lab(window, "smollm") as ollama, proxy(ollama.url) as guard:
         async with client() as session:
@@ -62,6 +88,7 @@ async def wall_time(window: int = 2048, turns: int = 30) -> None:
 async def main() -> None:
     await reading(8192)
     await reading(65536)
+    await hybrid_reading()
     await wall_time()
 
 

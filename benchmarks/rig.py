@@ -46,9 +46,9 @@ def lab(window: int, *models: str) -> Iterator[LabOllama]:
 
 
 @contextmanager
-def proxy(upstream: str, *flags: str) -> Iterator[Server]:
+def proxy(upstream: str, *flags: str, repair: bool = True) -> Iterator[Server]:
     with tempfile.TemporaryDirectory() as folder:
-        (config := Path(folder) / "config.toml").write_text(f"state_dir = '{folder}'")
+        (config := Path(folder) / "config.toml").write_text(f"state_dir = '{folder}'\nrepair = {json.dumps(repair)}")
         command = [
             sys.executable,
             "-m",

@@ -74,6 +74,11 @@ class LabOllama:
         log = (self.home / "ollama.log").read_text(errors="replace")
         return re.findall(r'level=TRACE .* msg="completion request" prompt=(".*")', log)
 
+    def tokens_read(self):
+        """For each generation so far, the prompt's tokens that weren't in the cache. Only llama-server logs them."""
+        log = (self.home / "ollama.log").read_text(errors="replace")
+        return list(map(int, re.findall(r"prompt eval time = +[\d.]+ ms / +(\d+) tokens", log)))
+
     def stock(self):
         for name in MODELS:
             self.require(name)

@@ -1,7 +1,6 @@
 """What a real Ollama reads again of a hybrid model's system prompt and tools, by its own log."""
 
 import asyncio
-import re
 
 import pytest
 from aiohttp import web
@@ -25,23 +24,18 @@ def hybrid(ollama, own_ollama):
     return own_ollama
 
 
-def tokens_read(ollama):
-    log = (ollama.home / "ollama.log").read_text(errors="replace")
-    return list(map(int, re.findall(r"prompt eval time = +[\d.]+ ms / +(\d+) tokens", log)))
-
-
 async def test_a_trim_keeps_the_head_of_a_history_that_was_loaded_in_one_piece(hybrid, start_proxy):
     proxy = await start_proxy(hybrid.url)
     head = (await proxy.post("/versus/count", turn(0))).json["prompt_tokens"]
     for _ in ("first", "after the model was unloaded"):
-        before = len(tokens_read(hybrid))
+        before = len(hybrid.tokens_read())
         loaded = await proxy.chat(turn(10))
-        planting, rest = tokens_read(hybrid)[before:]
+        planting, rest = hybrid.tokens_read()[before:]
         assert loaded.action == "pass" and planting + rest <= loaded.json["prompt_eval_count"] + 16
 
         proxy = await start_proxy(hybrid.url)
         assert (await proxy.chat(turn(12))).action == "trim"
-        (read,) = tokens_read(hybrid)[before + 2 :]
+        (read,) = hybrid.tokens_read()[before + 2 :]
         assert read - (proxy.logged("chat")[-1]["tokens"] - head) <= head / 4
         hybrid.call("/api/chat", {"model": "hybrid", "keep_alive": 0})
         while hybrid.call("/api/ps")["models"]:
@@ -53,7 +47,7 @@ async def test_nothing_is_planted_for_a_chat_that_will_never_be_trimmed(hybrid, 
     proxy = await start_proxy(hybrid.url)
     await proxy.chat(chat("hybrid", [HEAD, *say("")["messages"]], options={"num_predict": 1}))
     await proxy.chat(say("hybrid", tools=TOOLS, options={"num_predict": 1}))
-    assert len(tokens_read(hybrid)) == 3
+    assert len(hybrid.tokens_read()) == 3
 
 
 async def test_a_head_that_the_client_did_not_wait_for_is_sent_again(fake_proxy):
