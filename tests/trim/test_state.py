@@ -1,6 +1,7 @@
 """The calls and results that the settings name outlive other history."""
 
 import json
+import tomllib
 
 import pytest
 from pydantic import ValidationError
@@ -53,7 +54,15 @@ def test_the_versus_method_stays_in_view_over_two_phases_and_the_cache_holds(bud
     assert read <= 2.5 * size(messages)
 
 
-@pytest.mark.parametrize("result", [{"success": False, "currentPhase": 1}, {"error": "A gate is open."}])
+@pytest.mark.parametrize(
+    "result",
+    [
+        {"success": False, "currentPhase": 1},
+        {"error": "A gate is open."},
+        {"error": "A gate is open.", "currentPhase": 1},
+        {"text": json.dumps({"success": False, "currentPhase": 1})},
+    ],
+)
 def test_an_advance_that_failed_lets_nothing_go(result):
     messages = [SYSTEM, TASK, *phase(1), *versus("advance_phase", result), *rounds(60, 900, start=500)]
     assert all(label in text_of(trimmed(messages, 20000)) for label in labels(1)[1])
@@ -96,6 +105,17 @@ def test_when_the_state_outgrows_its_share_the_oldest_records_go_first():
     assert filler(900, "guide") in text and "decision55 " in text and "decision0 " not in text
 
 
-def test_a_bad_reset_is_an_error_that_names_the_cause():
-    with pytest.raises(ValidationError, match="not a regular expression"):
-        Policy(keep_resets=[{"tools": "next", "releases": "state", "pattern": "("}])
+@pytest.mark.parametrize("key", ["pattern", "unless"])
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [('"("', "not a regular expression"), ('"(?!no)"', "look-around"), (r'"\bok\b"', "single quotes")],
+)
+def test_a_bad_reset_is_an_error_that_names_the_cause(key, line, cause):
+    with pytest.raises(ValidationError, match=cause):
+        Policy(**tomllib.loads(f'[[keep_resets]]\ntools = "next"\nreleases = "state"\n{key} = {line}'))
+
+
+def test_a_reset_that_would_backtrack_for_ever_is_simply_not_found():
+    reset = {"tools": "*next", "releases": "*get_phase_guidance", "pattern": "(a+)+$"}
+    messages = [SYSTEM, TASK, *phase(1), *versus("next", "a" * 200), *rounds(60, 900, start=500)]
+    assert "guide1.1 " in text_of(trimmed(messages, 20000, keep_resets=[reset]))

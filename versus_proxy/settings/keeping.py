@@ -1,30 +1,22 @@
 """The tools whose calls a trim keeps: they hold an agent's state, or the user's answers."""
 
-import re
-
-from pydantic import field_validator
-
+from versus_proxy.settings.call_rules import Pattern, is_found
 from versus_proxy.settings.section import Section
-from versus_proxy.settings.values import Names, check_escapes
+from versus_proxy.settings.values import Names
 
 
 class Reset(Section):
     """A call after which some kept results are out of date. It is kept in their place."""
 
     tools: Names
-    # Searched for in the call's result, to tell success from failure.
-    pattern: str = ""
+    # Both are searched for in the call's result, to tell success from failure.
+    pattern: Pattern = ""
+    unless: Pattern | None = None
     releases: Names
 
-    @field_validator("pattern")
-    @classmethod
-    def _check_pattern(cls, pattern: str) -> str:
-        check_escapes(pattern)
-        try:
-            re.compile(pattern)
-        except re.error as error:
-            raise ValueError(f"not a regular expression: {error}") from None
-        return pattern
+    def succeeded(self, result: str) -> bool:
+        failed = self.unless is not None and is_found(self.unless, result)
+        return not failed and is_found(self.pattern, result)
 
 
 class Keeping(Section):
@@ -40,7 +32,9 @@ class Keeping(Section):
     keep_resets: tuple[Reset, ...] = (
         Reset(
             tools=("*advance_phase",),
-            pattern=r'(?s)\A(?!.*"success\W+false).*currentPhase',
+            pattern="currentPhase",
+            # A result may be JSON inside a JSON string, with its quotes escaped.
+            unless=r'"success\W+false|"error\\?":\s*\\?"\pL',
             releases=("*get_phase_state", "*get_phase_guidance"),
         ),
     )

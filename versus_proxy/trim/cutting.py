@@ -99,13 +99,14 @@ class _Cutting:
     def _fit_words(self, words: Words, left: int) -> int:
         room = self.limit - self.history.fixed
         outputs = [group for group in words.groups if group.follows_command]
+        # In a chat, a message that follows a code block may well be the user's own, so there it is only clipped.
+        drops = self.history.runs_on_commands
         if words.tokens(outputs) > room * OUTPUT_SHARE:
-            words.cut(self._old_outputs(words), int(room * OUTPUT_SHARE * WORDS_KEPT), self.deepest)
+            words.cut(self._old_outputs(words), int(room * OUTPUT_SHARE * WORDS_KEPT), self.deepest, drops=drops)
         most = int(min(room * WORDS_SHARE, left * WORDS_SHARE_OF_REST))
         if words.tokens(words.groups) > most:
-            # In a chat, a message that follows a code block may well be the user's own, so there it is only clipped.
             others = words.tokens(words.groups) - words.tokens(outputs)
-            words.cut(outputs, most - others, self.deepest, drops=self.history.runs_on_commands)
+            words.cut(outputs, most - others, self.deepest, drops=drops)
         if words.tokens(words.groups) > most:
             words.cut(words.groups, int(most * WORDS_KEPT), self.deepest)
         return words.tokens(words.groups)

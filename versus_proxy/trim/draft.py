@@ -119,7 +119,7 @@ class Draft:
         entry.message = message
         entry.tokens -= saved
         self.total -= saved
-        if kind == "output":
+        if kind == "output" and entry.kind is not Kind.WORDS:
             saved += entry.losses.pop("middle", 0)
         entry.losses[kind] = entry.losses.get(kind, 0) + saved
         return True

@@ -14,7 +14,6 @@ HEAD_SHARE = 0.6
 CLIP_AIM = 0.98
 CLIP_FILLED = 0.9
 CLIP_TRIES = 8
-END_OF_THINKING = "</think>"
 WRAPPERS_REMOVED = marker("old context removed") + "\n"
 
 Edit = Callable[[Message], Message]
@@ -25,7 +24,7 @@ def with_text(message: Message, text: str) -> Message:
 
 
 def has_thinking(message: Message) -> bool:
-    return bool(message.get("thinking")) or END_OF_THINKING in message.get("content", "")
+    return bool(message.get("thinking")) or wording.after_thinking(message.get("content", "")) is not None
 
 
 def without_thinking(message: Message) -> Message:
@@ -33,9 +32,9 @@ def without_thinking(message: Message) -> Message:
     if message.get("thinking"):
         message = message.copy()
         del message["thinking"]
-    text = message.get("content", "")
-    if message.get("role") == "assistant" and END_OF_THINKING in text:
-        return with_text(message, text.partition(END_OF_THINKING)[2].lstrip())
+    said = wording.after_thinking(message.get("content", ""))
+    if message.get("role") == "assistant" and said is not None:
+        return with_text(message, said)
     return message
 
 
@@ -72,7 +71,7 @@ def with_note_after(message: Message, note: str) -> Message:
 
 def with_note_before(message: Message, note: str) -> Message:
     text = message.get("content", "")
-    if END_OF_THINKING in text:
+    if wording.after_thinking(text) is not None:
         return with_note_after(message, note)
     return with_text(message, f"{note}\n{text}" if text else note)
 

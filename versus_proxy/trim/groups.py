@@ -44,6 +44,8 @@ class Entry:
     tokens: int = 0
     # The call that it answers.
     call: Call | None = None
+    # Whether it is a tool's output into which the client put words of the user's.
+    quotes_user: bool = False
     # The tokens that each kind of cut took.
     losses: dict[CutKind, int] = field(default_factory=dict)
 
@@ -153,8 +155,11 @@ def _round(number: int, entries: list[Entry], policy: Policy, summary_at: int | 
     if in_turn:
         follows_command = bool(in_step) and in_step[-1].kind is Kind.REPLY and wording.ends_in_command(in_step[-1].text)
         turn = MessageGroup(number, is_turn=True, entries=in_turn, follows_command=follows_command)
-    for entry in in_step:
+    for entry in entries:
         if entry.position == summary_at or _is_answer(entry, policy):
+            entry.kind = Kind.WORDS
+        elif entry.kind in (Kind.OUTPUT, Kind.REMINDER) and wording.quotes_user(entry.text):
+            entry.quotes_user = entry.kind is Kind.OUTPUT
             entry.kind = Kind.WORDS
     return Round(step, turn, end=entries[-1].position + 1)
 
@@ -180,6 +185,4 @@ def _pair_results(step: MessageGroup) -> None:
 
 
 def _is_answer(entry: Entry, policy: Policy) -> bool:
-    if entry.call and matches(tool_name(entry.call), policy.keep_answers):
-        return True
-    return entry.kind is not Kind.REPLY and wording.quotes_user(entry.text)
+    return entry.call is not None and matches(tool_name(entry.call), policy.keep_answers)

@@ -100,6 +100,9 @@ class History:
         self.first_turn = self.first_turn or turn
         self.latest_turn = turn
         self._turns += 1
+        if self._calls_tools:
+            # Its output comes as results, so this is the user's own.
+            turn.follows_command = False
         if turn.follows_command:
             self._turns_after_commands += 1
         self.fixed += sum(entry.tokens for entry in turn.of_kind(Kind.FIXED))

@@ -53,14 +53,14 @@ class Repeats:
     def _note_result(self, result: Entry, signature: str) -> None:
         earlier = self._shown.get(signature)
         output = wording.unwrap(result.text).words if earlier else result.text
-        if earlier and len(output) >= len(earlier.output) * REPLACING_SHARE:
-            self._replaced.add(earlier.holder)
-        elif earlier and wording.points_to_earlier_output(output):
+        if earlier and _points_at(earlier.output, output):
             if earlier.holder.losses:
                 self._repeat_output(earlier, result)
             else:
                 self._pointers[signature] = result
             return
+        if earlier and len(output) >= len(earlier.output) * REPLACING_SHARE:
+            self._replaced.add(earlier.holder)
         self._pointers.pop(signature, None)
         self._shown[signature] = _Shown(result.text, result)
 
@@ -69,6 +69,13 @@ class Repeats:
         self._draft.rewrite(pointer, f"{pointer.text}\n{marker('the earlier output follows')}\n{shown.output}")
         self._replaced.add(shown.holder)
         shown.holder = pointer
+
+
+def _points_at(earlier: str, output: str) -> bool:
+    """A short file may itself hold such words, and is then simply shown again."""
+    if not wording.points_to_earlier_output(output):
+        return False
+    return len(output) < len(earlier) * REPLACING_SHARE or not wording.points_to_earlier_output(earlier)
 
 
 def _signature(call: Call) -> str:

@@ -1,7 +1,6 @@
 """The agent's state, which outlives other history: the results and calls that the settings name."""
 
 import json
-import re
 
 from versus_proxy.chat import Call, call_arguments, tool_name
 from versus_proxy.chat.messages import is_continuation
@@ -71,7 +70,7 @@ class State:
         elif matches(name, self._policy.keep_results):
             self._keep_newest(call, _selector(call))
         for reset in self._policy.keep_resets:
-            if matches(name, reset.tools) and re.search(reset.pattern, result.text):
+            if matches(name, reset.tools) and reset.succeeded(result.text):
                 self._release(reset.releases)
                 self._keep_newest(call, "")
 

@@ -124,8 +124,10 @@ class StepCutter:
             self._cut_output(output, REPLACED)
 
     def _cut_additions(self, group: MessageGroup) -> None:
-        """Images, and what the client wrote around the user's words and between the steps."""
+        """Images, and what stands around the user's words and between the steps."""
         for entry in cuttable(group):
+            if entry.quotes_user:
+                self._scissors.clip_lead_in(entry, entry.tokens)
             if entry.kind is Kind.REPLY or self._state.keeps(entry):
                 continue
             if entry.kind is Kind.REMINDER and self._has_text_over(entry, edits.WORTH_CUTTING):

@@ -7,6 +7,8 @@ from versus_proxy.chat import marker
 
 # A client's cue stands within this many characters of a message's start or end.
 EDGE = 2000
+# A reminder that quotes the user starts within this many characters of a result's end.
+LONGEST_QUOTE = 100_000
 # A result that only points at an earlier one is no longer than this.
 LONGEST_POINTER = 800
 LONGEST_ACKNOWLEDGEMENT = 80
@@ -19,16 +21,24 @@ _VSCODE_TAGS = ("context", "editorContext", "reminderInstructions")
 _WRAPPER = re.compile(f"<({'|'.join(_COMMON_TAGS)})>")
 _VSCODE_WRAPPER = re.compile(f"<({'|'.join(_COMMON_TAGS + _VSCODE_TAGS)})>")
 
-_USER_SPEAKS = ("user sent a new message", "user sent the following", "the user said:", "<feedback>", "<user_message>")
+_REQUEST_TAG = "<userRequest>"
+_USER_SPEAKS = (
+    *("user sent a new message", "user sent the following", "the user said:", "<feedback>", "<user_message>"),
+    *("user provided the following", "with the following feedback:"),
+)
+_QUOTE = re.compile("|".join(_USER_SPEAKS), re.IGNORECASE)
 _FILES_TO_EDIT = ("added these files to the chat", "here is the current content of the file")
 _MARKER_START = marker("").removesuffix("]")
 _RESTORED_FILE = "Recently accessed file ("
 _ASKS_FOR_OWN_SUMMARY = "What did we do so far?"
 _SUMMARY_REQUEST = re.compile(
-    r"summar(?:y of|ize) (?:the|this|our) (?:\w+ )?(?:conversation|session)|here is the conversation so far"
-    r"|must be compacted|the <state_snapshot>|context checkpoint|continuing our conversation"
+    r"summar(?:y of|ize) (?:the|this|our) (?:\w+ )?(?:conversation|session(?:\W\W|\W?$| so far| for cont))"
+    r"|here is the conversation so far|must be compacted|the <state_snapshot>|context checkpoint|continuing our conversation"
 )
 _POINTER = re.compile(r"unchanged|(?:not|n't) (?:been )?(?:changed|modified)|(?:see|same as) above|already read", re.I)
+# Formatters and installers end with such a line.
+_COUNT_OF_UNCHANGED = re.compile(r"\d (?:\w+ ){0,2}unchanged")
+_END_OF_THINKING = re.compile(r"</think>(?<![`'\"]</think>)")
 _ACKNOWLEDGEMENT = re.compile(r"Ok[.,]")
 
 
@@ -42,7 +52,7 @@ class Unwrapped:
 
 def unwrap(text: str) -> Unwrapped:
     """A block in the midst of the user's words is part of them, and so is one that quotes the user."""
-    opening_tag = _VSCODE_WRAPPER if "<userRequest>" in text else _WRAPPER
+    opening_tag = _VSCODE_WRAPPER if _REQUEST_TAG in text else _WRAPPER
     tags = set()
     words_start, words_end = len(text), 0
     scanned = 0
@@ -52,12 +62,14 @@ def unwrap(text: str) -> Unwrapped:
         if closing < 0:
             break
         block_end = closing + len(closing_tag)
-        if quotes_user(text[opening.end() : closing]):
+        # An earlier opening tag is one that the user only mentions.
+        block_start = text.rfind(opening[0], opening.start(), closing)
+        if _is_in_a_sentence(text, block_start, opening[0]) or quotes_user(text[block_start:closing]):
             words_start, words_end = min(words_start, scanned), block_end
         else:
             tags.add(opening[1])
-            if text[scanned : opening.start()].strip():
-                words_start, words_end = min(words_start, scanned), opening.start()
+            if text[scanned:block_start].strip():
+                words_start, words_end = min(words_start, scanned), block_start
         scanned = block_end
     if not tags:
         return Unwrapped(text, frozenset())
@@ -68,8 +80,29 @@ def unwrap(text: str) -> Unwrapped:
 
 def quotes_user(text: str) -> bool:
     """Whether a result or a reminder carries something that the user typed while the agent worked."""
-    edges = _edges(text)
-    return any(cue in edges for cue in _USER_SPEAKS)
+    searched = _edges(text)
+    reminder_start = text.find(f"<{REMINDER}>", -LONGEST_QUOTE)
+    if reminder_start >= 0:
+        searched += text[reminder_start:].lower()
+    return any(cue in searched for cue in _USER_SPEAKS)
+
+
+def before_quote(result: str) -> str:
+    """The output that comes before the user's words in a result that quotes them."""
+    cue = _QUOTE.search(result, 0, EDGE) or _QUOTE.search(result, max(0, len(result) - LONGEST_QUOTE))
+    return result[: cue.start()] if cue else ""
+
+
+def before_request(text: str) -> str:
+    """What VS Code put before the user's request, such as attached files."""
+    before, tag, _ = text.partition(_REQUEST_TAG)
+    return before if tag else ""
+
+
+def after_thinking(reply: str) -> str | None:
+    """The rest of a reply that has its thinking in its text. A tag in quotes is only spoken of."""
+    end = _END_OF_THINKING.search(reply)
+    return reply[end.end() :].lstrip() if end else None
 
 
 def holds_files_to_edit(text: str) -> bool:
@@ -80,7 +113,7 @@ def holds_files_to_edit(text: str) -> bool:
 
 def asks_for_summary(text: str) -> bool:
     """Whether a client asks for the summary that will replace its history."""
-    return bool(_SUMMARY_REQUEST.search(_edges(text)))
+    return bool(_SUMMARY_REQUEST.search(_edges(unwrap(text).words)))
 
 
 def introduces_summary(text: str) -> bool:
@@ -94,7 +127,7 @@ def restores_file(text: str) -> bool:
 
 
 def points_to_earlier_output(result: str) -> bool:
-    return len(result) <= LONGEST_POINTER and bool(_POINTER.search(result))
+    return len(result) <= LONGEST_POINTER and bool(_POINTER.search(result)) and not _COUNT_OF_UNCHANGED.search(result)
 
 
 def only_acknowledges(reply: str) -> bool:
@@ -104,6 +137,11 @@ def only_acknowledges(reply: str) -> bool:
 def ends_in_command(reply: str) -> bool:
     """Whether a reply ends in a code block, a tag or JSON: how agents without tool calls write their commands."""
     return reply[-EDGE:].rstrip().endswith(("```", ">", "}"))
+
+
+def _is_in_a_sentence(text: str, start: int, tag: str) -> bool:
+    """A client puts no space before its block, or else it breaks the line after the tag."""
+    return text.endswith(" ", 0, start) and not text.startswith(f"{tag}\n", start)
 
 
 def _edges(text: str) -> str:

@@ -44,6 +44,11 @@ class Words:
             if not group.tidied:
                 self._unwrap(group, scissors)
         excess = self.tokens(groups) - goal
+        for group in groups:
+            if excess > 0 and self._sizes[group] > CLIPPED:
+                for entry in group.of_kind(Kind.WORDS):
+                    scissors.clip_lead_in(entry, excess)
+                excess -= self._measure_again(group)
         candidates: list[tuple[int, MessageGroup, Callable[[int], None]]] = []
         for group in groups:
             age = self._age(group)
@@ -56,15 +61,19 @@ class Words:
             if excess <= 0 or scissors.done:
                 return
             cut(excess)
-            size = self._measure(group)
-            excess -= self._sizes[group] - size
-            self._sizes[group] = size
+            excess -= self._measure_again(group)
 
     def _unwrap(self, group: MessageGroup, scissors: Scissors) -> None:
         """Even a recent turn loses its wrappers before anything that was typed is cut."""
         for entry in group.of_kind(Kind.WORDS):
             scissors.edit(entry, "reminders", edits.without_wrappers)
+        self._measure_again(group)
+
+    def _measure_again(self, group: MessageGroup) -> int:
+        """Gives the tokens that it has lost since."""
+        before = self._sizes[group]
         self._sizes[group] = self._measure(group)
+        return before - self._sizes[group]
 
     def _age(self, group: MessageGroup) -> int:
         """The first turn is most often the task, so it doesn't age."""

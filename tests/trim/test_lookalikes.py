@@ -1,0 +1,111 @@
+"""What only looks like a client's text is the user's, and what the user typed is told from what came with it."""
+
+import pytest
+
+from tests.conversations import SYSTEM, TASK, tool_round
+from tests.trim.helpers import assistant, filler, kinds, reminder, rounds, system, text_of, trimmed, user
+
+DONE = assistant("Done.")
+RULE = "Lass die öffentlichen Namen in Ruhe. 公開名は変えないで。"
+
+
+def much_later(said):
+    later = [*rounds(30, start=20), DONE, user("Go on."), *rounds(30, start=50)]
+    return trimmed([SYSTEM, TASK, *rounds(20), *said, *later], 4000)
+
+
+def warns(result):
+    return any(cut.instruction for cut in result.cuts)
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        f"Strip each <system-reminder> from the log. {RULE} {filler(50)}",
+        f"<system-reminder> shows up in the log. {RULE} {filler(50)}",
+        f"{RULE} The parser must take this: <tool_result>{filler(50)}</tool_result>",
+    ],
+)
+@pytest.mark.parametrize("added", ["", reminder(filler(100))])
+def test_a_tag_that_the_user_mentions_is_no_wrapper(typed, added):
+    result = much_later([DONE, user(typed + added)])
+    assert typed in text_of(result) and not warns(result)
+
+
+def test_a_huge_wrapper_goes_and_not_the_words_in_its_middle():
+    wrapped = user(reminder(filler(1500)) + RULE + reminder(filler(1500)))
+    result = much_later([DONE, wrapped, DONE, user("Go on.")])
+    assert RULE in text_of(result) and not warns(result)
+
+
+def test_a_message_after_a_code_block_is_the_users_if_the_agent_calls_tools():
+    paste = user(filler(1800, "spec"))
+    result = much_later([*rounds(1, start=900), assistant("Run it:\n```\nmake\n```"), paste])
+    assert paste in result.messages and not warns(result)
+
+
+@pytest.mark.parametrize("tokens", [10, 900])
+def test_of_a_result_that_the_user_wrote_into_the_output_goes_and_the_words_stay(tokens):
+    typed = f"{RULE} {filler(tokens, 'typed')}"
+    result = much_later(tool_round(900, filler(2400) + reminder(f"The user sent a new message: {typed}")))
+    assert typed in text_of(result) and filler(2400) not in text_of(result) and not warns(result)
+
+
+def test_many_such_results_cost_the_user_no_word():
+    said = []
+    for number in range(8):
+        said += tool_round(900 + number, filler(900) + reminder(f"The user sent a new message: {RULE} {number}"))
+    result = much_later(said)
+    assert all(f"{RULE} {number}" in text_of(result) for number in range(8)) and not warns(result)
+
+
+@pytest.mark.parametrize(
+    "cue", ["The user rejected this with the following feedback:", "The user provided the following reason:"]
+)
+def test_the_reason_for_refusing_a_call_stays(cue):
+    assert RULE in text_of(much_later(tool_round(900, f"{cue} {RULE}")))
+
+
+def test_a_system_message_that_quotes_the_user_stays_also_beside_a_turn():
+    quoted = system(f"The user sent a new message: {RULE} {filler(60)}")
+    assert quoted in much_later([DONE, quoted, user("And hurry."), DONE, system("Be brief.")]).messages
+
+
+def test_attached_files_are_clipped_before_the_requests_that_they_came_with():
+    typed = [f"<userRequest>{filler(120, f'request{number}')}</userRequest>" for number in range(10)]
+    said = [m for words in typed for m in (DONE, user(f"<attachments>{filler(900)}</attachments>\n{words}"))]
+    result = much_later(said)
+    assert all(words in text_of(result) for words in typed) and warns(result)
+
+
+def test_a_reply_that_mentions_the_end_of_thinking_is_no_thinking():
+    reply = assistant(f"{filler(100, 'plan')} Then split at `</think>`.")
+    result = trimmed([SYSTEM, TASK, *rounds(16), reply, user("Yes."), *rounds(1, start=16)], 4000)
+    assert result.cuts and reply in result.messages
+
+
+@pytest.mark.parametrize("asked", ["Summarise this file.", "Summarize the session middleware.", "Fasse das zusammen."])
+def test_a_summary_of_something_else_moves_no_cut(asked):
+    messages = [SYSTEM, TASK, *rounds(50), DONE]
+    assert trimmed([*messages, user(asked)], 4000).cuts == trimmed([*messages, user("Go on.")], 4000).cuts
+
+
+def test_a_request_for_a_summary_is_known_between_reminders():
+    asked = reminder(filler(600)) + "Write a summary of the conversation so far." + reminder(filler(600))
+    assert trimmed([SYSTEM, TASK, *rounds(50), user(asked)], 8000).tokens > 7700
+
+
+def test_a_short_output_comes_back_although_the_note_that_points_at_it_is_nearly_as_long():
+    read = {"arguments": {"path": "small.py"}}
+    first = tool_round(900, filler(100, "real"), **read)
+    again = tool_round(901, filler(80, "The file is unchanged."), **read)
+    assert filler(100, "real") in text_of(
+        trimmed([SYSTEM, TASK, *rounds(20), *first, *rounds(40, start=20), *again], 4000)
+    )
+
+
+def test_a_count_of_unchanged_files_points_at_no_earlier_output():
+    run = {"arguments": {"command": "make format"}}
+    first, again = tool_round(900, filler(300, "errors"), **run), tool_round(901, "12 files left unchanged", **run)
+    result = trimmed([SYSTEM, TASK, *first, *rounds(40), *again], 4000)
+    assert kinds(result) and result.messages[-1] == again[-1]
