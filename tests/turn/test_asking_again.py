@@ -1,18 +1,15 @@
 """A reply of no use gets a correction and another generation, and the client still sees one reply."""
 
-import asyncio
 from dataclasses import replace
 
 import pytest
 
 from tests.conversations import TASK, agent_chat, code, say, tool, tool_round
-from tests.scripted import ScriptedUpstream
 from tests.turn.helpers import call, reply, task
 from tests.upstreams import last, piece
 from versus_proxy.chat import Chat, ProxyError
 from versus_proxy.guard.guard import Guard
 from versus_proxy.guard.upstream import UnreadableCallError, UpstreamError
-from versus_proxy.turn import stuck
 
 GOOD = reply(call(path="a.py"))
 READ = ("read_file", {"path": "a.py"})
@@ -167,19 +164,3 @@ async def test_the_guards_notices_are_added_to_the_reply(run, monkeypatch):
     fit = Guard.fit
     monkeypatch.setattr(Guard, "fit", fit_with_notice)
     assert (await run(task(), reply(piece("Hi")))).said.text == "Hi\n\n[versus-proxy: a file was cut]"
-
-
-async def test_a_runner_that_a_parsers_error_left_stuck_is_unloaded(run, monkeypatch):
-    async def stuck_at_the_second(upstream, chat):
-        if len(upstream.generated) == 1:
-            upstream.generated.append(chat)
-            await asyncio.Event().wait()
-        async for events in generate(upstream, chat):
-            yield events
-
-    generate = ScriptedUpstream.generate
-    monkeypatch.setattr(ScriptedUpstream, "generate", stuck_at_the_second)
-    monkeypatch.setattr(stuck, "LEAST_PATIENCE_SECONDS", 0.01)
-    ran = await run(task(), FAULTS["unreadable_call"], reply(), GOOD, facts={"ollama_version": "0.24.0"})
-    _, waited, unload, again = ran.sent
-    assert (unload.body["keep_alive"], unload.messages, again, ran.calls) == (0, [], waited, [READ])

@@ -6,7 +6,7 @@ import pytest
 
 from tests.conversations import say
 from tests.turn.cases import CASES, TOOLS, Case, text_and_calls
-from versus_proxy.turn import stuck
+from versus_proxy.ollama import stuck
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
@@ -54,3 +54,18 @@ async def test_a_parsers_error_does_not_leave_the_turn_hanging(own_ollama, start
     async with asyncio.timeout(60):
         text, _ = text_and_calls((await proxy.post("/v1/chat/completions", case.request())).json)
     assert "could not be read" in text and "(3 tries)" in text
+
+
+async def test_a_call_that_was_mended_after_a_parsers_error_does_not_leave_the_next_turn_hanging(
+    own_ollama, start_proxy, monkeypatch
+):
+    monkeypatch.setattr(stuck, "LEAST_PATIENCE_SECONDS", 1)
+    own_ollama.needs((0, 20), "run this parser")
+    (case,) = (case for case in CASES if case.name == "no-function-end")
+    case.add_to(own_ollama)
+    proxy = await start_proxy(own_ollama.url)
+    # Whether the runner gets stuck is a race, which it loses every few times.
+    for _ in range(6):
+        async with asyncio.timeout(60):
+            reply = await proxy.post("/v1/chat/completions", case.request())
+        assert text_and_calls(reply.json)[1] == case.right

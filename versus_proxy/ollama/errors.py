@@ -4,10 +4,7 @@ import json
 import re
 from http import HTTPStatus
 
-from versus_proxy.guard.model import Model
 from versus_proxy.guard.upstream import PromptTooLongError, UnreadableCallError, UpstreamError
-
-FIRST_THAT_RECOVERS = (0, 33)
 
 _OVERFLOW = re.compile(r"exceeds? (the )?(available |maximum |model's )*context|longer than the context", re.I)
 _REPORTED_SIZE = re.compile(r"(?:request \(|n_prompt_tokens\W+|input length \()(\d+)")
@@ -20,13 +17,6 @@ _FROM_A_PARSER = re.compile(
 # These fail before the model has written anything, and may quote the same words.
 _FROM_THE_PROMPT = re.compile(r"^template:|jinja|chat template|grammar", re.I)
 _UNFINISHED = re.compile(r"unexpected (end|EOF)|incomplete|unterminated|unclosed|: EOF$", re.I)
-
-
-def can_get_stuck(model: Model) -> bool:
-    """Whether a parser's error can leave the model's runner waiting for good."""
-    version = tuple(int(number) for number in re.findall(r"\d+", model.ollama_version))
-    # A build from source calls itself 0.0.0.
-    return any(version) and version < FIRST_THAT_RECOVERS
 
 
 def error_from(message: str, status: int) -> UpstreamError:

@@ -1,6 +1,5 @@
 """One generation, and what came of it."""
 
-import time
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import Literal
@@ -34,28 +33,27 @@ class Attempt:
         # The faults of the generations before this one.
         self.earlier = earlier
         self.chunks = 0
-        self.seconds_to_first_chunk = 0.0
         self.fault: Fault | None = None
         # Ollama's own end, and the events that came in one chunk with it.
         self.finished: Finished | None = None
         self.closing: list[Event] = []
         self.too_long: PromptTooLongError | None = None
         self.parser_error: UnreadableCallError | None = None
-        self.may_try_again = False
+        # Ollama refused the request, and generated nothing.
+        self.was_rejected = False
 
         chat = fitted.asked
-        self._mends = mends(policy) and chat.route == "chat" and not chat.renders_only
+        self.mends = mends(policy) and chat.route == "chat" and not chat.renders_only
         self._shown = shown
         self._judge = CallJudge(fitted, policy, earlier)
-        self._mender = Mender(fitted, self._judge, shown, mends=self._mends)
+        self._mender = Mender(fitted, self._judge, shown, mends=self.mends)
         self._loops = LoopWatch(chat) if policy.stop_loops and not fitted.observed else None
         self._looped = False
-        self._began = time.monotonic()
         shown.begin_generation()
 
     @property
     def repairs(self) -> list[Repair]:
-        if self.fault and (self._mends or self.fault.kind == "blocked_call"):
+        if self.fault and (self.mends or self.fault.kind == "blocked_call"):
             return [*self._mender.repairs, Repair(self.fault.kind, self.fault.tool)]
         return self._mender.repairs
 
@@ -77,6 +75,10 @@ class Attempt:
         return "botched"
 
     @property
+    def looped_in_answer(self) -> bool:
+        return bool(self._loops and self._loops.in_answer)
+
+    @property
     def reply_tokens(self) -> int:
         """Ollama's count, or ours for a reply that it didn't finish."""
         if self.finished:
@@ -85,12 +87,14 @@ class Attempt:
 
     def request(self) -> Chat:
         chat = self.fitted.outgoing()
-        if not (self._mends and chat.tools) or chat.structured:
+        if not (self.mends and chat.tools) or chat.structured:
             return chat
         if wants_raw_tokens(self.fitted.model, asking_again=bool(self.earlier)):
             chat = chat.with_fields(logprobs=True)
         owes_a_call = chat.tool_choice == "required" and not self._shown.calls
-        return with_call_forced(chat, self.fitted.model) if owes_a_call and self.earlier else chat
+        if owes_a_call and self.earlier:
+            chat = with_call_forced(chat, self.fitted.model)
+        return chat
 
     async def watch(self, reply: AsyncGenerator[list[Event]]) -> AsyncGenerator[list[Event]]:
         reading = self._observe(reply) if self.fitted.observed else self._read(reply)
@@ -116,11 +120,13 @@ class Attempt:
                 yield self._take(events)
                 if self._looped:
                     break
-        except UpstreamError as error:
-            if not self._explains(error):
+        except UnreadableCallError as error:
+            self.parser_error = error
+            if not (self.mends or self._can_tell_of_the_wall()):
                 raise
-            if not self.parser_error:
-                return
+        except UpstreamError as error:
+            self._note_rejection(error)
+            return
         if not (self.finished or self.parser_error or self._looped):
             if not (self._loops and self._loops.ends_in_one_token):
                 raise _unfinished()
@@ -132,11 +138,8 @@ class Attempt:
             self.closing = []
             yield late
         self.fault = self._diagnose(cut_off)
-        self.may_try_again = self._is_worth_another_try()
 
     def _take(self, events: list[Event]) -> list[Event]:
-        if not self.chunks:
-            self.seconds_to_first_chunk = time.monotonic() - self._began
         self.chunks += 1
         said = joined(events)
         passed = self._mender.feed(events, said)
@@ -148,19 +151,21 @@ class Attempt:
             self._looped = self._loops.feed(said)
         return passed
 
-    def _explains(self, error: UpstreamError) -> bool:
-        """Whether the turn has something better to do than to pass Ollama's error on."""
-        if isinstance(error, UnreadableCallError):
-            self.parser_error = error
-            return self._mends or (self._was_cut_off() and self.fitted.capped and self.fitted.chat.takes_notices)
+    def _note_rejection(self, error: UpstreamError) -> None:
+        """Raises `error` unless the turn has something better to do than to pass it on."""
         if self.chunks:
-            return False
+            raise error
         if self.earlier:
             # Ollama won't run our correction, so the fault stands.
             self.fault = self.earlier[-1]
         elif isinstance(error, PromptTooLongError):
             self.too_long = error
-        return bool(self.fault or self.too_long)
+        else:
+            raise error
+        self.was_rejected = True
+
+    def _can_tell_of_the_wall(self) -> bool:
+        return self._was_cut_off() and self.fitted.capped and self.fitted.chat.takes_notices
 
     def _was_cut_off(self) -> bool:
         if self.finished:
@@ -177,11 +182,13 @@ class Attempt:
         fault = self._mender.fault
         if self._looped:
             return Fault("loop")
-        if cut_off and (not fault or fault.kind == "unreadable_call"):
-            if self.fitted.capped:
-                return Fault("wall", fault.tool if fault else "")
-            return Fault("cut_call", fault.tool) if fault else None
-        return fault or self._what_is_lacking()
+        if fault and cut_off and fault.kind == "unreadable_call":
+            return Fault("wall" if self.fitted.capped else "cut_call", fault.tool)
+        if fault:
+            return fault
+        if cut_off:
+            return Fault("wall") if self.fitted.capped else None
+        return self._what_is_lacking()
 
     def _what_is_lacking(self) -> Fault | None:
         chat = self.fitted.asked
@@ -194,23 +201,9 @@ class Attempt:
         if self.earlier and self.earlier[-1].kind != "wall":
             return self.earlier[-1]
         # A client that ends the history with the start of the reply may find that there is nothing to add.
-        if not self._mends or chat.messages[-1].get("role") == "assistant":
+        if not self.mends or chat.messages[-1].get("role") == "assistant":
             return None
         return self.earlier[-1] if self._shown.spoke else Fault("empty_reply")
-
-    def _is_worth_another_try(self) -> bool:
-        if not (self.fault and self.fault.deserves_another_try):
-            return False
-        if self.fault.kind == "blocked_call":
-            return True
-        # A program can't read two starts as one reply.
-        if not self._mends or (self._shown.spoke and not self.fitted.chat.takes_notices):
-            return False
-        if self.fault.kind == "loop" and self._loops and self._loops.in_answer:
-            return False
-        if self.fault.kind in ("loop", "wall"):
-            return not self._shown.calls and all(fault.kind != self.fault.kind for fault in self.earlier)
-        return True
 
 
 def _unfinished() -> ProxyError:

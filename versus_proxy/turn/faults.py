@@ -26,7 +26,7 @@ class Fault:
         return self._filled(_NOTICES[self.kind])
 
     @property
-    def deserves_another_try(self) -> bool:
+    def has_correction(self) -> bool:
         return self.kind in _CORRECTIONS
 
     def _filled(self, words: str) -> str:

@@ -9,17 +9,14 @@ from versus_proxy.chat.repairs import Repair
 from versus_proxy.guard.decisions import Fitted, Refusal
 from versus_proxy.guard.guard import Guard
 from versus_proxy.guard.upstream import Upstream
-from versus_proxy.ollama.errors import can_get_stuck
 from versus_proxy.turn.attempt import Attempt, Ending
 from versus_proxy.turn.correction import with_correction
 from versus_proxy.turn.endings import last_events, notices_after
+from versus_proxy.turn.retries import is_worth_another_try
 from versus_proxy.turn.shown import Shown
-from versus_proxy.turn.stuck import generate_or_reload
 from versus_proxy.turn.too_long import after_rejection
 from versus_proxy.turn.usage import shown_end, shown_prompt_tokens
 from versus_proxy.turn.wall import with_more_room
-
-MOST_RETRIES = 2
 
 
 class Turn:
@@ -56,7 +53,8 @@ class Turn:
             attempt = self._begin(decision)
             if len(self.attempts) == 1 and not self.chat.renders_only:
                 await guard.prepare(attempt.fitted)
-            async with aclosing(attempt.watch(self._generate(attempt.request()))) as reply:
+            generation = guard.upstream.generate(attempt.request())
+            async with aclosing(attempt.watch(generation)) as reply:
                 async for events in reply:
                     yield events
             # A prompt with a correction in it will never be seen again.
@@ -80,18 +78,13 @@ class Turn:
         self.attempts.append(Attempt(decision, self._guard.settings, self._shown, faults))
         return self.attempts[-1]
 
-    def _generate(self, chat: Chat) -> AsyncGenerator[list[Event]]:
-        upstream = self._guard.upstream
-        before = self.attempts[-2] if len(self.attempts) > 1 else None
-        if before and before.parser_error and chat.body.get("logprobs") and can_get_stuck(before.fitted.model):
-            return generate_or_reload(upstream, chat, before.seconds_to_first_chunk)
-        return upstream.generate(chat)
-
     async def _follow_up(self, attempt: Attempt) -> Fitted | Refusal | None:
         """The decision on the next generation, if there is to be one."""
         if attempt.too_long:
             return await after_rejection(self._guard, self.chat, self.attempts)
-        if not (attempt.fault and attempt.may_try_again) or len(attempt.earlier) >= MOST_RETRIES:
+        fault = attempt.fault
+        if not fault or not is_worth_another_try(attempt, fault, self._shown):
             return None
-        follow_up = with_more_room if attempt.fault.kind == "wall" else with_correction
-        return await follow_up(self._guard, attempt.fitted, attempt.fault, self._shown)
+        if fault.kind == "wall":
+            return await with_more_room(self._guard, attempt.fitted, fault, self._shown)
+        return await with_correction(self._guard, attempt.fitted, fault, self._shown)

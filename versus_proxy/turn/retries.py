@@ -1,0 +1,24 @@
+"""Whether a generation that was of no use is worth another."""
+
+from versus_proxy.turn.attempt import Attempt
+from versus_proxy.turn.faults import Fault
+from versus_proxy.turn.shown import Shown
+
+MOST_RETRIES = 2
+TRIED_ONLY_ONCE = ("loop", "wall")
+
+
+def is_worth_another_try(attempt: Attempt, fault: Fault, shown: Shown) -> bool:
+    if not fault.has_correction or attempt.was_rejected or len(attempt.earlier) >= MOST_RETRIES:
+        return False
+    # Rules apply with repairs off too.
+    if fault.kind == "blocked_call":
+        return True
+    if not attempt.mends or attempt.looped_in_answer:
+        return False
+    # A program can't read two starts as one reply.
+    if shown.spoke and not attempt.fitted.chat.takes_notices:
+        return False
+    if fault.kind in TRIED_ONLY_ONCE:
+        return not shown.calls and all(earlier.kind != fault.kind for earlier in attempt.earlier)
+    return True
