@@ -32,8 +32,10 @@ _MARKER_START = marker("").removesuffix("]")
 _RESTORED_FILE = "Recently accessed file ("
 _ASKS_FOR_OWN_SUMMARY = "What did we do so far?"
 _SUMMARY_REQUEST = re.compile(
+    # A word after "session" makes it a part of the user's program, such as the session middleware.
     r"summar(?:y of|ize) (?:the|this|our) (?:\w+ )?(?:conversation|session(?:\W\W|\W?$| so far| for cont))"
-    r"|here is the conversation so far|must be compacted|the <state_snapshot>|context checkpoint|continuing our conversation"
+    r"|here is the conversation so far|must be compacted|the <state_snapshot>|context checkpoint"
+    r"|continuing our conversation"
 )
 _POINTER = re.compile(r"unchanged|(?:not|n't) (?:been )?(?:changed|modified)|(?:see|same as) above|already read", re.I)
 # Formatters and installers end with such a line.
