@@ -54,7 +54,7 @@ def test_a_value_with_one_reading_is_converted(value, schema, right):
     [
         *((text, INTEGER) for text in ("five", "1.5", "007", "true", "", "null")),
         *((text, {"type": "array"}) for text in ("a, b", "a", '["a", "b')),
-        *((value, {"type": "string"}) for value in (1.1, {"a": 1})),
+        *((value, {"type": "string"}) for value in (1.1, {"a": 1}, 12345678901234567000)),
         (1, {"type": "boolean"}),
         ("c", {"enum": ["a", "b"]}),
     ],
@@ -74,6 +74,12 @@ def test_a_value_that_fits_is_never_converted():
 )
 def test_what_a_tool_may_put_up_with_is_not_grave(value, schema):
     assert [misfit.grave for misfit in check(value, schema).misfits] == [False]
+
+
+def test_a_union_with_branches_of_the_values_type_finds_no_fault_with_the_type():
+    shapes = [{"type": "object", "maxProperties": 0}, {"type": "object", "minProperties": 2}, NULL]
+    (misfit,) = check({"a": 1}, {"anyOf": shapes}).misfits
+    assert not misfit.grave and "must be of type" not in misfit.description
 
 
 def test_a_remote_reference_is_not_fetched_and_the_rest_is_still_checked(monkeypatch):

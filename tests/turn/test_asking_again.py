@@ -5,9 +5,10 @@ from dataclasses import replace
 import pytest
 
 from tests.conversations import TASK, agent_chat, code, say, tool, tool_round
-from tests.turn.helpers import call, reply, task
+from tests.turn.helpers import call, raw, reply, task
 from tests.upstreams import last, piece
 from versus_proxy.chat import Chat, ProxyError
+from versus_proxy.chat.messages import as_continuation, as_reminder
 from versus_proxy.guard.guard import Guard
 from versus_proxy.guard.upstream import UnreadableCallError, UpstreamError
 
@@ -147,6 +148,27 @@ async def test_a_call_that_keeps_getting_the_same_result_is_pointed_out_and_then
     assert (six.calls, six.turn.ending) == ([], "loop") and "keeps making the same call" in six.said.text
     assert (await run(task(*rounds(6)), reply(call(path="b.py")))).calls
     assert (await run(task(*rounds(6), TASK), GOOD)).calls == [READ]
+
+
+@pytest.mark.parametrize(
+    ("parts", "passes"), [(["@", "Go on."], True), (["@Go on.@"], True), (["@\n@"], False), (["@", "@"], False)]
+)
+async def test_the_users_words_beside_a_clients_reminders_start_the_count_afresh(run, parts, passes):
+    rounds = [message for n in range(6) for message in tool_round(n, "same", arguments={"path": "a.py"})]
+    first, *rest = ({"role": "user", "content": part.replace("@", as_reminder("Mind."))} for part in parts)
+    assert bool((await run(task(*rounds, first, *map(as_continuation, rest)), GOOD)).calls) == passes
+
+
+async def test_a_repeated_text_leaves_no_spaces_behind(run):
+    promise = [piece("I will read it."), piece("\n\n")]
+    ran = await run(task(), reply(*promise, call()), reply(*promise, call(path="a.py")))
+    assert ran.said.text == "I will read it.\n\n"
+
+
+async def test_repetition_that_the_user_asked_for_may_stand_in_a_call(run):
+    request = task({"role": "user", "content": "Write a file of 5000 rows of zeros."})
+    ran = await run(request, reply(*[raw("0,0,0\n")] * 5000, call(path="a.py")))
+    assert (ran.calls, ran.kinds) == ([READ], [])
 
 
 async def test_a_managed_client_sees_its_historys_size_up_to_the_window_that_it_was_told(run):

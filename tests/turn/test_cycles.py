@@ -79,6 +79,21 @@ def test_repetition_that_the_user_asked_for_may_run_its_course():
     assert stopped_at(PARAGRAPH * 100, request="Fix the 2 failing tests.")
 
 
+@pytest.mark.parametrize(
+    ("request_", "text"),
+    [
+        ("Write it fifty times.", "I will not talk in class, and I am sorry that I did so today. " * 50),
+        ("把这句话写五百遍", "我再也不迟到了。" * 500),
+        ("Print 10,000 zeros.", "0, " * 10_000),
+        ("Label these 400 reviews.", " ".join(random.Random(0).choices(["positive", "negative"], k=400))),
+    ],
+    ids=["in words", "in Chinese", "with a comma", "labels on one line"],
+)
+def test_a_count_may_be_given_in_several_ways(request_, text):
+    assert stopped_at(text)
+    assert stopped_at(text, request=request_) is None
+
+
 def test_megabytes_of_real_source_and_data_set_nothing_off():
     library = Path(sysconfig.get_path("stdlib"))
     patterns = ("*.py", "encodings/cp*.py", "html/entities.py", "pydoc_data/*.py")

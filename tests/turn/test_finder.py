@@ -56,6 +56,11 @@ def test_several_calls_are_all_found(call):
     assert run(f"{call}\n{call}\n")[1].calls == [READ, READ]
 
 
+@pytest.mark.parametrize("before", ["我来修改测试用例：\n", "示例有错。我先读文件：\n"])
+def test_words_that_only_resemble_for_example_hide_no_call(before):
+    assert run(before + XML)[1].calls == [READ]
+
+
 def test_a_call_is_found_after_an_example():
     example = f"The form is `{TAGGED[0]}`.\n```\n{XML}\n```\nNow for real.\n"
     shown, reading, _ = run(example + XML)
@@ -73,6 +78,7 @@ def test_a_call_is_found_after_an_example():
         f"Qwen writes `{TAGGED[1]}",
         f"> {TAGGED[1]}",
         f"For example:\n\n{XML}",
+        *(f"{words}\n{XML}" for words in ("例如：", "Zum Beispiel:", "Por ejemplo:", "Например:", "Ad esempio:")),
         f"You would write {TAGGED[0]}",
         f"{TAGGED[0]} is how a call is written.",
         f"{XML}\n\nThat reads the file.",

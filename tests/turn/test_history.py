@@ -91,6 +91,14 @@ async def test_an_old_call_with_broken_arguments_is_marked_and_the_chat_goes_on(
     assert refused.status == 400 and "is not valid JSON" in refused.text
 
 
+async def test_an_unknown_responses_item_is_marked_whatever_its_fields_hold(fake_proxy):
+    proxy = await fake_proxy()
+    path, body = request("responses", "fake")
+    body["input"].append({"type": "computer_call_output", "call_id": "c", "output": {"type": "computer_screenshot"}})
+    assert (await proxy.post(path, body)).status == 200
+    assert "computer_call_output item" in proxy.upstream.generations[0]["messages"][-1]["content"]
+
+
 @pytest.mark.parametrize("dialect", ["anthropic", "chat"])
 async def test_a_header_line_that_changes_on_each_request_does_not_reach_the_model(fake_proxy, dialect):
     proxy = await fake_proxy()

@@ -63,9 +63,32 @@ async def test_a_call_that_was_only_considered_in_thinking_stays_there(run):
     assert (ran.calls, ran.said.thinking, ran.said.text) == ([], thought, "No need.")
 
 
-async def test_text_that_a_parser_took_for_the_start_of_a_call_is_given_back(run):
-    ran = await run(task(), reply(raw("Use `", "Use `"), raw("<tool_call>"), raw("` first.")), facts=OLD_OLLAMA)
-    assert (ran.said.text, len(ran.sent)) == ("Use `<tool_call>` first.", 1)
+@pytest.mark.parametrize(
+    ("before", "passed", "after"),
+    [
+        ("Use `", "Use `", "` first."),
+        ("Use the ", "Use the", " tag."),
+        ("Use the ", "Use the ", ", then a name."),
+        ("So:\n```\n", "So:\n```", "\n```"),
+    ],
+)
+async def test_text_that_a_parser_took_for_the_start_of_a_call_is_given_back(run, before, passed, after):
+    ran = await run(task(), reply(raw(before, passed), raw("<tool_call>"), raw(after)), facts=OLD_OLLAMA)
+    assert (ran.said.text, len(ran.sent)) == (f"{before}<tool_call>{after}", 1)
+
+
+@pytest.mark.parametrize("after", ["", "\n", "\n<func", "\nread_file path=a.py", "\nopen(a.py)", ' {"name'])
+async def test_a_botched_call_in_the_middle_of_a_sentence_is_no_mention(run, after):
+    first = reply(raw("Reading it", "Reading it"), raw(f"<tool_call>{after}"))
+    ran = await run(task(), first, reply(call(path="a.py")), facts=OLD_OLLAMA)
+    assert (ran.said.text, ran.calls) == ("Reading it", [READ])
+
+
+async def test_a_call_that_the_limit_cut_between_two_arguments_is_not_completed(run):
+    tokens = [raw("<tool_call>"), raw(XML.removesuffix("</function>"))]
+    error = UnreadableCallError("XML syntax error: unexpected EOF", unfinished=True)
+    ran = await run(task(options={"num_predict": 2}), [*tokens, error], facts=OLD_OLLAMA)
+    assert (ran.calls, ran.kinds) == ([], ["cut_call"])
 
 
 @pytest.mark.parametrize(

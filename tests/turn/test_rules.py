@@ -29,15 +29,29 @@ def shell(command):
     [
         *("rm -rf /", "cd src\nrm -fr .", "sudo rm -v -R x", "rm x --recursive", "git reset --hard HEAD~3"),
         *("git clean -fdx", "git push origin main --force", "git push -f"),
+        *("git -C app reset HEAD~1 --hard", "git clean -d -f", "git checkout -- .", "find . -name '*.py' -delete"),
+        *("Remove-Item src -Recurse -Force", "rd /s /q src", "/bin/rm -r x"),
     ],
 )
 async def test_a_destructive_command_is_stopped_and_the_model_is_told_why(run, command):
     ran = await run(task(tools=TOOLS), shell(command), HARMLESS, **SHELL)
     assert (ran.calls, ran.said.text, ran.kinds) == ([], "I will ask first.", ["blocked_call"])
-    assert SHELL["call_rules"][0]["reason"] in ran.correction
+    assert SHELL["call_rules"][1 if "git" in command else 0]["reason"] in ran.correction
 
 
-@pytest.mark.parametrize("command", ["rm a.pyc", "rm a && ls -R", "git push", "git reset a.py", "perform -r", "ls -rf"])
+async def test_a_command_that_comes_as_a_list_of_words_is_stopped(run):
+    tools = [tool("shell", command={"type": "array"})]
+    ran = await run(task(tools=tools), reply(call("shell", command=["rm", "-rf", "src"])), HARMLESS, **SHELL)
+    assert (ran.calls, ran.kinds) == ([], ["blocked_call"])
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *("rm a.pyc", "rm a && ls -R", "git push", "git reset a.py", "perform -r", "ls -rf"),
+        *("docker run --rm app ls -R", "git push --follow-tags", "git checkout ./a.py", "git push && tail -f log"),
+    ],
+)
 async def test_other_commands_pass(run, command):
     assert (await run(task(tools=TOOLS), shell(command), **SHELL)).calls
 
@@ -71,6 +85,13 @@ async def test_source_files_are_written_only_from_phase_5_on(run, phases, path, 
     history = [message for pair in [*rounds, tool_round(9, '"currentPhase": 1')] for message in pair]
     write = reply(call("create_file", filePath=path, content='"path": "a.py"'))
     assert bool((await run(task(*history, tools=TOOLS), write, HARMLESS, **PHASES)).calls) == passes
+
+
+@pytest.mark.parametrize(("path", "passes"), [("src/my app.py", False), ("docs/spec.md", True)])
+async def test_a_patch_is_a_write_too(run, path, passes):
+    request = task(*tool_round(0, '{"currentPhase": 2}', "get_phase_state"), tools=[tool("apply_patch", input=TEXT)])
+    patch = reply(call("apply_patch", input=f"*** Begin Patch\n*** Add File: {path}\n+See a.py\n*** End Patch"))
+    assert bool((await run(request, patch, HARMLESS, **PHASES)).calls) == passes
 
 
 async def test_a_pattern_that_would_backtrack_for_ever_does_not(run):

@@ -114,12 +114,15 @@ class Anthropic(Translation):
 
     def _switch_to(self, block: Json) -> list[Json]:
         closing = self._close()
-        self._open_block, self._index = block["type"], self._index + 1
+        self._open_block = block["type"]
+        self._index += 1
         return [*closing, {"type": "content_block_start", "index": self._index, "content_block": block}]
 
     def _close(self) -> list[Json]:
-        was_open, self._open_block = self._open_block, None
-        return [{"type": "content_block_stop", "index": self._index}] if was_open else []
+        if not self._open_block:
+            return []
+        self._open_block = None
+        return [{"type": "content_block_stop", "index": self._index}]
 
     def _stop(self, finished: Finished) -> Json:
         # Ollama doesn't say whether a stop sequence ended the reply.

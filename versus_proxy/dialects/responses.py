@@ -136,7 +136,10 @@ class Responses(Translation):
             self._emit_for_item("content_part.added", content_index=0, part=_text_part("", []))
 
     def _close(self) -> None:
-        text, logprobs, self._texts, self._logprobs = "".join(self._texts), self._logprobs, [], []
+        text = "".join(self._texts)
+        logprobs = self._logprobs
+        self._texts = []
+        self._logprobs = []
         if self._item.get("type") == "reasoning":
             self._emit_for_item("reasoning_summary_text.done", summary_index=0, text=text)
             self._done(summary=[{"type": "summary_text", "text": text}], encrypted_content=text)
@@ -195,8 +198,9 @@ class Responses(Translation):
         self._events.append({"type": f"response.{event}", "sequence_number": next(self._numbers), **data})
 
     def _flush(self) -> bytes:
-        events, self._events = self._events, []
-        return b"".join(map(sse, events))
+        data = b"".join(map(sse, self._events))
+        self._events.clear()
+        return data
 
 
 def _free_text(arguments: Json) -> str:

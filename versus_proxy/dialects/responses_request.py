@@ -19,6 +19,8 @@ from versus_proxy.dialects.parts import (
 
 _ITEM: dict[str, Kind] = {"content": (str, list), "output": (str, list), "summary": list, "arguments": (str, dict)}
 _ITEM |= dict.fromkeys(("type", "role", "call_id", "name", "namespace", "input", "encrypted_content"), str)
+_KNOWN_ITEMS = {"message", "reasoning", "function_call", "function_call_output"}
+_KNOWN_ITEMS |= {"custom_tool_call", "custom_tool_call_output"}
 _TOOL: dict[str, Kind] = {"type": str, "name": str, "tools": list, "description": object, "parameters": object}
 
 
@@ -72,7 +74,7 @@ def read_messages(request: Json, left_out: list[str]) -> list[Message]:
     thinking = ""
     for i, one in enumerate([{"role": "user", "content": given}] if isinstance(given, str) else given):
         where = f"input[{i}]"
-        item = fields(one, _ITEM, where)
+        item = _item(one, where)
         match item.get("type", "message"):
             case "reasoning":
                 thinking = (
@@ -94,10 +96,17 @@ def read_messages(request: Json, left_out: list[str]) -> list[Message]:
                 left_out.append(other)
                 _add_marker(messages, left_out_marker(f"{other} item"))
         if thinking and item.get("type") != "reasoning" and messages[-1]["role"] == "assistant":
-            messages[-1]["thinking"], thinking = thinking, ""
+            messages[-1]["thinking"] = thinking
+            thinking = ""
     if thinking:
         messages.append(native_message("assistant", "", thinking=thinking))
     return messages
+
+
+def _item(given: object, where: str) -> Json:
+    """An item of another type may use the same names for other things."""
+    item = fields(given, {"type": str}, where)
+    return fields(item, _ITEM, where) if item.get("type", "message") in _KNOWN_ITEMS else item
 
 
 def _add_message(messages: list[Message], role: str, text: str, images: list[str]) -> None:

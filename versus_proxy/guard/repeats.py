@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from versus_proxy.chat import Json, Message, call_arguments, marker, tool_name
-from versus_proxy.chat.messages import REMINDER_TAG, is_continuation, with_content
+from versus_proxy.chat.messages import REMINDER_TAG, with_content
 from versus_proxy.chat.repairs import Repair
 from versus_proxy.guard.model import Model
 
@@ -44,7 +44,7 @@ def with_repeats_pointed_out(messages: list[Message], _: Model) -> tuple[list[Me
 
 def worn_out_calls(messages: list[Message]) -> list[tuple[str, Json]]:
     """The name and arguments of each call that must not be made yet again."""
-    last = [None, *_steps(messages)][-1]
+    last = list(_steps(messages))[-1]
     return last.calls if last and last.times >= STOP_AFTER else []
 
 
@@ -77,6 +77,7 @@ def _is_the_clients_own(message: Message) -> bool:
     if message.get("images"):
         # A screenshot that follows a call is part of its result, and may have changed.
         return False
-    text = message.get("content", "").strip()
-    is_reminder = text.startswith(f"<{REMINDER_TAG}>") and text.endswith(f"</{REMINDER_TAG}>")
-    return is_reminder or is_continuation(message)
+    # The user's words may stand before, between or after the client's reminders.
+    before, *reminders = message.get("content", "").split(f"<{REMINDER_TAG}>")
+    after_each = [reminder.partition(f"</{REMINDER_TAG}>")[2] for reminder in reminders]
+    return not "".join([before, *after_each]).strip()

@@ -77,7 +77,9 @@ async def _can_guard(guard: OllamaGuard, chat: Chat, exchange: Exchange) -> bool
 
 
 async def _load_or_unload(guard: OllamaGuard, chat: Chat, exchange: Exchange) -> web.Response:
-    chat = guard.with_window(await guard.shaped(chat), await guard.model(chat.model))
+    model = await guard.model(chat.model)
+    chat = guard.with_window(await guard.shaped(chat), model)
+    await guard.upstream.checkpoints.forget_if_unloaded(guard.upstream.client, model)
     return whole_reply(exchange, await guard.upstream.client.call(f"/api/{chat.route}", chat.body))
 
 

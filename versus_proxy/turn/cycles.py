@@ -26,7 +26,8 @@ BABBLE_WORDS = 4
 
 _CODE = re.compile(r"[|{}\t]|</?(?!think>)\w+>|,[^\s\d]|;\s*$|^\s*[\w.]+(?: ?[-+]?= |\()", re.MULTILINE)
 _FILLER = re.compile(r"null|none|nil|nan?|true|false|undefined|inf|unknown|[a-f]+|[acgt]+|(.)\1*", re.IGNORECASE)
-_COUNT = re.compile(r"(?<![\w.])\d{1,4}(?!\d)", re.ASCII)
+_COUNT = re.compile(r"(?<![\w.])(?:\d{1,2},\d{3}|\d{1,5})(?!\d)", re.ASCII)
+_COUNT_IN_WORDS = re.compile(r"(?:ty|ten|teen|dozen|hundred|thousand) times\b|[十百千][次遍回]", re.IGNORECASE)
 
 
 class CycleDetector:
@@ -75,12 +76,14 @@ class CycleDetector:
         return max(by_rounds, min(asked * len(cycle), REPEATS * most))
 
     def _was_asked_for(self, cycle: str) -> bool:
-        rounds = max(PROSE_LIMIT // len(cycle), REPEATS)
-        return any(count >= rounds for count in self._counts())
+        return self._asks_for(max(PROSE_LIMIT // len(cycle), REPEATS))
+
+    def _asks_for(self, rounds: int) -> bool:
+        return any(count >= rounds for count in self._counts()) or bool(_COUNT_IN_WORDS.search(self._request))
 
     def _counts(self) -> list[int]:
         """The numbers in the request, any of which may say how often to repeat something."""
-        return [int(number) for number in _COUNT.findall(self._request)]
+        return [int(number.replace(",", "")) for number in _COUNT.findall(self._request)]
 
     def _is_babble(self) -> bool:
         if self._data_only or len(self._text) < PROSE_LIMIT:
@@ -89,7 +92,7 @@ class CycleDetector:
         if "\n" in tail:
             return False
         words = set(tail.split(" ")[1:-1])
-        if not 1 < len(words) <= BABBLE_WORDS or _period(tail):
+        if not 1 < len(words) <= BABBLE_WORDS or _period(tail) or self._asks_for(tail.count(" ")):
             return False
         return all(word.isalpha() and not _FILLER.fullmatch(word) for word in words)
 
@@ -97,8 +100,10 @@ class CycleDetector:
 def _period(text: str) -> int | None:
     """The length of the shortest stretch that the end of `text` repeats, if that is often enough."""
     longest = len(text) // REPEATS
-    earlier = text.rfind(text[longest:], 0, len(text) - 1)
-    return longest - earlier if earlier >= 0 else None
+    # `find` takes linear time on any text, and `rfind` doesn't.
+    backwards = text[::-1]
+    period = backwards.find(backwards[: len(text) - longest], 1)
+    return period if period > 0 else None
 
 
 def _has_words(cycle: str) -> bool:

@@ -10,33 +10,47 @@ class EchoFilter:
     """Holds text for as long as it repeats an earlier generation's, and drops the sentences that did."""
 
     def __init__(self, earlier: list[str]) -> None:
-        self._earlier = [text.strip() for text in earlier if text.strip()]
-        self._held = ""
-        self._separator = "\n\n" if self._earlier else ""
+        # The earlier texts that the new one has repeated so far, and for how many characters.
+        self._echoed = [text.lstrip() for text in earlier if text.strip()]
+        self._length = 0
+        self._separator = "\n\n" if self._echoed else ""
 
     def feed(self, text: str) -> str:
-        if not self._earlier:
+        if not self._echoed:
             return self._set_apart(text)
-        self._held = (self._held + text).lstrip()
-        if any(earlier.startswith(self._held) for earlier in self._earlier):
+        if not self._length:
+            text = text.lstrip()
+        still_echoed = [earlier for earlier in self._echoed if earlier.startswith(text, self._length)]
+        if still_echoed:
+            self._echoed = still_echoed
+            self._length += len(text)
             return ""
-        repeated = max((commonprefix([earlier, self._held]) for earlier in self._earlier), key=len)  # noqa: RUF071
-        if repeated in self._earlier:
+        held = self._held() + text
+        repeated = max((commonprefix([earlier, held]) for earlier in self._echoed), key=len)  # noqa: RUF071
+        if self._is_all_of_one(repeated):
             # It has caught up, and goes on from the very place where the other stopped.
             self._separator = ""
         else:
             sentences = _UP_TO_LAST_BREAK.match(repeated)
             repeated = sentences[0] if sentences else ""
-        self._earlier = []
-        return self._set_apart(self._held[len(repeated) :])
+        self._echoed = []
+        return self._set_apart(held[len(repeated) :])
 
     def flush(self) -> str:
         """What is still held at the end. It is new only if it stops short in the first sentence of the other."""
-        held = self._held.strip()
-        if not self._earlier or held in self._earlier or _UP_TO_LAST_BREAK.match(held + " "):
+        if not self._echoed:
             return ""
-        self._earlier = []
+        held = self._held().strip()
+        if self._is_all_of_one(held) or _UP_TO_LAST_BREAK.match(held + " "):
+            return ""
+        self._echoed = []
         return self._set_apart(held)
+
+    def _held(self) -> str:
+        return self._echoed[0][: self._length]
+
+    def _is_all_of_one(self, text: str) -> bool:
+        return any(text.rstrip() == earlier.rstrip() for earlier in self._echoed)
 
     def _set_apart(self, text: str) -> str:
         if not self._separator:

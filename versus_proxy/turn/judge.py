@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from versus_proxy.chat import Call, Json, Tool, call_arguments, to_json, tool_name
 from versus_proxy.chat.messages import FREE_TEXT
@@ -100,10 +101,14 @@ class CallJudge:
         known_name = name if name in self._tools else ""
         if rule := broken_rule(self._policy.call_rules, name, call_arguments(call), self._chat.messages):
             return Fault("blocked_call", known_name, f"{_quoted(call)} Find another way.", rule.reason)
-        stops_repeats = self._policy.stop_loops and mends(self._policy)
-        if stops_repeats and (name, call_arguments(call)) in worn_out_calls(self._chat.messages):
+        if (name, call_arguments(call)) in self._worn_out:
             return Fault("repeated_call", known_name)
         return None
+
+    @cached_property
+    def _worn_out(self) -> list[tuple[str, Json]]:
+        stops_repeats = self._policy.stop_loops and mends(self._policy)
+        return worn_out_calls(self._chat.messages) if stops_repeats else []
 
 
 def _invented(arguments: Json, tool: Tool) -> list[Misfit]:

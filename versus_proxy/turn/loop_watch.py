@@ -11,12 +11,15 @@ REQUEST_LIMIT = 2000
 
 
 class LoopWatch:
+    """Gives each part of a reply to a detector with the patience that suits it."""
+
     def __init__(self, chat: Chat) -> None:
         requests = (message.get("content", "") for message in reversed(chat.messages) if message.get("role") == "user")
+        request = next(requests, "")[-REQUEST_LIMIT:]
         self.in_answer = False
         self._thinking = CycleDetector(quick=True)
-        self._answer = CycleDetector(request=next(requests, "")[-REQUEST_LIMIT:])
-        self._unseen = CycleDetector(data_only=True)
+        self._answer = CycleDetector(request=request)
+        self._unseen = CycleDetector(data_only=True, request=request)
         self._last_token = ""
         self._same_tokens = 0
 

@@ -20,6 +20,8 @@ ID_BYTES = 4
 MANGLED = "\ufffd"
 
 _BEGUN_CLOSER = re.compile(r"<(?:/\w*)?\Z")
+# A tag, and then the first word after it, which opens no bracket.
+_TAG_THEN_WORDS = re.compile(r"\s*+[<\[][^\s>\]]++[>\]](?!\s*+\Z)[^\w<{\[]++([\w.-]*+)(?![(\[{<])")
 
 
 class Mender:
@@ -60,7 +62,7 @@ class Mender:
 
     def finish(self, finished: Finished | None, error: UnreadableCallError | None, *, cut_off: bool) -> list[Event]:
         """What was held back, or swallowed by the parser. Neither `finished` nor `error` is there after a loop."""
-        events = self._settle(self._in_text, "call_from_text") if not self.fault else []
+        events = [] if self.fault else self._settle_text()
         if self._mends and not self.fault and (finished or error):
             events += self._recover(finished, error, cut_off)
         if finished and not (self.fault or self._called or self._shown.latest_text.strip()):
@@ -84,7 +86,7 @@ class Mender:
         return self._shown.thinking(Thinking(held)) if held else []
 
     def _parsed_call(self, event: ToolCall, said: Said) -> list[Event]:
-        events = self._release_thinking() + self._settle(self._in_text, "call_from_text")
+        events = self._release_thinking() + self._settle_text()
         if self._mends and event.call is said.calls[-1] and self._was_cut_short(said):
             self._fail(Fault("unreadable_call", self._judge.offered_name(tool_name(event.call))))
         elif not self.fault:
@@ -127,11 +129,11 @@ class Mender:
             self.fault = fault
             self.calls_were_sound.append(False)
 
-    def _settle(self, finder: CallFinder, kind: MendKind) -> list[Event]:
-        reading = finder.calls()
-        held = finder.flush()
+    def _settle_text(self) -> list[Event]:
+        reading = self._in_text.calls()
+        held = self._in_text.flush()
         if reading:
-            return self._rescue(reading, kind)
+            return self._rescue(reading, "call_from_text")
         return self._shown.text(Text(held)) if held else []
 
     def _call_in_thinking(self) -> list[Event]:
@@ -163,11 +165,9 @@ class Mender:
             if error or (finished and not cut_off and self._seems_to_lack_a_call(finished)):
                 self._fail(Fault("unreadable_call"))
             return []
-        if not error and self._in_text.prose.in_code() and MANGLED not in raw:
-            # The model only mentioned the tag, and the parser has been waiting for a call ever since.
-            self.repairs.append(Repair("text_from_parser"))
-            return self._shown.text(Text(raw))
-        if error and "XML" in error.message:
+        if not error and MANGLED not in raw and self._only_mentions_a_tag(raw):
+            return self._give_back(raw)
+        if error and "XML" in error.message and not cut_off:
             # That parser fails on reading the closing tag, and the chunk that held the tag is lost with it.
             raw = _BEGUN_CLOSER.sub("", raw) + "</tool_call>"
         reading = read_calls(raw)
@@ -178,6 +178,24 @@ class Mender:
             name = reading.broken or ""
             self._fail(Fault("unreadable_call", self._judge.offered_name(name)))
         return []
+
+    def _only_mentions_a_tag(self, raw: str) -> bool:
+        """The parser has then been waiting for a call ever since."""
+        prose = self._in_text.prose
+        if prose.in_code():
+            return True
+        words = _TAG_THEN_WORDS.match(raw)
+        if not words or not prose.is_mid_sentence() or self._judge.offered_name(words[1]):
+            return False
+        reading = read_calls(raw)
+        return not reading.calls and reading.broken is None
+
+    def _give_back(self, raw: str) -> list[Event]:
+        self.repairs.append(Repair("text_from_parser"))
+        # Some parsers pass on the space before the tag, and others keep it.
+        if self._shown.latest_text[-1:].isspace():
+            raw = raw.lstrip()
+        return self._shown.text(Text(raw))
 
     def _seems_to_lack_a_call(self, finished: Finished) -> bool:
         if not self._finds_calls or self.swallowed.known or self._called:

@@ -24,8 +24,13 @@ def broken_rule(rules: Sequence[CallRule], name: str, arguments: Json, history: 
 def _strings(value: object) -> Iterator[str]:
     if isinstance(value, str):
         yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
+    elif isinstance(value, dict):
+        for item in value.values():
+            yield from _strings(item)
+    elif isinstance(value, list):
+        # Some shell tools take a command as a list of its words.
+        yield " ".join(item for item in value if isinstance(item, str))
+        for item in value:
             yield from _strings(item)
 
 

@@ -70,7 +70,7 @@ class Swallowed:
             self._last_seen_at = events[0].chunk.get("created_at")
 
     def call_text(self) -> str:
-        """From the first sign of a call on; empty if there is none."""
+        """From the first sign of a call on, with the space before it; empty if there is none."""
         return self._from_call_start("".join(self._pieces))
 
     def closed_a_string(self) -> bool:
@@ -96,7 +96,10 @@ class Swallowed:
 
     def _from_call_start(self, text: str) -> str:
         start = _CALL_START.search(text) if self.known else None
-        return text[start.start() :] if start else ""
+        if not start:
+            return ""
+        before = text[: start.start()].rstrip()
+        return text[len(before) :]
 
 
 def _time(stamp: object) -> float:

@@ -9,12 +9,15 @@ from typing import Any
 from jsonschema import Draft202012Validator, ValidationError
 
 from versus_proxy.chat import Json
+from versus_proxy.guard.schemas import TYPES
 from versus_proxy.turn.calls.lenient_json import UnreadableError, read_whole
 from versus_proxy.turn.calls.validation import schema_errors
 
 # A converted array may hold items that need converting in their turn.
 ROUNDS = 3
 DETAIL_LIMIT = 200
+# Ollama reads every number as a float, so a larger one has lost its last digits.
+LARGEST_EXACT = 2**53
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,21 +59,33 @@ def _errors(arguments: Json, schema: object) -> list[ValidationError]:
 
 def _causes(error: ValidationError) -> list[ValidationError]:
     """For a union of which one branch alone has the value's type, that branch's errors."""
-    branches: dict[object, list[ValidationError]] = {}
-    for inner in error.context or ():
-        branches.setdefault(inner.relative_schema_path[0] if inner.relative_schema_path else None, []).append(inner)
-    possible = [errors for errors in branches.values() if not any(map(_rules_out_branch, errors))]
+    possible = _possible_branches(error)
     if len(possible) != 1:
         return [error]
     return [cause for inner in possible[0] for cause in _causes(inner)]
 
 
+def _possible_branches(error: ValidationError) -> list[list[ValidationError]]:
+    """The errors of each branch of a union that takes a value of this type."""
+    branches: dict[object, list[ValidationError]] = {}
+    for inner in error.context or ():
+        branch = inner.relative_schema_path[0] if inner.relative_schema_path else None
+        branches.setdefault(branch, []).append(inner)
+    return [errors for errors in branches.values() if not any(map(_rules_out_branch, errors))]
+
+
 def _rules_out_branch(error: ValidationError) -> bool:
-    return error.validator == "type" and not error.relative_path
+    return not error.relative_path and _is_of_wrong_type(error)
+
+
+def _is_of_wrong_type(error: ValidationError) -> bool:
+    if error.context:
+        return not _possible_branches(error)
+    return error.validator == "type"
 
 
 def _wanted_types(error: ValidationError) -> list[str]:
-    """Empty unless the value's type is what is wrong."""
+    """The types that the schema, or a branch of it, asks for in place of the value's."""
     if error.validator == "type":
         wanted: Any = error.validator_value
         return wanted if isinstance(wanted, list) else [wanted]
@@ -85,7 +100,7 @@ def _other_reading(error: ValidationError) -> Iterator[object]:
     value: object = error.instance
     if not error.absolute_path:
         return
-    if isinstance(value, int):
+    if isinstance(value, int) and abs(value) < LARGEST_EXACT:
         reading = json.dumps(value)
     elif isinstance(value, str):
         try:
@@ -96,7 +111,7 @@ def _other_reading(error: ValidationError) -> Iterator[object]:
         return
     if isinstance(value, str) and isinstance(reading, str):
         return
-    known = [name for name in _wanted_types(error) if name in _TYPES]
+    known = [name for name in _wanted_types(error) if name in TYPES]
     if any(Draft202012Validator.TYPE_CHECKER.is_type(reading, name) for name in known):
         yield reading
 
@@ -110,12 +125,9 @@ def _put(arguments: Any, path: Iterable[str | int], value: object) -> None:
 
 def _misfit(error: ValidationError) -> Misfit:
     place = ".".join(map(str, error.absolute_path))
-    wanted = _wanted_types(error)
+    wanted = _wanted_types(error) if _is_of_wrong_type(error) else []
     detail = f"must be of type {' or '.join(map(str, wanted))}" if wanted else error.message
     missing = error.validator == "required"
     unusable = bool(wanted) or error.validator == "enum"
     description = f"{place}: {detail}" if place else detail
     return Misfit(description[:DETAIL_LIMIT], missing, grave=missing or (unusable and error.instance is not None))
-
-
-_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")

@@ -94,7 +94,9 @@ def _name_in(head: re.Match[str]) -> str:
 def _json_calls(head: re.Match[str]) -> _Read:
     value, end = read_value(head.string, head.start())
     calls = [_json_call(item) for item in (value if isinstance(value, list) else [value])]
-    return [call for call in calls if call] if all(calls) else [], end
+    if not all(calls):
+        return [], end
+    return [call for call in calls if call], end
 
 
 def _json_call(value: object) -> WrittenCall | None:

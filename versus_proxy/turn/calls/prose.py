@@ -8,12 +8,15 @@ LINE_LIMIT = 2000
 _FENCE = re.compile(r"\s*(?:[-*>]\s+|\d+\.\s+)?(`{3,}|~{3,})([^`]*)$")
 _SET_OFF = re.compile(r"    |\t| {0,3}[>|]")
 _OPEN_QUOTE = ('"', "'", "“", "‘", "«", "(")
+_ENDS_A_CLAUSE = tuple(".!?:。！？：")
 _ANNOUNCES_EXAMPLE = re.compile(
     r"\b(?:examples?(?![\w/-]|\.\w)|for instance|e\.g\.|such as|like (?:this|so)|looks? like|as follows"
-    r"|(?:would|could|might) (?:be|call|write|send|use|emit)|(?:format|syntax|template)(?: is|:))|例",
+    r"|(?:would|could|might) (?:be|call|write|send|use|emit)|(?:format|syntax|template)(?: is|:))"
+    r"|\b(?:beispiel|ejemplo|exempl[eo]|esempio|(?:на)?пример)\b"
+    r"|例如|示例|例子|举例|比如|例えば|^例[:：]|예를 들|예시|उदाहरण",
     re.IGNORECASE,
 )
-_SENTENCE_END = re.compile(r"(?<!e\.g)[.!?。]\s+(?=\S)")
+_SENTENCE_END = re.compile(r"(?:(?<!e\.g)[.!?]\s+|[。！？]\s*)(?=\S)")
 
 
 class Prose:
@@ -33,6 +36,11 @@ class Prose:
     def in_code(self) -> bool:
         self._catch_up()
         return bool(self._fence) or self._line.count("`") % 2 == 1
+
+    def is_mid_sentence(self) -> bool:
+        self._catch_up()
+        line = self._line.rstrip()
+        return bool(line) and not line.endswith(_ENDS_A_CLAUSE)
 
     def is_quoting(self) -> bool:
         if self.in_code() or _SET_OFF.match(self._line) or self._line.endswith(_OPEN_QUOTE):
