@@ -50,6 +50,20 @@ async def test_it_works_for_sixty_rounds_and_keeps_every_instruction(start_rig, 
         assert read <= 2 * added, [(generation.tokens, generation.read) for generation in model.history]
 
 
+@pytest.mark.parametrize("name", ["claude-code", "qwen-code", "cline", "continue", "opencode", "codex"])
+async def test_its_summary_of_a_trimmed_history_is_shown_the_instructions(start_rig, name):
+    """A small `client_window` brings about what takes some 200 rounds under /p/managed."""
+    rig = await start_rig(32768, client_window=72000)
+    printed = await DRIVERS[name].set_up(rig)
+    async with DRIVERS[name].talking(rig) as say:
+        rig.model.rounds_allowed = 2
+        await say(INSTRUCTIONS[0])
+        rig.model.rounds_allowed = printed["compacts_at"] // FILE_TOKENS
+        await say(INSTRUCTIONS[1])
+    assert rig.model.of_kind("summary") and set(rig.actions()) == {"pass", "trim"}
+    assert all(instruction in rig.model.of_kind("round")[-1].prompt for instruction in INSTRUCTIONS[:2])
+
+
 @pytest.mark.parametrize("name", DRIVERS)
 async def test_told_the_truth_it_compacts_where_setup_says(start_rig, name):
     rig = await start_rig(60000, **DRIVERS[name].proxy_settings())
