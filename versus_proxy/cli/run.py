@@ -88,6 +88,7 @@ async def _run(
 @asynccontextmanager
 async def _private_proxy(watch: "SettingsWatch") -> AsyncIterator[str]:
     """A proxy on a free port, so that no other client comes to depend on it. Yields its URL."""
+    from versus_proxy.cli.report import say
     from versus_proxy.server.app import create_app
     from versus_proxy.server.run import listening
     from versus_proxy.status.log import make_logger
@@ -100,6 +101,7 @@ async def _private_proxy(watch: "SettingsWatch") -> AsyncIterator[str]:
         log = path.open("a", encoding="utf-8")
     except OSError as error:
         raise click.ClickException(f"can't write the log {path}: {error.strerror}. Set state_dir.") from None
+    say(f"Starting a proxy for this run. Its log is {path}", err=True)
     with log:
         async with listening(create_app(settings, make_logger(settings.log_format, log), watch=watch)) as url:
             yield url

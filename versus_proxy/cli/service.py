@@ -95,7 +95,8 @@ def windows(command: list[str]) -> Setup:
     script = f"""\
 $action = New-ScheduledTaskAction -Execute conhost.exe -Argument {arguments}
 $trigger = New-ScheduledTaskTrigger -AtLogOn -User "$env:USERDOMAIN\\$env:USERNAME"
-$settings = New-ScheduledTaskSettingsSet -ExecutionTimeLimit 0 -AllowStartIfOnBatteries -DontStopIfGoingOnBatteries
+$settings = New-ScheduledTaskSettingsSet -ExecutionTimeLimit 0 -AllowStartIfOnBatteries -DontStopIfGoingOnBatteries `
+    -RestartCount 3 -RestartInterval (New-TimeSpan -Minutes 1)
 Register-ScheduledTask -TaskName versus-proxy -Action $action -Trigger $trigger -Settings $settings -Force
 Start-ScheduledTask -TaskName versus-proxy\
 """
