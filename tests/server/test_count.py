@@ -64,6 +64,7 @@ async def test_an_ollama_that_cannot_render_is_asked_once_and_counts_are_estimat
 
 async def test_an_image_costs_what_the_setting_says(fake_proxy):
     proxy = await fake_proxy(image_tokens=700)
+    proxy.upstream.answers["/api/show"]["capabilities"].append("vision")
     body = chat("fake", [{"role": "user", "content": "Look", "images": ["AAAA", "BBBB"]}])
     assert (await proxy.post("/versus/count", body)).json["parts"]["images"] == 1400
 
