@@ -82,7 +82,7 @@ def main() -> None:
         urls = {f"Ollama {ollama.version_name} alone": ollama.url}
         if shutil.which("forge-proxy"):
             command = ["forge-proxy", f"--backend-url={ollama.url}", "--backend=openai"]
-            urls["forge-guardrails"] = servers.enter_context(rig._server(command, {})).url
+            urls["forge-guardrails"] = servers.enter_context(rig.server_from(command, {})).url
         urls["versus-proxy"] = servers.enter_context(rig.proxy(ollama.url)).url
 
         print(f"| Case | Parser | {' | '.join(urls)} |\n|---|---|{'---|' * len(urls)}")

@@ -58,7 +58,7 @@ def proxy(upstream: str, *flags: str, repair: bool = True) -> Iterator[Server]:
             f"--config={config}",
             *flags,
         ]
-        with _server(command, {}) as server:
+        with server_from(command, {}) as server:
             yield server
 
 
@@ -69,12 +69,12 @@ def litellm(upstream: str, model: str) -> Iterator[Server | None]:
         return
     command = ["litellm", f"--model=ollama_chat/{model}", f"--alias={model}", f"--api_base={upstream}"]
     offline = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_TELEMETRY": "False", "OLLAMA_API_BASE": upstream}
-    with _server([*command, "--host=127.0.0.1"], offline | {"LITELLM_MASTER_KEY": KEY}) as server:
+    with server_from([*command, "--host=127.0.0.1"], offline | {"LITELLM_MASTER_KEY": KEY}) as server:
         yield server
 
 
 @contextmanager
-def _server(command: list[str], variables: dict[str, str]) -> Iterator[Server]:
+def server_from(command: list[str], variables: dict[str, str]) -> Iterator[Server]:
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = free.getsockname()
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile("w+") as log:

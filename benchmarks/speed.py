@@ -3,7 +3,6 @@
 import asyncio
 import math
 import random
-import time
 from contextlib import ExitStack
 from statistics import mean, median, variance
 
@@ -16,11 +15,6 @@ from tests.conversations import agent_chat, chat, code, history, say, tool
 from tests.dialects import requests
 from tests.lab.server import LabOllama
 from versus_proxy.chat import Json
-from versus_proxy.ollama.versions import features_of
-from versus_proxy.settings import Policy
-from versus_proxy.tokens.costs import TokenCosts
-from versus_proxy.tokens.vocabulary import from_vocabulary
-from versus_proxy.trim import trim
 
 ONE_TOKEN = {"num_predict": 1}
 SAMPLES = 100
@@ -89,21 +83,6 @@ async def own_time(session: ClientSession, upstream: str, guard: Server) -> None
         show(f"Own time, {64 * times}k tokens and {60 * times} tools", f"{median(added) * 1000:.1f} ms median")
 
 
-def trimming(ollama: LabOllama) -> None:
-    vocabulary = ollama.call("/api/show", {"model": "caller", "verbose": True})["model_info"]
-    scale = TokenCosts(from_vocabulary(vocabulary, llama_server=features_of(ollama.version_name).llama_server), 2048)
-    for size in (2000, 4000, 8000):
-        messages, seconds = history(size // 2 - 1, 300, size), []
-        for _ in range(6):
-            started = time.perf_counter()
-            trim(messages, scale, Policy(), frame=500, budget=28672, ceiling=32512)
-            seconds.append(time.perf_counter() - started)
-        show(
-            f"Trimming {size:,} messages",
-            f"{median(seconds[1:]) * 1000:.0f} ms; {seconds[0] * 1000:.0f} ms when all are new",
-        )
-
-
 async def streaming(session: ClientSession, upstream: str, guard: Server) -> None:
     direct, through = [median(await chunk_delays(session, url)) for url in (upstream, guard.url)]
     show("Added delay per chunk", f"{(through - direct) * 1000:.2f} ms median")
@@ -148,7 +127,6 @@ async def main() -> None:
                 for name, server in servers.items():
                     show(f"Start and memory, {name}", f"{server.start_seconds:.2f} s, {server.megabytes:.0f} MB")
                 await overflowing_turn(session, ollama, guard)
-            trimming(ollama)
             upstream = stack.enter_context(stand_in(ollama.url, trained=2**20))
             with proxy(upstream, "--context-length=1m") as guard:
                 await own_time(session, upstream, guard)

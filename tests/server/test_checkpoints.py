@@ -1,4 +1,7 @@
-"""What a real Ollama reads again of a hybrid model's system prompt and tools, by its own log."""
+"""What a real Ollama reads again of a hybrid model's system prompt and tools, by its own log.
+
+Random weights say nothing of use, so repairs are off, or the model would be asked again.
+"""
 
 import asyncio
 
@@ -25,7 +28,7 @@ def hybrid(ollama, own_ollama):
 
 
 async def test_a_trim_keeps_the_head_of_a_history_that_was_loaded_in_one_piece(hybrid, start_proxy):
-    proxy = await start_proxy(hybrid.url)
+    proxy = await start_proxy(hybrid.url, repair=False)
     head = (await proxy.post("/versus/count", turn(0))).json["prompt_tokens"]
     for _ in ("first", "after the model was unloaded"):
         before = len(hybrid.tokens_read())
@@ -33,7 +36,7 @@ async def test_a_trim_keeps_the_head_of_a_history_that_was_loaded_in_one_piece(h
         planting, rest = hybrid.tokens_read()[before:]
         assert loaded.action == "pass" and planting + rest <= loaded.json["prompt_eval_count"] + 16
 
-        proxy = await start_proxy(hybrid.url)
+        proxy = await start_proxy(hybrid.url, repair=False)
         assert (await proxy.chat(turn(12))).action == "trim"
         (read,) = hybrid.tokens_read()[before + 2 :]
         assert read - (proxy.logged("chat")[-1]["tokens"] - head) <= head / 4
@@ -43,8 +46,8 @@ async def test_a_trim_keeps_the_head_of_a_history_that_was_loaded_in_one_piece(h
 
 
 async def test_nothing_is_planted_for_a_chat_that_will_never_be_trimmed(hybrid, start_proxy):
-    await (await start_proxy(hybrid.url, on_overflow="refuse")).chat(turn(3))
-    proxy = await start_proxy(hybrid.url)
+    await (await start_proxy(hybrid.url, on_overflow="refuse", repair=False)).chat(turn(3))
+    proxy = await start_proxy(hybrid.url, repair=False)
     await proxy.chat(chat("hybrid", [HEAD, *say("")["messages"]], options={"num_predict": 1}))
     await proxy.chat(say("hybrid", tools=TOOLS, options={"num_predict": 1}))
     assert len(hybrid.tokens_read()) == 3
