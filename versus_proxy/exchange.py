@@ -56,6 +56,7 @@ class Exchange:
     clock: float = field(default_factory=time.perf_counter)
     seconds: float = 0.0
     request_headers: Mapping[str, str] = field(default_factory=dict)
+    request_bytes: int = 0
     upstream_address: str = ""
     model: str = ""
     turn: Turn | None = None

@@ -132,3 +132,19 @@ async def test_an_upstream_that_is_no_open_ollama_is_named(aiohttp_server, statu
     upstream.routes["/api/tags"] = failing("no", status)
     code, report = await doctor((await aiohttp_server(upstream.app)).make_url(""))
     assert code == 1 and words in messages(report)
+
+
+async def test_a_proxy_with_the_wrong_upstream_is_not_called_absent(fake_proxy, unused_tcp_port, monkeypatch):
+    working = await fake_proxy()
+    lost = await fake_proxy(f"127.0.0.1:{unused_tcp_port}")
+    monkeypatch.setenv("VERSUS_PORT", str(lost.client.port))
+    _, report = await doctor(working.upstream_url)
+    assert report["proxy"] == lost.url and "is running, but can't use its Ollama" in messages(report)
+
+
+async def test_a_proxy_that_wants_a_key_does_not_stop_the_report(fake_proxy, monkeypatch):
+    proxy = await fake_proxy(api_key="sesame")
+    monkeypatch.setenv("VERSUS_PORT", str(proxy.client.port))
+    monkeypatch.setenv("VERSUS_UPSTREAM", proxy.upstream_url)
+    report = json.loads((await run_command("doctor", "--json")).stdout)
+    assert report["models"][0]["model"] == "fake:latest" and "needs its API key" in messages(report)

@@ -114,6 +114,9 @@ async def test_each_ending_has_its_mark_and_its_words_and_names_stay_text(proxy,
     told = ["must be an array", "fixed_prompt_too_large", "repeating", "Out of room", "for a budget of 3,072", ""]
     await expect(page.locator(".requests li .outcome")).to_contain_text(told)
     await expect(page.locator(".requests li").first).to_contain_text(HOSTILE)
+    await expect(page.locator(".requests li", has_text="loop stopped")).not_to_contain_text("repair")
+    await expect(page.locator(".conversation .heading .result")).to_have_text("refused")
+    await expect(page.locator(".conversation .detail")).to_contain_text("parts are estimates")
     await expect(page.locator(".conversation .detail")).to_contain_text(f"mcp__{HOSTILE}__*")
     await expect(page.locator("img")).to_have_count(0)
 

@@ -15,7 +15,8 @@ from versus_proxy.chat.repairs import RepairKind
 from versus_proxy.cli.explain import CUTS
 from versus_proxy.diagnose.wording import CUT_WORDS, REPAIR_WORDS
 from versus_proxy.guard.guard import Guard
-from versus_proxy.status import turns
+from versus_proxy.status import backlog, turns
+from versus_proxy.status.feed import Feed
 from versus_proxy.trim.cuts import CutKind
 
 SECRET = "marmot"
@@ -221,3 +222,31 @@ async def test_a_running_request_says_what_it_waits_for(fake_proxy):
     gate.rest.set()
     await chatting
     assert (await status_of(proxy))["running"] == []
+
+
+async def test_a_clipped_prompts_bound_is_called_a_bound(fake_proxy):
+    proxy = await fake_proxy(on_overflow="observe")
+    await proxy.chat(agent_chat("fake", 40))
+    request = await last_request(proxy)
+    label = (await in_full(proxy))["fill"]["count"]
+    words = {"bound": "at most", "estimate": "about"}[label]
+    assert request["message"].startswith(f"Ollama probably clipped this prompt from {words} ")
+
+
+async def test_waiting_turns_are_bounded_by_their_bytes_and_not_by_their_tokens(fake_proxy, monkeypatch):
+    monkeypatch.setattr(backlog, "MOST_BYTES", 150_000)
+    measuring = asyncio.Event()
+    measure = Feed._measure
+
+    async def held_up(*arguments):
+        await measuring.wait()
+        await measure(*arguments)
+
+    monkeypatch.setattr(Feed, "_measure", held_up)
+    proxy = await fake_proxy()
+    for _ in range(5):
+        await proxy.chat(agent(user("Look") | {"images": ["aGkh" * 25_000]}))
+        await asyncio.sleep(2 * backlog.SETTLE_SECONDS)
+    measuring.set()
+    fills = [(await proxy.get(f"/versus/requests/{number}")).json["fill"] for number in range(1, 6)]
+    assert [fill is not None for fill in fills] == [True, True, True, False, False]

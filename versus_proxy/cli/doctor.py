@@ -13,6 +13,10 @@ if TYPE_CHECKING:
 
 STYLES = {"problem": "bold red", "warning": "yellow", "note": "cyan"}
 YES_OR_NO = {True: "yes", False: "no"}
+LEGEND = """\
+trained: the largest window that the model was made for. VS Code alone: what it assumes without the proxy.
+budget: the window less the room kept for the reply. hybrid: it can't reuse its cache from any point.
+cache per 1k: memory for each 1,024 tokens of window. probe: the verdict of `versus-proxy probe`."""
 FITS = {
     "honest": "suits as it is",
     "managed": "suits if the proxy does the trimming, as `setup` arranges",
@@ -35,17 +39,17 @@ def doctor(models: tuple[str, ...], load: bool, as_json: bool, **flags: Any) -> 
     from versus_proxy.cli.report import show_json
     from versus_proxy.diagnose.doctor import Doctor
     from versus_proxy.diagnose.proxy import ask_proxy
-    from versus_proxy.diagnose.target import served_budgets, usual_url
+    from versus_proxy.diagnose.target import usual_url
 
     settings = settings_from(flags)
     url = usual_url(settings)
+    own_settings = load or any(flags.values())
 
     async def examine() -> "Report":
         # Before anything is loaded, which would hide who used a model last.
-        proxy = await ask_proxy(url, settings)
+        proxy = await ask_proxy(url, settings, for_budgets=not own_settings)
         async with connected(settings, slow=load, loads=load) as link:
-            own_settings = load or any(flags.values())
-            served = {} if own_settings else await served_budgets(url, settings)
+            served = proxy.budgets if proxy else {}
             guard = link.guard.with_settings(steady_vscode=proxy.steady_vscode) if proxy else link.guard
             report = await Doctor(guard, link.state, served).examine(models, load=load, progress=link.progress)
         if proxy:
@@ -67,7 +71,7 @@ def _show(report: "Report", url: str) -> None:
     if report.reachable:
         say(f"Ollama {report.version} at {report.upstream}")
         if report.proxy:
-            say(f"The proxy at {report.proxy}\n")
+            say(f"The proxy is running at {report.proxy}\n")
         else:
             say(f"No proxy answers at {url}, so no chat is guarded there. Start it: versus-proxy serve\n", "yellow")
     if report.models:
@@ -96,7 +100,8 @@ def _show_models(models: list["ModelReport"]) -> None:
         cache = memory_text(model.kv_bytes_per_1k) if model.kv_bytes_per_1k else "-"
         abilities = [YES_OR_NO[model.tools], YES_OR_NO[model.hybrid]]
         rows.append([model.model, model.tokenizer, *abilities, on_cpu, cache, model.verdict or "-"])
-    show_table(["model", "tokenizer", "tools", "hybrid", "on CPU", "KV per 1k", "probe"], rows)
+    show_table(["model", "tokenizer", "tools", "hybrid", "on CPU", "cache per 1k", "probe"], rows)
+    say(f"\n{LEGEND}", "dim")
 
 
 def _show_clients(models: list["ModelReport"]) -> None:

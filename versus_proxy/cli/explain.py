@@ -22,7 +22,7 @@ CUTS = {
     "middle": "the middle cut out of",
     "messages": "dropped whole:",
 }
-SIZE_WORDS = {"exact": "", "bound": "at most ", "estimate": "about "}
+PARTS = {"system": "system prompt", "history": "messages", "results": "tool results"}
 
 
 @click.command()
@@ -57,7 +57,10 @@ def explain(
 
     recorded = path.is_dir() or path.suffix == SUFFIX or turn is not None
     explained = asyncio.run(of_turn() if recorded else of_request())
-    (show_json if as_json else _show)(explained)
+    if as_json:
+        show_json(explained)
+    else:
+        _show(explained)
 
 
 def _read_request(path: Path) -> dict[str, Any]:
@@ -75,25 +78,9 @@ def _read_request(path: Path) -> dict[str, Any]:
 
 
 def _show(explained: "Explanation") -> None:
-    from versus_proxy.cli.report import bar, say, show_table
+    from versus_proxy.cli.report import say, show_table
 
-    whole = max(explained.window, explained.prompt_tokens + explained.reserve)
-    rows: list[tuple[str, int, int | None]] = []
-    for name, tokens in explained.parts.items():
-        if tokens:
-            rows.append((name, tokens, explained.parts_after[name]))
-        if name == "tools" and explained.servers.keys() != {"other"}:
-            rows += [(f"  {server}", cost, None) for server, cost in explained.servers.items()]
-    rows.append(("reserve", explained.reserve, explained.reserve))
-    columns = ["part", "tokens", ""]
-    if explained.action == "trim":
-        columns.append("after the trim")
-    show_table(
-        columns,
-        ([name, n, bar(n / whole, BAR_WIDTH), after][: len(columns)] for name, n, after in rows),
-        f"{explained.model}: {explained.prompt_tokens:,} tokens ({explained.count}), "
-        f"with a budget of {explained.budget:,} in a window of {explained.window:,}\n",
-    )
+    _show_parts(explained)
     if explained.hidden_tools:
         say(f"\nHidden tools: {', '.join(explained.hidden_tools)}")
     if explained.repairs:
@@ -111,6 +98,36 @@ def _show(explained: "Explanation") -> None:
         say("\nNothing would be cut.", "green")
 
 
+def _show_parts(explained: "Explanation") -> None:
+    from versus_proxy.cli.report import bar, say, show_table
+
+    whole = max(explained.window, explained.prompt_tokens + explained.reserve)
+    is_trimmed = explained.action == "trim"
+    rows: list[list[object]] = []
+
+    def add_row(name: str, tokens: int, after: int | None) -> None:
+        row: list[object] = [name, tokens, bar(tokens / whole, BAR_WIDTH)]
+        rows.append([*row, after] if is_trimmed else row)
+
+    for kind, tokens in explained.parts.items():
+        if tokens:
+            add_row(PARTS.get(kind, kind), tokens, explained.parts_after[kind])
+        if kind == "tools" and explained.servers.keys() != {"other"}:
+            for server, cost in explained.servers.items():
+                add_row(f"  {server}", cost, None)
+    add_row("kept for the reply", explained.reserve, explained.reserve)
+
+    columns = ["part", "tokens", ""]
+    if is_trimmed:
+        columns.append("after the trim")
+    title = (
+        f"{explained.model}: {explained.prompt_tokens:,} tokens ({explained.count}), "
+        f"with a budget of {explained.budget:,} in a window of {explained.window:,}\n"
+    )
+    show_table(columns, rows, title)
+    say("\nThe size of each part is an estimate. `template` is the rest: the model's markup, and any margin of ours.")
+
+
 def _show_unguarded(explained: "Explanation") -> None:
     from versus_proxy.cli.report import say
 
@@ -124,10 +141,10 @@ def _show_unguarded(explained: "Explanation") -> None:
 
 def _show_trim(explained: "Explanation") -> None:
     from versus_proxy.cli.report import plain, say, show_table
-    from versus_proxy.diagnose.wording import CUT_WORDS
+    from versus_proxy.diagnose.wording import CUT_WORDS, size_text
 
     left = sum(explained.parts_after.values())
-    say(f"\nA trim would leave {SIZE_WORDS[explained.count_after]}{left:,} tokens:", "yellow")
+    say(f"\nA trim would leave {size_text(left, explained.count_after)}:", "yellow")
     if explained.abridged_tools:
         say(f"  tools shown in a shorter form: {', '.join(explained.abridged_tools)}")
     for kind, count in explained.cuts.items():
@@ -139,4 +156,4 @@ def _show_trim(explained: "Explanation") -> None:
         rows.append([cut.position, cut.role, cut.tool, cut.tokens, what])
     if rows:
         say()
-        show_table(["position", "role", "tool", "tokens", "what is cut"], rows)
+        show_table(["position", "role", "tool", "tokens (estimate)", "what is cut"], rows)

@@ -11,6 +11,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+UNFOLDED_WIDTH = 200
+
 
 def plain(value: object, style: str = "") -> Text:
     if isinstance(value, Text):
@@ -36,8 +38,10 @@ def show_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: 
     if title:
         say(title, "bold")
     console = Console()
-    # In a pipe or a log, a folded cell can't be searched for.
-    (console if console.is_terminal else Console(width=200)).print(table)
+    if not console.is_terminal:
+        # In a pipe or a log, a folded cell can't be searched for.
+        console = Console(width=UNFOLDED_WIDTH)
+    console.print(table)
 
 
 def bar(share: float, width: int) -> Text:

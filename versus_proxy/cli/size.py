@@ -43,7 +43,10 @@ def size(model: str, as_json: bool, **flags: Any) -> None:
 
     say(f"This will reload {model} several times, which holds up its chats and empties its prompt cache.", err=True)
     sizing = asyncio.run(measure())
-    (show_json if as_json else _show)(sizing)
+    if as_json:
+        show_json(sizing)
+    else:
+        _show(sizing)
 
 
 def _show(sizing: "Sizing") -> None:

@@ -59,11 +59,8 @@ def findings_of(report: ModelReport, model: Model) -> Iterator[Finding]:
         yield Finding("warning", f"{report.cpu_share:.0%} of it has spilled from the GPU to the CPU.", fix)
     if report.tokenizer == "estimate":
         yield Finding("warning", "Its counts are estimates.", "Name a `tokenizer` in this model's settings.")
-    if (
-        (check := report.count_check)
-        and check.label == "exact"
-        and abs(check.ours / check.ollama - 1) > COUNT_TOLERANCE
-    ):
+    check = report.count_check
+    if check and check.label == "exact" and abs(check.ours / check.ollama - 1) > COUNT_TOLERANCE:
         message = f"We count {check.ours:,} tokens where Ollama counts {check.ollama:,}."
         yield Finding("problem", message, "Name the right `tokenizer` in this model's settings, or remove a wrong one.")
     if report.verdict == "collapsed":
@@ -74,7 +71,8 @@ def findings_of(report: ModelReport, model: Model) -> Iterator[Finding]:
 
 
 def _window_findings(report: ModelReport, model: Model) -> Iterator[Finding]:
-    window, assumes = report.window or 0, report.vscode_assumes or 0
+    window = report.window or 0
+    assumes = report.vscode_assumes or 0
     if report.window_source == "assumed" and not model.features.reports_window:
         fix = "Upgrade Ollama, or start the proxy with --context-length."
         yield Finding("note", f"This Ollama doesn't report its default window, so {window:,} is assumed.", fix)

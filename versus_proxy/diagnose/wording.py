@@ -1,4 +1,4 @@
-"""Plain words for cuts and repairs, which `explain` and the status page share."""
+"""Plain words for sizes, cuts and repairs, which `explain` and the status page share."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from versus_proxy.chat.repairs import Repair
 from versus_proxy.recording import record
 
+SIZE_WORDS = {"exact": "", "bound": "at most ", "estimate": "about "}
 CUT_WORDS = {
     "thinking": "its thinking",
     "images": "its images",
@@ -52,6 +53,10 @@ class RepairCount:
     tool: str
     count: int
     words: str
+
+
+def size_text(tokens: int, label: str) -> str:
+    return f"{SIZE_WORDS[label]}{tokens:,} tokens"
 
 
 def count_repairs(repairs: Iterable[Repair | record.Repair]) -> list[RepairCount]:

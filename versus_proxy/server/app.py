@@ -113,9 +113,11 @@ class Proxy:
             await self._report(request, guard, exchange)
 
     async def _report(self, request: web.Request, guard: OllamaGuard, exchange: Exchange) -> None:
+        body = request.get(BODY, b"")
         exchange.seconds = exchange.elapsed
+        exchange.request_bytes = len(body)
         if exchange.dialect:
             self._board.observe(exchange)
         if exchange.transcript:
-            exchange.transcript.body = request.get(BODY, b"")
+            exchange.transcript.body = body
             await self._recorder.record(exchange, guard.settings, guard.upstream.client)

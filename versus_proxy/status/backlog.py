@@ -7,9 +7,9 @@ from contextlib import suppress
 
 # A thread that started at once would contend with the end of the reply.
 SETTLE_SECONDS = 0.02
-# Each waiting job holds its request in memory.
+# Each waiting job holds its request in memory. Tokens are no measure of that, since an image has few.
 MOST_JOBS = 256
-MOST_TOKENS = 4_000_000
+MOST_BYTES = 32 * 2**20
 PATIENCE_SECONDS = 2
 
 Job = Callable[[], Awaitable[None]]
@@ -23,11 +23,11 @@ class Backlog:
         self._waiting: deque[tuple[Job, int]] = deque()
         self._worker: asyncio.Task[None] | None = None
 
-    def add(self, job: Job, tokens: int) -> None:
-        waiting_tokens = sum(size for _, size in self._waiting)
-        if len(self._waiting) >= MOST_JOBS or waiting_tokens >= MOST_TOKENS:
+    def add(self, job: Job, held_bytes: int) -> None:
+        waiting_bytes = sum(size for _, size in self._waiting)
+        if len(self._waiting) >= MOST_JOBS or waiting_bytes >= MOST_BYTES:
             return
-        self._waiting.append((job, tokens))
+        self._waiting.append((job, held_bytes))
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
 

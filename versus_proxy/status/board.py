@@ -14,20 +14,19 @@ from versus_proxy.chat import Json, ProxyError
 from versus_proxy.clients.identify import caller_of
 from versus_proxy.diagnose.bypass import BYPASSED, BypassWatch
 from versus_proxy.diagnose.findings import Finding
-from versus_proxy.exchange import LONGEST_NAME, Exchange
-from versus_proxy.guard.model import Model
+from versus_proxy.exchange import Exchange
 from versus_proxy.ollama.upstream import OllamaGuard
 from versus_proxy.state import StateFolder
 from versus_proxy.status.checkup import Checkup, check_health, described
-from versus_proxy.status.conversations import Conversation
 from versus_proxy.status.feed import Feed
 from versus_proxy.status.log import log_exchange
 from versus_proxy.status.metrics import Metrics
 from versus_proxy.status.outcomes import outcome_of
+from versus_proxy.status.running import describe_running
+from versus_proxy.status.warnings import Warnings
 
 PAGE = Path(__file__).with_name("page")
 LISTED_RUNNING = 20
-LISTED_POSITIONS = 20
 LONGEST_REASON = 300
 REJECTION_SHOWN_SECONDS = 600
 SHOWN_REJECTIONS = 4
@@ -39,8 +38,7 @@ class Board:
     def __init__(self, state: StateFolder, log: FilteringBoundLogger) -> None:
         self.log = log
         self._started = time.time()
-        self._verdicts = state.verdicts
-        self._warned_digests: set[str] = set()
+        self._warnings = Warnings(state, log)
         self._running: dict[int, Exchange] = {}
         self._rejections: TTLCache[int, Finding] = TTLCache(SHOWN_REJECTIONS, REJECTION_SHOWN_SECONDS)
         self._checkup = Checkup(state)
@@ -83,12 +81,12 @@ class Board:
         placed = self.feed.conversations.place(caller, chat, exchange.started) if chat else None
         outcome = outcome_of(exchange)
         if placed and placed.purpose == "turn":
-            self._warn_of_cut_instructions(exchange, placed.conversation)
+            self._warnings.check_cuts(exchange, placed.conversation)
         log_exchange(self.log, exchange, caller, placed, outcome)
         self.feed.add(exchange, caller, placed, outcome)
         self.metrics.add(exchange)
         if chat and (model := exchange.guarded_model):
-            self._warn_of_bad_probe(model)
+            self._warnings.check_probe(model)
             # A monitor's one-token chats say nothing about the way that the user's own take.
             if chat.options.get("num_predict") != 1 and not chat.renders_only:
                 self.bypass.guarded(model)
@@ -116,64 +114,7 @@ class Board:
             "steady_vscode": guard.settings.steady_vscode,
             "findings": findings,
             "bypassed": self.bypass.models,
-            "running": [self._described(exchange) for exchange in running[:LISTED_RUNNING]],
+            "running": [describe_running(exchange, self.feed.conversations) for exchange in running[:LISTED_RUNNING]],
             "running_count": len(running),
             **snapshot,
         }
-
-    def _described(self, running: Exchange) -> Json:
-        caller = caller_of(running.request_headers, running.chat)
-        conversation = self.feed.conversations.find(caller, running.chat) if running.chat else None
-        return {
-            "time": running.started,
-            "seconds": round(running.elapsed, 1),
-            "client": caller.name,
-            "conversation": conversation.number if conversation else None,
-            "model": running.model[:LONGEST_NAME],
-            "tokens": running.tokens,
-            "count": running.count,
-            "waits_for": _awaited(running),
-        }
-
-    def _warn_of_cut_instructions(self, exchange: Exchange, conversation: Conversation) -> None:
-        """Once for each loss, though every later turn repeats it."""
-        if not exchange.decision or exchange.action not in ("trim", "pass"):
-            return
-        cuts = [cut for cut in exchange.decision.cuts if cut.instruction and exchange.action == "trim"]
-        tokens = sum(cut.tokens for cut in cuts)
-        if tokens > conversation.instructions_cut:
-            self.log.warning(
-                "a trim took words that the user wrote",
-                client=conversation.caller.name,
-                conversation=conversation.number,
-                positions=",".join(str(cut.position) for cut in cuts[-LISTED_POSITIONS:]),
-                lost=tokens,
-                fix="Say again what still matters, or raise --context-length.",
-            )
-        conversation.instructions_cut = tokens
-
-    def _warn_of_bad_probe(self, model: Model) -> None:
-        if model.digest in self._warned_digests:
-            return
-        if found := self._verdicts.read(model.digest):
-            self._warned_digests.add(model.digest)
-            if found.verdict != "capable":
-                self.log.warning(
-                    "this model did badly in `versus-proxy probe`", model=model.name, verdict=found.verdict
-                )
-
-
-def _awaited(running: Exchange) -> str:
-    turn = running.turn
-    if not running.model:
-        return "the client to send its request"
-    if running.unguarded:
-        return "Ollama's reply, which nothing guards"
-    if turn is None:
-        return "Ollama to describe or load the model"
-    if not turn.attempts:
-        return "the model to load and the prompt to be counted"
-    again = f" of attempt {len(turn.attempts)}" if len(turn.attempts) > 1 else ""
-    if not turn.attempts[-1].chunks:
-        return f"the first token{again}, while Ollama loads the model, serves others or reads the prompt"
-    return f"the rest of the reply{again}, after {turn.attempts[-1].chunks:,} pieces"

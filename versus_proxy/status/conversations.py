@@ -102,10 +102,9 @@ class Conversations:
         if caller.conversation_id is None:
             model = _model_of(chat)
             candidates = [known for known in candidates if known.model == model]
-        links = [(known.outline.link_to(history), known.outline.length, known) for known in candidates if known.outline]
-        link, _, best = max(links, key=lambda found: found[:2], default=(Link.NONE, 0, None))
+        closest, link = _closest(candidates, history)
         if link:
-            return best, link
+            return closest, link
 
         summarised = purpose == "turn" and opens_with_summary(chat)
         if summarised:
@@ -125,6 +124,20 @@ class Conversations:
         self.seen += 1
         self.kept.append(Conversation(self.seen, caller, model, now, now))
         return self.kept[-1]
+
+
+def _closest(candidates: list[Conversation], history: History) -> tuple[Conversation | None, Link]:
+    """The one that this history follows most surely, and of those the longest."""
+    closest = None
+    best = (Link.NONE, 0)
+    for known in candidates:
+        if known.outline is None:
+            continue
+        rank = (known.outline.link_to(history), known.outline.length)
+        if rank > best:
+            closest = known
+            best = rank
+    return closest, best[0]
 
 
 def _model_of(chat: Chat) -> str:

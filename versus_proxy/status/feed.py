@@ -55,7 +55,7 @@ class Feed:
         if placed and (placed.purpose == "turn" or placed.conversation not in self._latest):
             self._latest[placed.conversation] = record
         if placed and (decision := exchange.decision):
-            self._backlog.add(partial(self._measure, record, exchange, decision, placed), decision.untrimmed)
+            self._backlog.add(partial(self._measure, record, exchange, decision, placed), exchange.request_bytes)
 
     async def snapshot(self) -> Json:
         await self._backlog.caught_up()

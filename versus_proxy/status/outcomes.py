@@ -6,8 +6,9 @@ from http import HTTPStatus
 
 from versus_proxy.chat import ProxyError
 from versus_proxy.diagnose.reach import DENIED, denied, reach_finding
+from versus_proxy.diagnose.wording import size_text
 from versus_proxy.exchange import Exchange
-from versus_proxy.guard.decisions import Refusal
+from versus_proxy.guard.decisions import Decision, Refusal
 from versus_proxy.guard.upstream import PromptTooLongError, UnreachableError, UnreadableCallError, UpstreamError
 
 LONGEST_SENTENCE = 1000
@@ -45,8 +46,8 @@ def outcome_of(exchange: Exchange) -> Outcome:
         return Outcome("error", *_error_words(exchange))
     if exchange.ending == "hang-up":
         return Outcome("hang-up", "The client left before the reply was complete.")
-    if exchange.clipped_from:
-        return _clipped(exchange)
+    if decision and exchange.clipped_from:
+        return _clipped(exchange, decision)
     sentences = [_as_sentence(notice[:1].upper() + notice[1:]) for notice in exchange.notices]
     notices = " ".join(sentences)[:LONGEST_SENTENCE]
     if exchange.ending != "done":
@@ -56,9 +57,12 @@ def outcome_of(exchange: Exchange) -> Outcome:
     return Outcome(exchange.action or "load", notices)
 
 
-def _clipped(exchange: Exchange) -> Outcome:
+def _clipped(exchange: Exchange, decision: Decision) -> Outcome:
     left = f" to {exchange.prompt_tokens:,}" if exchange.prompt_tokens else ""
-    message = f"Ollama clipped this prompt from {exchange.clipped_from:,} tokens{left}, and told nobody."
+    whole = size_text(decision.size.tokens, decision.size.label)
+    # Only an exact size proves that the prompt was larger than the window.
+    clipped = "clipped" if decision.size.label == "exact" else "probably clipped"
+    message = f"Ollama {clipped} this prompt from {whole}{left}, and told nobody."
     if exchange.unguarded:
         return Outcome("clipped", message, "Turn off the client's web search, so that the proxy can guard its chats.")
     return Outcome("clipped", message, 'Set on_overflow to "trim"; "observe" only watches.')

@@ -5,6 +5,10 @@ import { counted, number, size } from "./words.js";
 
 const FIRST_CUTS = 5;
 const PARTS = { system: "system prompt", history: "messages", results: "tool results", reserve: "kept for the reply" };
+const WINDOW_SOURCES = {
+  request: "the client's num_ctx", "model setting": "this model's settings", Modelfile: "the Modelfile",
+  "context-length": "--context-length", "server default": "Ollama's default", assumed: "a guess at Ollama's default",
+};
 
 export function detail(request, view, place) {
   const full = view.inFull(request);
@@ -20,18 +24,18 @@ function fill(request) {
   const whole = Math.max(filling.window, filling.tokens + reserve);
   const names = { ...PARTS, template: filling.count === "bound" ? "template and our margin" : "template" };
   const pieces = parts.map(([kind, tokens]) => element("span", { class: kind, style: `width: ${(100 * tokens) / whole}%` }));
-  const legend = parts.map(([kind, tokens]) => (
+  const entries = parts.map(([kind, tokens]) => (
     element("span", kind, element("i", "", "■"), `${names[kind] ?? kind} ${number(tokens)}`)
   ));
   const share = Math.round((100 * filling.tokens) / filling.window);
   const facts = [
     `Prompt: ${size(filling)} of ${number(filling.window)} tokens (${share}%)`,
-    `window from ${filling.window_source}`,
+    `window set by ${WINDOW_SOURCES[filling.window_source] ?? filling.window_source}`,
   ];
-  if (request.estimated_read != null) facts.push(`about ${number(request.estimated_read)} had to be read`);
+  if (request.estimated_read != null) facts.push(`about ${number(request.estimated_read)} were not in Ollama's cache`);
   return [
     element("div", "fill", pieces),
-    element("div", "legend", legend),
+    element("div", "legend", entries, element("span", "", "(parts are estimates)")),
     element("p", "faint", facts.join(" · ")),
     servers(filling),
     abridged(request, filling),
@@ -64,7 +68,7 @@ function repairs(request) {
 function cuts(request, view, name) {
   const all = request.cut_list;
   const isOpen = view.isOpen(name);
-  const heads = ["Position", "Role", "Tool", "Tokens", request.would ? "What a trim would cut" : "What was cut"];
+  const heads = ["Position", "Role", "Tool", "≈ Tokens", request.would ? "What a trim would cut" : "What was cut"];
   const rows = (isOpen ? all : all.slice(0, FIRST_CUTS)).map((cut) => element(
     "tr",
     { class: cut.instruction ? "instruction" : null, "data-key": `${cut.position} ${cut.kind}` },

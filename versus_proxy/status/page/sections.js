@@ -6,6 +6,7 @@ import { element, toggle } from "./dom.js";
 import { clock, counted, number, resultWord, saving, size, story, tallied, who } from "./words.js";
 
 const FIRST_REQUESTS = 15;
+const UNREMARKABLE = ["pass", "trim"];
 
 export function sections(status, view) {
   const hint = `No chats yet. Point a client at ${location.origin}; \`versus-proxy setup CLIENT\` says how.`;
@@ -67,6 +68,7 @@ function conversationCard(conversation, status, view) {
     isOpen,
     "heading",
     element("b", "", `${conversation.client} #${conversation.id} · ${conversation.model}`),
+    !UNREMARKABLE.includes(conversation.latest.result) && result(conversation.latest),
     element("span", "faint", `${tallied(conversation, "turn")}${compactions} · ${clock(conversation.updated)}`),
   );
   return element(
@@ -144,7 +146,8 @@ function requests(status, view) {
 function requestRow(request, view) {
   const name = `request ${request.id}`;
   const isOpen = view.isOpen(name);
-  const route = request.profile ? `${request.dialect}, /p/${request.profile}` : request.dialect;
+  const api = `${request.dialect} API`;
+  const route = request.profile ? `${api}, /p/${request.profile}` : api;
   const figures = [request.tokens != null && `${size(request)} tokens`, `${request.seconds.toFixed(1)} s`];
   const line = [
     result(request),

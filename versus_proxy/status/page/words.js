@@ -20,17 +20,18 @@ export function who({ client, conversation }) {
   return conversation ? `${client} #${conversation}` : client;
 }
 
-export function cutCount(request) {
+function cutCount(request) {
   return Object.values(request.cuts ?? {}).reduce((sum, count) => sum + count, 0);
 }
 
 export function saving(tally) {
   const ours = number(tally.estimated_read);
   const alone = number(tally.estimated_read_alone);
-  if (tally.estimated_saved === 0) return `Ollama read about ${ours} tokens, the same as it would have alone (estimate).`;
+  if (!tally.estimated_read && !tally.estimated_read_alone) return "";
+  if (tally.estimated_saved === 0) return `Ollama read about ${ours} tokens, the same as without the proxy (estimate).`;
   const difference = number(Math.abs(tally.estimated_saved));
   const verdict = tally.estimated_saved > 0 ? `${difference} saved` : `${difference} more`;
-  return `Ollama read about ${ours} tokens; alone it would have read ${alone}. That is ${verdict} (estimate).`;
+  return `Ollama read about ${ours} tokens; without the proxy it would have read ${alone}. That is ${verdict} (estimate).`;
 }
 
 export function tallied(tally, noun) {
@@ -47,7 +48,8 @@ export function story(request) {
   }
   if (request.hidden_tools) sentences.push(`${counted(request.hidden_tools, "tool")} hidden.`);
   const repairs = request.repairs.reduce((sum, repair) => sum + repair.count, 0);
-  if (repairs) sentences.push(`${counted(repairs, "repair")}.`);
+  // A fault that was only stopped is in the list too, and is no repair.
+  if (repairs && request.ending === "done") sentences.push(`${counted(repairs, "repair")}.`);
   if (request.generations > 1) sentences.push(`It took ${request.generations} attempts.`);
   return sentences.filter(Boolean).join(" ");
 }
@@ -56,6 +58,6 @@ function trimStory(request) {
   const changes = [];
   if (cutCount(request)) changes.push(counted(cutCount(request), "cut"));
   if (request.abridged_tools) changes.push(`${counted(request.abridged_tools, "tool")} abridged`);
-  const sizes = `About ${number(request.untrimmed)} tokens came, for a budget of ${number(request.budget)}`;
+  const sizes = `The client sent about ${number(request.untrimmed)} tokens, for a budget of ${number(request.budget)}`;
   return `${sizes}: ${changes.join(", ")}.`;
 }

@@ -1,0 +1,47 @@
+"""Warnings that the log gives once, though their cause comes again with each chat."""
+
+from structlog.typing import FilteringBoundLogger
+
+from versus_proxy.exchange import Exchange
+from versus_proxy.guard.model import Model
+from versus_proxy.state import StateFolder
+from versus_proxy.status.conversations import Conversation
+
+LISTED_POSITIONS = 20
+
+
+class Warnings:
+    """Warns of a trim that took the user's words, and of a model that did badly when probed."""
+
+    def __init__(self, state: StateFolder, log: FilteringBoundLogger) -> None:
+        self._log = log
+        self._verdicts = state.verdicts
+        self._judged_digests: set[str] = set()
+
+    def check_cuts(self, exchange: Exchange, conversation: Conversation) -> None:
+        if exchange.action == "pass":
+            conversation.instructions_cut = 0
+        if not exchange.decision or exchange.action != "trim":
+            return
+        cuts = [cut for cut in exchange.decision.cuts if cut.instruction]
+        tokens = sum(cut.tokens for cut in cuts)
+        if tokens > conversation.instructions_cut:
+            self._log.warning(
+                "a trim took words that the user wrote",
+                client=conversation.caller.name,
+                conversation=conversation.number,
+                positions=",".join(str(cut.position) for cut in cuts[-LISTED_POSITIONS:]),
+                lost=tokens,
+                fix="Say again what still matters, or raise --context-length.",
+            )
+        conversation.instructions_cut = tokens
+
+    def check_probe(self, model: Model) -> None:
+        if model.digest in self._judged_digests:
+            return
+        found = self._verdicts.read(model.digest)
+        if not found:
+            return
+        self._judged_digests.add(model.digest)
+        if found.verdict != "capable":
+            self._log.warning("this model did badly in `versus-proxy probe`", model=model.name, verdict=found.verdict)
