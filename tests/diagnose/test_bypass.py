@@ -11,7 +11,9 @@ from tests.fixtures import post, until
 from tests.status.helpers import status_of
 from tests.upstreams import Tap
 from versus_proxy.diagnose import bypass
-from versus_proxy.diagnose.bypass import SETTLE_SECONDS
+from versus_proxy.diagnose.own_use import SETTLE_SECONDS, command_store, command_using_models
+from versus_proxy.settings import Settings
+from versus_proxy.status.log import make_logger
 
 WARNING = "not through the proxy"
 
@@ -78,6 +80,19 @@ async def test_nothing_of_our_own_raises_the_alarm_and_nothing_is_asked_while_id
     asked = len(proxy.upstream.requests)
     await asyncio.sleep(2)
     assert len(proxy.upstream.requests) == asked
+    await go_past(proxy)
+    assert await bypassed(proxy) == ["talker:latest"]
+
+
+async def test_a_command_that_ends_does_not_unmask_one_that_still_runs(proxy, tmp_path):
+    store = command_store(Settings(state_dir=tmp_path / "state"), make_logger("text"))
+    with command_using_models(store):
+        with command_using_models(store):
+            pass
+        assert await bypassed(proxy) == []
+        await go_past(proxy)
+        assert await bypassed(proxy) == []
+    assert await bypassed(proxy) == []
     await go_past(proxy)
     assert await bypassed(proxy) == ["talker:latest"]
 

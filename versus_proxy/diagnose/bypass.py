@@ -6,9 +6,7 @@ sent nothing that uses a model between them, then somebody else did.
 
 import asyncio
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import suppress
 from datetime import datetime
 
 from cachetools import TTLCache
@@ -16,10 +14,10 @@ from structlog.typing import FilteringBoundLogger
 
 from versus_proxy.chat import Json, ProxyError
 from versus_proxy.diagnose.findings import Finding
+from versus_proxy.diagnose.own_use import SETTLE_SECONDS, command_ran_since, command_store
 from versus_proxy.guard.model import Model
 from versus_proxy.ollama.upstream import OllamaGuard
 from versus_proxy.settings import Settings
-from versus_proxy.state.store import Store
 
 BYPASSED = Finding(
     "warning",
@@ -28,35 +26,12 @@ BYPASSED = Finding(
     "no chats, and a provider group with its own URL goes past the proxy: pick the model that `setup vscode` adds.",
 )
 
-# Ollama notes the end of a request just after it has answered.
-SETTLE_SECONDS = 0.25
-# After a hang-up, it may still be busy with a load.
+# After a hang-up, Ollama may still be busy with a load.
 UNTIDY_SETTLE_SECONDS = 10.0
 LOOK_SECONDS = 2
 USUAL_KEEP_ALIVE_SECONDS = 300
 REMEMBERED_SECONDS = 3600
 REMEMBERED_MODELS = 16
-# How long a command that was killed still counts as running.
-LONGEST_COMMAND_SECONDS = 3600
-_COMMANDS = "any"
-
-
-@dataclass(frozen=True, slots=True)
-class CommandUse:
-    """Until when one of our commands, which talk to Ollama directly, may have used a model."""
-
-    until: float
-
-
-@contextmanager
-def command_using_models(settings: Settings, log: FilteringBoundLogger) -> Iterator[None]:
-    """Tells a running proxy, through the state folder, that this use is ours."""
-    store = _commands(settings, log)
-    store.put(_COMMANDS, CommandUse(time.time() + LONGEST_COMMAND_SECONDS))
-    try:
-        yield
-    finally:
-        store.put(_COMMANDS, CommandUse(time.time() + SETTLE_SECONDS))
 
 
 class BypassWatch:
@@ -139,8 +114,9 @@ class BypassWatch:
             used = [name for name, last_use in last_uses.items() if self._looked < last_use <= time.time()]
         else:
             used = [name for name, expiry in expiries.items() if expiry > self._expiries.get(name, 0)]
-        command = _commands(settings, self._log).read(_COMMANDS) if used else None
-        return [] if command and command.until > self._looked else used
+        if used and command_ran_since(command_store(settings, self._log), self._looked):
+            return []
+        return used
 
     def _note(self, model: Model) -> None:
         if not model.guardable:
@@ -161,7 +137,3 @@ def expiries_in(runners: list[Json]) -> dict[str, float]:
 
 def _weights(model: Model) -> str:
     return model.weights or model.digest
-
-
-def _commands(settings: Settings, log: FilteringBoundLogger) -> Store[CommandUse]:
-    return Store(settings.state_dir / "commands", CommandUse, log)
