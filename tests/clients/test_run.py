@@ -43,6 +43,12 @@ for line in sys.stdin:
 ON_TERMINAL = "import os, sys; os.open(sys.argv[1], os.O_RDWR); os.execv(sys.argv[2], sys.argv[2:])"
 
 
+def heed_signals():
+    """A test run in the background, or under nohup, would pass on that it ignores these."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
 class Run:
     def __init__(self, process):
         self.process = process
@@ -80,7 +86,9 @@ def start(home):
         if terminal:
             command = [sys.executable, "-c", ON_TERMINAL, terminal, *command]
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        process = await asyncio.create_subprocess_exec(*command, cwd=home, start_new_session=True, **pipes)
+        process = await asyncio.create_subprocess_exec(
+            *command, cwd=home, start_new_session=True, preexec_fn=heed_signals, **pipes
+        )
         try:
             async with asyncio.timeout(60):
                 yield Run(process)
