@@ -11,8 +11,8 @@ from tests.fixtures import post, until
 from tests.status.helpers import status_of
 from tests.upstreams import Tap
 from versus_proxy.diagnose import bypass
-from versus_proxy.diagnose.own_use import SETTLE_SECONDS, command_store, command_using_models
-from versus_proxy.settings import Settings
+from versus_proxy.diagnose.own_use import SETTLE_SECONDS, command_using_models
+from versus_proxy.state import StateFolder
 from versus_proxy.status.log import make_logger
 
 WARNING = "not through the proxy"
@@ -85,7 +85,7 @@ async def test_nothing_of_our_own_raises_the_alarm_and_nothing_is_asked_while_id
 
 
 async def test_a_command_that_ends_does_not_unmask_one_that_still_runs(proxy, tmp_path):
-    store = command_store(Settings(state_dir=tmp_path / "state"), make_logger("text"))
+    store = StateFolder(tmp_path / "state", make_logger("text")).commands
     with command_using_models(store):
         with command_using_models(store):
             pass

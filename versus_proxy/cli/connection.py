@@ -8,7 +8,7 @@ from rich.console import Console
 
 from versus_proxy.chat import ProxyError
 from versus_proxy.cli.report import plain, say
-from versus_proxy.diagnose.own_use import command_store, command_using_models
+from versus_proxy.diagnose.own_use import command_using_models
 from versus_proxy.guard.upstream import UnreachableError
 from versus_proxy.ollama.client import Ollama
 from versus_proxy.ollama.upstream import OllamaGuard, guard_over
@@ -33,7 +33,7 @@ async def connected(settings: Settings, *, slow: bool = False, loads: bool = Tru
     console = Console(stderr=True)
     log = make_logger("text")
     state = StateFolder(settings.state_dir, log)
-    own_use = command_using_models(command_store(settings, log)) if loads else nullcontext()
+    own_use = command_using_models(state.commands) if loads else nullcontext()
     with own_use, console.status("Asking Ollama") as status:
 
         def progress(text: str) -> None:

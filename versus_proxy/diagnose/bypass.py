@@ -14,10 +14,11 @@ from structlog.typing import FilteringBoundLogger
 
 from versus_proxy.chat import Json, ProxyError
 from versus_proxy.diagnose.findings import Finding
-from versus_proxy.diagnose.own_use import SETTLE_SECONDS, command_ran_since, command_store
+from versus_proxy.diagnose.own_use import SETTLE_SECONDS, command_ran_since
 from versus_proxy.guard.model import Model
 from versus_proxy.ollama.upstream import OllamaGuard
 from versus_proxy.settings import Settings
+from versus_proxy.state import StateFolder
 
 BYPASSED = Finding(
     "warning",
@@ -114,7 +115,7 @@ class BypassWatch:
             used = [name for name, last_use in last_uses.items() if self._looked < last_use <= time.time()]
         else:
             used = [name for name, expiry in expiries.items() if expiry > self._expiries.get(name, 0)]
-        if used and command_ran_since(command_store(settings, self._log), self._looked):
+        if used and command_ran_since(StateFolder(settings.state_dir, self._log).commands, self._looked):
             return []
         return used
 

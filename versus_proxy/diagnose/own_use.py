@@ -4,11 +4,8 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
-from structlog.typing import FilteringBoundLogger
-
-from versus_proxy.settings import Settings
+from versus_proxy.state.format import CommandUses
 from versus_proxy.state.store import Store
 
 # Ollama notes the end of a request just after it has answered.
@@ -16,17 +13,6 @@ SETTLE_SECONDS = 0.25
 # How long a command that was killed still counts as running.
 LONGEST_COMMAND_SECONDS = 3600
 _KEY = "uses"
-
-
-@dataclass(frozen=True, slots=True)
-class CommandUses:
-    """For each run of one of our commands: until when it may have used a model."""
-
-    until: dict[str, float]
-
-
-def command_store(settings: Settings, log: FilteringBoundLogger) -> Store[CommandUses]:
-    return Store(settings.state_dir / "commands", CommandUses, log)
 
 
 @contextmanager

@@ -31,7 +31,8 @@ def too_long(
 
 def fixed_too_large(chat: Chat, tokens: int, limit: int, parts: Parts, window: Window, total: int = 0) -> ProxyError:
     """Compacting can't help here, so this avoids every phrase that clients take as a cue to compact."""
-    subject = f"The system prompt and {len(chat.tools)} tools need" if chat.tools else "The system prompt needs"
+    tools = "1 tool" if len(chat.tools) == 1 else f"{len(chat.tools)} tools"
+    subject = f"The system prompt and {tools} need" if chat.tools else "The system prompt needs"
     fits_alone = tokens <= limit < total
     beside = f" and the opening messages {_figure(total - tokens)}" if fits_alone else ""
     largest = _largest({"the system prompt": parts.kinds["system"], "the tools": parts.kinds["tools"]})

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from structlog.typing import FilteringBoundLogger
 
-from versus_proxy.state.format import PlantedHeads, ServerDefault, StoredCorrections, Verdict
+from versus_proxy.state.format import CommandUses, PlantedHeads, ServerDefault, StoredCorrections, Verdict
 from versus_proxy.state.store import Store
 
 __all__ = ["StateFolder"]
@@ -20,5 +20,6 @@ class StateFolder:
         self.corrections = Store(folder / "corrections", StoredCorrections, log)
         # By Ollama's address and the model's weights.
         self.checkpoints = Store(folder / "checkpoints", PlantedHeads, log)
+        self.commands = Store(folder / "commands", CommandUses, log)
         # By digest, so that a re-pulled model counts as unprobed.
         self.verdicts = Store(folder / "verdicts", Verdict, log)

@@ -71,3 +71,10 @@ class Verdict:
     # The calls that the model wrote, and those of them that had to be mended or asked for again.
     calls: int = 0
     mended: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class CommandUses:
+    """For each run of one of our commands: until when it may have used a model."""
+
+    until: dict[str, float]

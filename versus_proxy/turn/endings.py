@@ -48,7 +48,8 @@ def _wall_notice(attempt: Attempt) -> str:
     fitted = attempt.fitted
     counted = attempt.finished.prompt_tokens if attempt.finished else None
     prompt = counted or fitted.size.tokens
-    figures = f"The prompt took {prompt:,} of {fitted.window.tokens:,} tokens and the reply had {fitted.room:,}"
+    took = "took" if counted or fitted.size.label == "exact" else "took about"
+    figures = f"The prompt {took} {prompt:,} of {fitted.window.tokens:,} tokens and the reply had {fitted.room:,}"
     unused = fitted.window.tokens - prompt - fitted.room
     if unused > 0:
         figures += f"; {unused:,} were kept as a margin on the prompt's size"
