@@ -2,7 +2,7 @@
 
 from versus_proxy.trim import edits
 from versus_proxy.trim.groups import Kind, MessageGroup
-from versus_proxy.trim.history import History, cuttable
+from versus_proxy.trim.history import History
 from versus_proxy.trim.scissors import Scissors
 from versus_proxy.trim.steps import StepCutter
 from versus_proxy.trim.words import Words
@@ -114,7 +114,7 @@ class _Cutting:
     def _fit_state(self, left: int) -> int:
         """Old records go before the results that say where the agent stands."""
         state = self.history.state
-        holders = [step for step in self._live_steps() if state.tokens_in(step) and not step.of_kind(Kind.WORDS)]
+        holders = [step for step in self._live_steps() if state.tokens_in(step) and not step.words]
         tokens = sum(map(self._state_tokens, holders))
         for step in sorted(holders, key=lambda step: not state.only_records(step)):
             excess = tokens - int(left * STATE_SHARE)
@@ -147,9 +147,9 @@ class _Cutting:
         if self.history.newest_step:
             scissors.clip(self.history.newest_step.entries)
         for step in self._live_steps():
-            if not step.of_kind(Kind.WORDS):
+            if not step.words:
                 scissors.drop(step)
         words.cut(words.groups, 0, scissors)
         if self.for_summary and self.history.latest_turn:
             # Some clients put the whole conversation into this one message, and can't go on without an answer.
-            scissors.clip(cuttable(self.history.latest_turn))
+            scissors.clip(self.history.latest_turn.cuttable)

@@ -1,12 +1,12 @@
 """The running size of a history while it is being cut, and the history that results."""
 
 from bisect import bisect_right
+from itertools import chain
 
 from versus_proxy.chat import Message, tool_name
 from versus_proxy.tokens.costs import TokenCosts
 from versus_proxy.trim import edits
 from versus_proxy.trim.cuts import Cut, CutKind
-from versus_proxy.trim.files import files_of
 from versus_proxy.trim.gaps import Gap, last_files, with_gaps_marked
 from versus_proxy.trim.groups import Entry, Kind, MessageGroup
 
@@ -75,14 +75,15 @@ class Draft:
 
     def drop(self, group: MessageGroup) -> None:
         """Neighbours that are dropped share one marker."""
-        files = last_files(file for call in group.calls for file in files_of(call))
+        files = last_files(chain.from_iterable(group.files))
         gap = Gap(group.index, group.index, len(group.entries), files)
         if before := self._take_gap(group.index - 1):
             gap = before.followed_by(gap)
         if after := self._take_gap(group.index + 1):
             gap = gap.followed_by(after)
         self._gaps[gap.first] = self._gaps[gap.last] = gap
-        self.total += self._gap_tokens(gap) - group.tokens
+        gap.tokens = self._gap_tokens(gap)
+        self.total += gap.tokens - group.tokens
         group.dropped = True
         for entry in group.entries:
             entry.losses = {"messages": entry.tokens + sum(entry.losses.values())}
@@ -129,7 +130,7 @@ class Draft:
         if gap:
             self._gaps.pop(gap.first)
             self._gaps.pop(gap.last, None)
-            self.total -= self._gap_tokens(gap)
+            self.total -= gap.tokens
         return gap
 
     def _gap_tokens(self, gap: Gap) -> int:

@@ -15,10 +15,16 @@ _WORD_BREAK = re.compile(r"""[\s"'`;,|<>()=]+""")
 
 def files_of(call: Call) -> list[str]:
     """The names of the files that an argument gives as its whole value. In a path, a name needs no ending."""
-    short = [text for text in text_arguments(call).values() if len(text) <= SEARCHED]
-    paths = [text for text in short if " " not in text or _ABSOLUTE.match(text)]
-    names = [(path, _last_part(path)) for path in paths]
-    return [name for path, name in names if _FILE_NAME.fullmatch(name) or (name != path and _NAME.fullmatch(name))]
+    names = []
+    for value in call_arguments(call).values():
+        if not isinstance(value, str) or len(value) > SEARCHED:
+            continue
+        if " " in value and not _ABSOLUTE.match(value):
+            continue
+        name = _last_part(value)
+        if _FILE_NAME.fullmatch(name) or (name != value and _NAME.fullmatch(name)):
+            names.append(name)
+    return names
 
 
 def files_in_command(call: Call) -> list[str]:

@@ -10,7 +10,7 @@ from versus_proxy.trim.groups import SYSTEM_ROLES
 NAMED_FILES = 3
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Gap:
     """Dropped groups in a row, from index `first` to `last`."""
 
@@ -19,6 +19,8 @@ class Gap:
     messages: int
     # The last few files that their calls named.
     files: tuple[str, ...]
+    # What its marker takes in the draft.
+    tokens: int = 0
 
     @property
     def note(self) -> str:

@@ -12,6 +12,7 @@ from versus_proxy.settings import Policy
 from versus_proxy.settings.schema import matches
 from versus_proxy.trim import wording
 from versus_proxy.trim.cuts import CutKind
+from versus_proxy.trim.files import files_of
 
 SYSTEM_ROLES = ("system", "developer")
 _TOKENS = attrgetter("tokens")
@@ -37,6 +38,8 @@ class Entry:
     position: int
     kind: Kind
     original: Message
+    role: str
+    text: str
     # What is sent. It is `unclipped` with no piece over `cap` tokens.
     message: Message
     unclipped: Message
@@ -48,14 +51,6 @@ class Entry:
     quotes_user: bool = False
     # The tokens that each kind of cut took.
     losses: dict[CutKind, int] = field(default_factory=dict)
-
-    @property
-    def role(self) -> str:
-        return self.original.get("role", "")
-
-    @property
-    def text(self) -> str:
-        return self.original.get("content", "")
 
 
 @dataclass(eq=False, slots=True)
@@ -73,13 +68,26 @@ class MessageGroup:
     # A turn that follows a command written as text is most likely that command's output.
     follows_command: bool = False
     calls: list[Call] = field(init=False)
+    # For each call, the files that it names.
+    files: list[list[str]] = field(init=False)
+    # All entries but the fixed ones.
+    cuttable: list[Entry] = field(init=False)
+    # The entries that hold the user's words.
+    words: list[Entry] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.calls = [call for entry in self.entries for call in entry.original.get("tool_calls", ())]
+        self.calls = _calls_in(self.entries)
+        self.files = list(map(files_of, self.calls))
+        self.cuttable = [entry for entry in self.entries if entry.kind is not Kind.FIXED]
+        self.words = self.of_kind(Kind.WORDS)
 
     @property
     def tokens(self) -> int:
         return sum(map(_TOKENS, self.entries))
+
+    @property
+    def cuttable_tokens(self) -> int:
+        return sum(map(_TOKENS, self.cuttable))
 
     def of_kind(self, kind: Kind) -> list[Entry]:
         return [entry for entry in self.entries if entry.kind is kind]
@@ -101,13 +109,15 @@ def split_rounds(messages: list[Message], policy: Policy) -> Iterator[Round]:
     opening = True
     summary_at = _place_of_summary(messages)
     for position, message in enumerate(messages):
-        role = message.get("role")
+        role = message.get("role", "")
         if role == "assistant" and entries and entries[-1].kind is not Kind.REPLY:
             yield _round(number, entries, policy, summary_at)
             entries = []
             number += 1
         opening = opening and role not in ("assistant", "tool")
-        entries.append(Entry(position, _kind(message, opening), message, message, message))
+        text = message.get("content", "")
+        kind = _kind(role, text, opening)
+        entries.append(Entry(position, kind, message, role, text, message=message, unclipped=message))
     if entries:
         yield _round(number, entries, policy, summary_at)
 
@@ -122,15 +132,13 @@ def _place_of_summary(messages: list[Message]) -> int | None:
     return None
 
 
-def _kind(message: Message, opening: bool) -> Kind:
-    role = message.get("role")
+def _kind(role: str, text: str, opening: bool) -> Kind:
     if role == "assistant":
         return Kind.REPLY
     if role == "tool":
         return Kind.OUTPUT
     if role in SYSTEM_ROLES:
         return Kind.FIXED if opening else Kind.REMINDER
-    text = message.get("content", "")
     if not opening and wording.restores_file(text):
         return Kind.OUTPUT
     unwrapped = wording.unwrap(text)
@@ -148,32 +156,40 @@ def _round(number: int, entries: list[Entry], policy: Policy, summary_at: int | 
     if any(entry.kind in (Kind.WORDS, Kind.FIXED) for entry in entries):
         in_step = [entry for entry in entries if entry.kind in (Kind.REPLY, Kind.OUTPUT)]
         in_turn = [entry for entry in entries if entry.kind not in (Kind.REPLY, Kind.OUTPUT)]
-    step = turn = None
-    if in_step:
-        step = MessageGroup(number, is_turn=False, entries=in_step)
-        _pair_results(step)
-    if in_turn:
-        follows_command = bool(in_step) and in_step[-1].kind is Kind.REPLY and wording.ends_in_command(in_step[-1].text)
-        turn = MessageGroup(number, is_turn=True, entries=in_turn, follows_command=follows_command)
+    follows_command = bool(in_turn and in_step) and _is_command(in_step[-1])
+    _pair_results(in_step)
     for entry in entries:
         if entry.position == summary_at or _is_answer(entry, policy):
             entry.kind = Kind.WORDS
         elif entry.kind in (Kind.OUTPUT, Kind.REMINDER) and wording.quotes_user(entry.text):
             entry.quotes_user = entry.kind is Kind.OUTPUT
             entry.kind = Kind.WORDS
+    step = turn = None
+    if in_step:
+        step = MessageGroup(number, is_turn=False, entries=in_step)
+    if in_turn:
+        turn = MessageGroup(number, is_turn=True, entries=in_turn, follows_command=follows_command)
     return Round(step, turn, end=entries[-1].position + 1)
 
 
-def _pair_results(step: MessageGroup) -> None:
+def _is_command(entry: Entry) -> bool:
+    return entry.kind is Kind.REPLY and wording.ends_in_command(entry.text)
+
+
+def _calls_in(entries: list[Entry]) -> list[Call]:
+    return [call for entry in entries for call in entry.original.get("tool_calls", ())]
+
+
+def _pair_results(step: list[Entry]) -> None:
     """Give each result its call: by id, else by the tool's name, else in order."""
-    calls = step.calls
+    calls = _calls_in(step)
     by_id = {call["id"]: call for call in calls if call.get("id")}
     by_name: defaultdict[str, deque[Call]] = defaultdict(deque)
     for call in calls:
         by_name[tool_name(call)].append(call)
     in_order = iter(calls)
     answered = None
-    for entry in step.entries:
+    for entry in step:
         if entry.role != "tool":
             continue
         if not is_continuation(entry.original):

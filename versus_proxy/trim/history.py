@@ -4,7 +4,7 @@ from versus_proxy.settings import Policy
 from versus_proxy.tokens.costs import TokenCosts
 from versus_proxy.trim import wording
 from versus_proxy.trim.draft import Draft
-from versus_proxy.trim.groups import Entry, Kind, MessageGroup, Round
+from versus_proxy.trim.groups import Kind, MessageGroup, Round
 from versus_proxy.trim.relevance import Relevance
 from versus_proxy.trim.repeats import Repeats
 from versus_proxy.trim.state import State
@@ -69,6 +69,11 @@ class History:
         return {turn for turn in (self.latest_turn, self._files, self._material) if turn}
 
     @property
+    def current(self) -> set[MessageGroup]:
+        """What the model is about to answer."""
+        return self.request | {self.newest_step} if self.newest_step else self.request
+
+    @property
     def runs_on_commands(self) -> bool:
         return not self._calls_tools and self._turns_after_commands >= self._turns * COMMAND_TURNS_SHARE
 
@@ -89,7 +94,7 @@ class History:
             return True
         if not self.first_turn or self.first_turn in self.request:
             return False
-        first = cuttable_tokens(self.first_turn)
+        first = self.first_turn.cuttable_tokens
         return first <= room * CROWDING_SHARE_WITH_FIRST < first + self._request_tokens
 
     def forget_dropped(self) -> None:
@@ -111,15 +116,7 @@ class History:
         self._material = None
         if earlier and earlier is not self.first_turn and _is_material(earlier, step, turn):
             self._material = earlier
-        self._request_tokens = sum(map(cuttable_tokens, self.request))
-
-
-def cuttable(group: MessageGroup) -> list[Entry]:
-    return [entry for entry in group.entries if entry.kind is not Kind.FIXED]
-
-
-def cuttable_tokens(group: MessageGroup) -> int:
-    return sum(entry.tokens for entry in cuttable(group))
+        self._request_tokens = sum(each.cuttable_tokens for each in self.request)
 
 
 def _is_material(earlier: MessageGroup, step: MessageGroup | None, turn: MessageGroup) -> bool:

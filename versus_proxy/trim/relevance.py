@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from versus_proxy.chat import Call
-from versus_proxy.trim.files import files_in_command, files_of, text_arguments
+from versus_proxy.trim.files import files_in_command, text_arguments
 from versus_proxy.trim.groups import Kind, MessageGroup, Round
 from versus_proxy.trim.views import FileViews, View
 
@@ -17,7 +17,7 @@ ROUNDS_IN_USE = 30
 TEXTS_IN_AN_EDIT = 3
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Work:
     """What one call had to do with files."""
 
@@ -51,12 +51,13 @@ class Relevance:
         outputs: defaultdict[int, list[str]] = defaultdict(list)
         for result in step.of_kind(Kind.OUTPUT):
             outputs[id(result.call)].append(result.text)
-        for call in step.calls:
-            if files := files_of(call):
+        for call, named in zip(step.calls, step.files, strict=True):
+            files = named or files_in_command(call)
+            if named:
                 self._work[id(call)] = self._work_on(files, call, outputs[id(call)])
-            elif files := files_in_command(call):
+            elif files:
                 self._work[id(call)] = self._viewed(files, outputs[id(call)])
-            if any(file in self._last_touched for file in files):
+            if not self._last_touched.keys().isdisjoint(files):
                 self._last_return = step.round
             self._last_touched |= dict.fromkeys(files, step.round)
 
@@ -77,6 +78,12 @@ class Relevance:
             return age * AGEING_WITHOUT_FILE
         untouched = self._now - max([self._last_touched[file] for file in work.files])
         return untouched + (age - untouched) * AGEING_IN_USE
+
+    def least_idle(self, step: MessageGroup) -> float:
+        least = self.idle(step, None)
+        for call in step.calls:
+            least = min(least, self.idle(step, call))
+        return least
 
     def is_replaced(self, call: Call | None) -> bool:
         work = self._work.get(id(call))

@@ -13,6 +13,8 @@ from versus_proxy.trim.groups import Entry, Kind, MessageGroup
 REPLACING_SHARE = 0.5
 REPLACED = "output removed; a later call replaced it"
 
+_SORTED_JSON = json.JSONEncoder(sort_keys=True, check_circular=False)
+
 
 @dataclass(slots=True)
 class _Shown:
@@ -34,6 +36,8 @@ class Repeats:
         self._replaced: set[Entry] = set()
 
     def note(self, step: MessageGroup) -> None:
+        if not step.calls:
+            return
         # Of a result in several parts, the longest is the output.
         longest = {id(part.call): part for part in sorted(step.of_kind(Kind.OUTPUT), key=lambda part: len(part.text))}
         for result in step.entries:
@@ -79,4 +83,4 @@ def _points_at(earlier: str, output: str) -> bool:
 
 
 def _signature(call: Call) -> str:
-    return tool_name(call) + json.dumps(call_arguments(call), sort_keys=True)
+    return tool_name(call) + _SORTED_JSON.encode(call_arguments(call))

@@ -7,7 +7,7 @@ from functools import partial
 from versus_proxy.chat import Call, Message, marker
 from versus_proxy.trim import edits
 from versus_proxy.trim.groups import Entry, Kind, MessageGroup
-from versus_proxy.trim.history import History, cuttable
+from versus_proxy.trim.history import History
 from versus_proxy.trim.repeats import REPLACED
 from versus_proxy.trim.scissors import Scissors
 
@@ -42,7 +42,7 @@ class StepCutter:
     def cut_stale(self) -> None:
         """One kind at a time, from the least missed, and within each the oldest first."""
         history = self._history
-        current = {*history.request, history.newest_step}
+        current = history.current
         past = [group for group in history.live if group not in current]
         old = [group for group in past if not group.tidied and not history.is_recent(group)]
         old_callers = [entry for group in old for entry in group.entries if entry.original.get("tool_calls")]
@@ -65,7 +65,7 @@ class StepCutter:
     def cut_idle(self, steps: list[MessageGroup]) -> None:
         if self._scissors.done:
             return
-        droppable = {step: self._least_idle(step) for step in steps if not self._state.tokens_in(step)}
+        droppable = {step: self._relevance.least_idle(step) for step in steps if not self._state.tokens_in(step)}
         self._drop_hopeless(sorted(droppable, key=lambda step: -droppable[step]))
         candidates: list[Candidate] = []
         for step in steps:
@@ -78,9 +78,6 @@ class StepCutter:
             if self._scissors.done:
                 return
             cut()
-
-    def _least_idle(self, step: MessageGroup) -> float:
-        return min([self._relevance.idle(step, call) for call in (None, *step.calls)])
 
     def _drop_hopeless(self, idlest_first: list[MessageGroup]) -> None:
         """Most steps that a cut reaches wouldn't remain even as outlines, so their details aren't cut one by one."""
@@ -125,7 +122,7 @@ class StepCutter:
 
     def _cut_additions(self, group: MessageGroup) -> None:
         """Images, and what stands around the user's words and between the steps."""
-        for entry in cuttable(group):
+        for entry in group.cuttable:
             if entry.quotes_user:
                 self._scissors.clip_lead_in(entry, entry.tokens)
             if entry.kind is Kind.REPLY or self._state.keeps(entry):
@@ -142,7 +139,8 @@ class StepCutter:
             name = self._relevance.old_text_of(original)
             return edits.with_argument(call, name, OLD_TEXT) if name else call
 
-        self._edit_calls(reply, without_old_text)
+        if any(map(self._relevance.old_text_of, reply.original["tool_calls"])):
+            self._edit_calls(reply, without_old_text)
 
     def _cut_output(self, output: Entry, why: str) -> None:
         if self._has_text_over(output, edits.WORTH_CUTTING):

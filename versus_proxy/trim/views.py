@@ -1,6 +1,7 @@
 """What each call showed of a file, and how much of that no later call has shown again or replaced."""
 
 from dataclasses import dataclass
+from itertools import repeat
 
 # Shorter lines, such as a closing bracket, are found everywhere.
 SHORTEST_LINE = 12
@@ -59,5 +60,5 @@ class FileViews:
 
 
 def lines_of(text: str) -> set[str]:
-    lines = {line.lstrip(LINE_PREFIX) for line in text[:COMPARED].splitlines()}
+    lines = map(str.lstrip, text[:COMPARED].splitlines(), repeat(LINE_PREFIX))
     return {line for line in lines if len(line) >= SHORTEST_LINE}

@@ -13,7 +13,7 @@ from versus_proxy.tokens.stopping import stop_if_abandoned
 from versus_proxy.trim import wording
 from versus_proxy.trim.cuts import Cut
 from versus_proxy.trim.cutting import make_room
-from versus_proxy.trim.groups import Kind, Round, split_rounds
+from versus_proxy.trim.groups import Round, split_rounds
 from versus_proxy.trim.history import History
 
 # If what can't be cut leaves less of the budget than this, the rest may take some of the reply's room.
@@ -108,5 +108,5 @@ class _Walk:
 
 
 def _asks_for_summary(last: Round) -> bool:
-    typed = last.turn.of_kind(Kind.WORDS) if last.turn else []
+    typed = last.turn.words if last.turn else []
     return any(wording.asks_for_summary(entry.text) for entry in typed)

@@ -1,11 +1,11 @@
 """Giving up the user's earlier words, when they alone take too much of the room."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 
 from versus_proxy.trim import edits
-from versus_proxy.trim.groups import Kind, MessageGroup
-from versus_proxy.trim.history import History, cuttable, cuttable_tokens
+from versus_proxy.trim.groups import MessageGroup
+from versus_proxy.trim.history import History
 from versus_proxy.trim.scissors import Scissors
 
 # What remains of a long message once it is clipped as far as it goes.
@@ -17,26 +17,28 @@ class Words:
 
     def __init__(self, history: History) -> None:
         self._history = history
-        request = history.request
-        self._groups: list[MessageGroup] = []
-        # The steps that follow each turn. A turn goes only after them, or two replies would meet.
-        self._answered_by: dict[MessageGroup, list[MessageGroup]] = {}
+        current = history.current
+        self._sizes = {group: self._measure(group) for group in history.live if group.words and group not in current}
+
+    @cached_property
+    def _answered_by(self) -> dict[MessageGroup, list[MessageGroup]]:
+        """The steps that follow each turn. A turn goes only after them, or two replies would meet."""
+        answered_by = {}
         steps: list[MessageGroup] = []
-        for group in history.live:
+        for group in self._history.live:
             if group.is_turn:
-                steps = self._answered_by[group] = []
+                steps = []
+                answered_by[group] = steps
             else:
                 steps.append(group)
-            if group not in request and group is not history.newest_step and group.of_kind(Kind.WORDS):
-                self._groups.append(group)
-        self._sizes = {group: self._measure(group) for group in self._groups}
+        return answered_by
 
     @property
     def groups(self) -> list[MessageGroup]:
-        return [group for group in self._groups if not group.dropped]
+        return [group for group in self._sizes if not group.dropped]
 
     def tokens(self, groups: list[MessageGroup]) -> int:
-        return sum(self._sizes[group] for group in groups)
+        return sum([self._sizes[group] for group in groups])
 
     def cut(self, groups: list[MessageGroup], goal: int, scissors: Scissors, *, drops: bool = True) -> None:
         """Cut `groups` to `goal` tokens: by size times age, so that long and old go before short and recent."""
@@ -46,7 +48,7 @@ class Words:
         excess = self.tokens(groups) - goal
         for group in groups:
             if excess > 0 and self._sizes[group] > CLIPPED:
-                for entry in group.of_kind(Kind.WORDS):
+                for entry in group.words:
                     scissors.clip_lead_in(entry, excess)
                 excess -= self._measure_again(group)
         candidates: list[tuple[int, MessageGroup, Callable[[int], None]]] = []
@@ -65,7 +67,7 @@ class Words:
 
     def _unwrap(self, group: MessageGroup, scissors: Scissors) -> None:
         """Even a recent turn loses its wrappers before anything that was typed is cut."""
-        for entry in group.of_kind(Kind.WORDS):
+        for entry in group.words:
             scissors.edit(entry, "reminders", edits.without_wrappers)
         self._measure_again(group)
 
@@ -85,11 +87,11 @@ class Words:
         """With the gap that may come to stand beside it."""
         if group.dropped:
             return 0
-        tokens = cuttable_tokens(group) if group.is_turn else self._history.state.tokens_in(group)
+        tokens = group.cuttable_tokens if group.is_turn else self._history.state.tokens_in(group)
         return tokens + self._history.draft.usual_gap
 
     def _clip(self, group: MessageGroup, scissors: Scissors, excess: int) -> None:
-        entries = cuttable(group) if group.is_turn else group.of_kind(Kind.WORDS)
+        entries = group.cuttable if group.is_turn else group.words
         scissors.clip(entries, least=max(CLIPPED, sum(entry.tokens for entry in entries) - excess))
 
     def _drop(self, group: MessageGroup, scissors: Scissors, _: int) -> None:
