@@ -109,3 +109,19 @@ def test_a_count_of_unchanged_files_points_at_no_earlier_output():
     first, again = tool_round(900, filler(300, "errors"), **run), tool_round(901, "12 files left unchanged", **run)
     result = trimmed([SYSTEM, TASK, *first, *rounds(40), *again], 4000)
     assert kinds(result) and result.messages[-1] == again[-1]
+
+
+def test_calls_that_the_user_refused_lose_their_arguments_and_not_the_reasons():
+    said = []
+    for number in range(8):
+        written = {"path": f"new{number}.py", "text": filler(900)}
+        said += tool_round(900 + number, f"Refused, and the user said: {RULE} {number}", "write", written)
+    result = much_later(said)
+    assert all(f"{RULE} {number}" in text_of(result) for number in range(8)) and not warns(result)
+
+
+def test_a_newest_result_that_is_too_large_loses_output_and_not_the_words_in_it():
+    typed = filler(1200, "typed")
+    newest = tool_round(0, filler(9000) + reminder(f"The user sent a new message: {typed}"))
+    result = trimmed([SYSTEM, TASK, *newest], 4000)
+    assert typed in text_of(result) and 2000 < result.tokens <= 4000 and not warns(result)

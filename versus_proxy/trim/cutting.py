@@ -138,6 +138,10 @@ class _Cutting:
             for reply in newest.of_kind(Kind.REPLY):
                 self.draft.edit(reply, "thinking", edits.without_thinking)
         if newest.tokens > left:
+            # Output goes before the words that the user wrote into it.
+            for result in newest.words:
+                self.deepest.clip_lead_in(result, newest.tokens - int(left * self.kept_share))
+        if newest.tokens > left:
             self.deepest.clip(newest.entries, least=int(left * self.kept_share))
         return newest.tokens
 

@@ -51,7 +51,7 @@ class State:
         if step not in self._holders:
             return 0
         kept = [entry for entry in step.entries if self.keeps(entry)]
-        if any(entry.call for entry in kept):
+        if any(id(entry.call) in self._kept for entry in kept):
             kept += step.of_kind(Kind.REPLY)
         return sum(entry.tokens for entry in kept)
 
@@ -65,7 +65,8 @@ class State:
 
     def _note_result(self, result: Entry, call: Call) -> None:
         name = tool_name(call)
-        if result.kind is Kind.WORDS or matches(name, self._policy.keep_arguments):
+        is_answer = result.kind is Kind.WORDS and not result.quotes_user
+        if is_answer or matches(name, self._policy.keep_arguments):
             self._kept.add(id(call))
         elif matches(name, self._policy.keep_results):
             self._keep_newest(call, _selector(call))
