@@ -39,19 +39,28 @@ class _Cutting:
         self.for_summary = for_summary
         self.kept_share = 1.0 if for_summary else KEPT_SHARE
         self.steps = [group for group in history.live if not group.is_turn and group is not history.newest_step]
-        # What is stale or over its share is cut no further than the first. Every cut has to reach the second.
+        # What is stale or over its share is cut no further than this.
         self.deepest = self._scissors(held=history.fixed)
+        # This stops as soon as the draft fits.
         self.shallowest = self._scissors(held=limit)
 
     def run(self) -> None:
         history = self.history
         history.repeats.move_outputs_to_pointers()
         StepCutter(history, self.deepest).cut_stale()
-        held = history.untouchable()
         words = Words(history)
+        # In order of rank, each part is cut to its share of what those before it leave.
+        held = history.untouchable()
         held += self._fit_words(words, self.limit - held)
         held += self._fit_state(self.limit - held)
         held += self._fit_newest(self.limit - held)
+        self._fit_steps(held, words)
+        if self.draft.total > self.limit:
+            self._cut_what_was_held(words)
+
+    def _fit_steps(self, held: int, words: Words) -> None:
+        """Old steps go until there is room for the next requests; recent ones only if the draft doesn't fit."""
+        history = self.history
         scissors = self._scissors(held)
         old = [step for step in self._live_steps() if not history.is_recent(step)]
         if history.only_explores and not self.for_summary:
@@ -62,10 +71,9 @@ class _Cutting:
             words.cut(self._old_outputs(words), 0, self.shallowest)
         if self.draft.total > self.limit:
             steps.cut_idle(self._live_steps())
-        if self.draft.total > self.limit:
-            self._cut_what_was_held(words)
 
     def _scissors(self, held: int) -> Scissors:
+        """They aim at `held` tokens and the kept share of the rest."""
         held = min(held, self.limit)
         return Scissors(self.draft, held + int((self.limit - held) * self.kept_share), self.limit)
 

@@ -32,10 +32,10 @@ def without_thinking(message: Message) -> Message:
     if message.get("thinking"):
         message = message.copy()
         del message["thinking"]
+    if message.get("role") != "assistant":
+        return message
     said = wording.after_thinking(message.get("content", ""))
-    if message.get("role") == "assistant" and said is not None:
-        return with_text(message, said)
-    return message
+    return message if said is None else with_text(message, said)
 
 
 def without_images(message: Message) -> Message:

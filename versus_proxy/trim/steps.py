@@ -48,7 +48,7 @@ class StepCutter:
         old_callers = [entry for group in old for entry in group.entries if entry.original.get("tool_calls")]
         entries = [entry for group in past if not group.is_turn for entry in group.entries]
         for entry in entries:
-            if entry.kind is Kind.OUTPUT:
+            if entry.kind is Kind.OUTPUT and entry.tokens > edits.WORTH_CUTTING:
                 self._cut_if_replaced(entry)
         for entry in entries:
             if entry.kind is Kind.REPLY and edits.has_thinking(entry.message):

@@ -50,12 +50,14 @@ class FileViews:
                 view.current -= 1
 
     def _compare(self) -> None:
+        newest = self._newest
         for view in self._waiting:
             lines = set().union(*map(lines_of, view.texts))
             view.lines = view.current = len(lines)
-            for line in lines & self._newest.keys():
-                self._newest[line].current -= 1
-            self._newest.update(dict.fromkeys(lines, view))
+            for line in lines:
+                if earlier := newest.get(line):
+                    earlier.current -= 1
+                newest[line] = view
         self._waiting.clear()
 
 

@@ -54,9 +54,12 @@ class Unwrapped:
 
 def unwrap(text: str) -> Unwrapped:
     """A block in the midst of the user's words is part of them, and so is one that quotes the user."""
+    if "<" not in text:
+        return Unwrapped(text, frozenset())
     opening_tag = _VSCODE_WRAPPER if _REQUEST_TAG in text else _WRAPPER
     tags = set()
-    words_start, words_end = len(text), 0
+    # Where each stretch of the user's words starts and ends.
+    typed: list[tuple[int, int]] = []
     scanned = 0
     while opening := opening_tag.search(text, scanned):
         closing_tag = f"</{opening[1]}>"
@@ -66,18 +69,20 @@ def unwrap(text: str) -> Unwrapped:
         block_end = closing + len(closing_tag)
         # An earlier opening tag is one that the user only mentions.
         block_start = text.rfind(opening[0], opening.start(), closing)
-        if _is_in_a_sentence(text, block_start, opening[0]) or quotes_user(text[block_start:closing]):
-            words_start, words_end = min(words_start, scanned), block_end
+        inside = text[block_start + len(opening[0]) : closing]
+        if _is_in_a_sentence(text, block_start, opening[0]) or quotes_user(inside):
+            typed.append((scanned, block_end))
         else:
             tags.add(opening[1])
             if text[scanned:block_start].strip():
-                words_start, words_end = min(words_start, scanned), block_start
+                typed.append((scanned, block_start))
         scanned = block_end
     if not tags:
         return Unwrapped(text, frozenset())
     if text[scanned:].strip():
-        words_start, words_end = min(words_start, scanned), len(text)
-    return Unwrapped(text[words_start:words_end].strip(), frozenset(tags))
+        typed.append((scanned, len(text)))
+    words = text[typed[0][0] : typed[-1][1]] if typed else ""
+    return Unwrapped(words.strip(), frozenset(tags))
 
 
 def quotes_user(text: str) -> bool:
@@ -86,6 +91,9 @@ def quotes_user(text: str) -> bool:
     reminder_start = text.find(f"<{REMINDER}>", -LONGEST_QUOTE)
     if reminder_start >= 0:
         searched += text[reminder_start:].lower()
+    # Each cue has one of these, and most output has neither.
+    if "user" not in searched and "feedback" not in searched:
+        return False
     return any(cue in searched for cue in _USER_SPEAKS)
 
 

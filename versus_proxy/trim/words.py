@@ -11,6 +11,9 @@ from versus_proxy.trim.scissors import Scissors
 # What remains of a long message once it is clipped as far as it goes.
 CLIPPED = 96
 
+# Takes the tokens that are still to be saved.
+_Cut = Callable[[int], None]
+
 
 class Words:
     """The turns before the latest, and the steps in which the user answered a question."""
@@ -51,7 +54,15 @@ class Words:
                 for entry in group.words:
                     scissors.clip_lead_in(entry, excess)
                 excess -= self._measure_again(group)
-        candidates: list[tuple[int, MessageGroup, Callable[[int], None]]] = []
+        for group, cut in self._ranked(groups, scissors, drops):
+            if excess <= 0 or scissors.done:
+                return
+            cut(excess)
+            excess -= self._measure_again(group)
+
+    def _ranked(self, groups: list[MessageGroup], scissors: Scissors, drops: bool) -> list[tuple[MessageGroup, _Cut]]:
+        """A long message is in it twice: to be clipped, and with its clipped size to be dropped."""
+        candidates: list[tuple[int, MessageGroup, _Cut]] = []
         for group in groups:
             age = self._age(group)
             tokens = self._sizes[group] - self._history.draft.usual_gap
@@ -59,11 +70,8 @@ class Words:
                 candidates.append((tokens * age, group, partial(self._clip, group, scissors)))
             if drops and group is not self._history.first_turn:
                 candidates.append((min(tokens, CLIPPED) * age, group, partial(self._drop, group, scissors)))
-        for _, group, cut in sorted(candidates, key=lambda candidate: -candidate[0]):
-            if excess <= 0 or scissors.done:
-                return
-            cut(excess)
-            excess -= self._measure_again(group)
+        candidates.sort(key=lambda candidate: -candidate[0])
+        return [(group, cut) for _, group, cut in candidates]
 
     def _unwrap(self, group: MessageGroup, scissors: Scissors) -> None:
         """Even a recent turn loses its wrappers before anything that was typed is cut."""
