@@ -31,6 +31,10 @@ class Kind(Enum):
     REMINDER = auto()
 
 
+_OF_A_TURN = (Kind.WORDS, Kind.FIXED)
+_OF_A_STEP = (Kind.REPLY, Kind.OUTPUT)
+
+
 @dataclass(eq=False, slots=True)
 class Entry:
     """One message of the history, and what has been cut from it so far."""
@@ -93,7 +97,7 @@ class MessageGroup:
         return [entry for entry in self.entries if entry.kind is kind]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Round:
     """What one request added to the history: the assistant's last step, the user's turn, or both."""
 
@@ -153,9 +157,9 @@ def _round(number: int, entries: list[Entry], policy: Policy, summary_at: int | 
     """Reminders go with the user's turn if there is one, and else with the step."""
     in_step = entries
     in_turn: list[Entry] = []
-    if any(entry.kind in (Kind.WORDS, Kind.FIXED) for entry in entries):
-        in_step = [entry for entry in entries if entry.kind in (Kind.REPLY, Kind.OUTPUT)]
-        in_turn = [entry for entry in entries if entry.kind not in (Kind.REPLY, Kind.OUTPUT)]
+    if any(entry.kind in _OF_A_TURN for entry in entries):
+        in_step = [entry for entry in entries if entry.kind in _OF_A_STEP]
+        in_turn = [entry for entry in entries if entry.kind not in _OF_A_STEP]
     follows_command = bool(in_turn and in_step) and _is_command(in_step[-1])
     _pair_results(in_step)
     for entry in entries:
@@ -183,6 +187,8 @@ def _calls_in(entries: list[Entry]) -> list[Call]:
 def _pair_results(step: list[Entry]) -> None:
     """Give each result its call: by id, else by the tool's name, else in order."""
     calls = _calls_in(step)
+    if not calls:
+        return
     by_id = {call["id"]: call for call in calls if call.get("id")}
     by_name: defaultdict[str, deque[Call]] = defaultdict(deque)
     for call in calls:

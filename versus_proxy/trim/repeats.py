@@ -1,6 +1,7 @@
 """Calls that were made again: which output a later one replaced, and which result only points at an earlier one."""
 
 import json
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import partial
 
@@ -30,16 +31,19 @@ class Repeats:
     def __init__(self, draft: Draft, longest_output: int) -> None:
         self._draft = draft
         self._longest_output = longest_output
-        self._shown: dict[str, _Shown] = {}
+        self._shown: dict[Hashable, _Shown] = {}
         # Pointers to outputs that are still whole. They stay as they came until a cut is made anyway.
-        self._pointers: dict[str, Entry] = {}
+        self._pointers: dict[Hashable, Entry] = {}
         self._replaced: set[Entry] = set()
 
     def note(self, step: MessageGroup) -> None:
         if not step.calls:
             return
         # Of a result in several parts, the longest is the output.
-        longest = {id(part.call): part for part in sorted(step.of_kind(Kind.OUTPUT), key=lambda part: len(part.text))}
+        longest: dict[int, Entry] = {}
+        for part in step.entries:
+            if part.kind is Kind.OUTPUT and len(part.text) >= len(longest.get(id(part.call), part).text):
+                longest[id(part.call)] = part
         for result in step.entries:
             if result.call and longest.get(id(result.call)) is result:
                 self._note_result(result, _signature(result.call))
@@ -54,7 +58,7 @@ class Repeats:
             self._repeat_output(shown, pointer)
         self._pointers.clear()
 
-    def _note_result(self, result: Entry, signature: str) -> None:
+    def _note_result(self, result: Entry, signature: Hashable) -> None:
         earlier = self._shown.get(signature)
         output = wording.unwrap(result.text).words if earlier else result.text
         if earlier and _points_at(earlier.output, output):
@@ -82,5 +86,12 @@ def _points_at(earlier: str, output: str) -> bool:
     return len(output) < len(earlier) * REPLACING_SHARE or not wording.points_to_earlier_output(earlier)
 
 
-def _signature(call: Call) -> str:
-    return tool_name(call) + _SORTED_JSON.encode(call_arguments(call))
+def _signature(call: Call) -> Hashable:
+    """Equal for calls that are the same. Texts may be long, so they aren't copied into it."""
+    arguments: list[Hashable] = []
+    for name, value in call_arguments(call).items():
+        if isinstance(value, str):
+            arguments.append((name, value))
+        else:
+            arguments.append(_SORTED_JSON.encode([name, value]))
+    return tool_name(call), frozenset(arguments)

@@ -44,7 +44,7 @@ _END_OF_THINKING = re.compile(r"</think>(?<![`'\"]</think>)")
 _ACKNOWLEDGEMENT = re.compile(r"Ok[.,]")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Unwrapped:
     """A user-role message without the blocks that a client put before and after it."""
 
