@@ -55,18 +55,21 @@ def prompts_of(fitted: Fitted, original: Chat, counted: int | None) -> Prompts:
     """`counted` is Ollama's figure for the prompt."""
     costs = fitted.sizer.costs
     window = fitted.window.tokens
-    whole = _prompt(fitted.chat, costs)
     # That figure is too low when Ollama has clipped the prompt, or left its cached part out.
     tokens = counted if counted and counted >= fitted.sizer.plausible(fitted.chat) else fitted.size.tokens
+    # The caution is in what we allow for each message. Scaling alone would shrink long results along with that.
+    cautious = _prompt(fitted.chat, costs)
+    slack = min(max(0, cautious.cost - tokens) // len(cautious.keys), costs.allowance.message + costs.allowance.call)
+    whole = _prompt(fitted.chat, costs, slack)
     scale = tokens / whole.cost
-    alone = _prompt(original, costs, window / scale)
+    alone = _prompt(original, costs, slack, window / scale)
     if fitted.observed:
         return Prompts(alone, alone, scale, window, cut_tokens=max(0, tokens - window))
     return Prompts(whole, alone, scale, window, cut_tokens=sum(cut.tokens for cut in fitted.cuts))
 
 
-def _prompt(chat: Chat, costs: TokenCosts, limit: float = math.inf) -> Prompt:
-    """Over `limit`, the oldest messages are dropped as Ollama drops them."""
+def _prompt(chat: Chat, costs: TokenCosts, slack: int = 0, limit: float = math.inf) -> Prompt:
+    """Each message costs `slack` less. Over `limit`, the oldest messages are dropped as Ollama drops them."""
     messages = chat.messages
     start = leading_system(messages)
     system_key = hash(tuple(map(message_key, messages[:start])))
@@ -79,7 +82,7 @@ def _prompt(chat: Chat, costs: TokenCosts, limit: float = math.inf) -> Prompt:
     sizes = array("q")
     total = head
     for at in range(len(messages) - 1, start - 1, -1):
-        cost = costs.message(messages[at])
+        cost = max(1, costs.message(messages[at]) - slack)
         total += cost
         if keys and total > limit:
             break
