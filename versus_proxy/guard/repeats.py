@@ -16,6 +16,8 @@ NOTE = "\n\n" + marker(
     "you have made this same call several times running, with the same result each time. "
     "Unless you are waiting for it to change, use this result or try something else"
 )
+_OPENS = f"<{REMINDER_TAG}>"
+_CLOSES = f"</{REMINDER_TAG}>"
 
 
 @dataclass(slots=True)
@@ -78,6 +80,13 @@ def _is_the_clients_own(message: Message) -> bool:
         # A screenshot that follows a call is part of its result, and may have changed.
         return False
     # The user's words may stand before, between or after the client's reminders.
-    before, *reminders = message.get("content", "").split(f"<{REMINDER_TAG}>")
-    after_each = [reminder.partition(f"</{REMINDER_TAG}>")[2] for reminder in reminders]
-    return not "".join([before, *after_each]).strip()
+    content = message.get("content", "")
+    end = 0
+    while (start := content.find(_OPENS, end)) >= 0:
+        if content[end:start].strip():
+            return False
+        following = content.find(_OPENS, start + len(_OPENS))
+        limit = following if following >= 0 else len(content)
+        close = content.find(_CLOSES, start, limit)
+        end = close + len(_CLOSES) if close >= 0 else limit
+    return not content[end:].strip()

@@ -4,9 +4,13 @@ Those types fix the shape of `type`, `description`, `enum`, `anyOf`, `properties
 that `properties` and `anyOf` lead to. Anything goes under other keys.
 """
 
+import hashlib
 import json
+import threading
 
-from versus_proxy.chat import Json, ProxyError, Tool, tool_name
+from cachetools import FIFOCache
+
+from versus_proxy.chat import Json, ProxyError, Tool, to_json, tool_name
 from versus_proxy.guard.references import spelled_out
 
 TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")
@@ -15,8 +19,25 @@ _TEXT = (str, type(None))
 _KEYS = {key.casefold(): key for key in ("type", "description", "enum", "anyOf", "properties", "required")}
 
 
+KEPT_LISTS = 64
+# Digests of lists of tools that need no repair. An agent sends the same list with every turn.
+_sound: FIFOCache[bytes, None] = FIFOCache(KEPT_LISTS)
+_writing = threading.Lock()
+
+
 class _BeyondRepairError(Exception):
     pass
+
+
+def all_repaired(tools: list[Tool]) -> list[Tool]:
+    digest = hashlib.sha256(b"".join(map(to_json, tools))).digest()
+    if digest in _sound:
+        return tools
+    result = list(map(repaired, tools))
+    if result == tools:
+        with _writing:
+            _sound[digest] = None
+    return result
 
 
 def repaired(tool: Tool) -> Tool:

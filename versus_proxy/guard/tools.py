@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from versus_proxy.chat import Chat, Tool, tool_name
-from versus_proxy.guard.schemas import repaired
+from versus_proxy.guard.schemas import all_repaired
 from versus_proxy.settings import Policy
 from versus_proxy.settings.schema import matches
 
@@ -30,7 +30,7 @@ def shown_tools(chat: Chat, policy: Policy) -> tuple[list[Tool], list[str]]:
         called = {tool_name(call) for message in chat.messages for call in message.get("tool_calls", ())}
         hidden = [name for name in hidden if name not in called and name not in chat.chosen_tools]
     gone = set(hidden)
-    tools = [repaired(tool) for tool in chat.tools if tool_name(tool) not in gone]
+    tools = all_repaired([tool for tool in chat.tools if tool_name(tool) not in gone])
     if limit := policy.description_limit:
         tools = [_with_short_descriptions(tool, limit) for tool in tools]
     return tools, hidden

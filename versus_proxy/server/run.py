@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import gc
 import signal
 import sys
 from collections.abc import AsyncIterator, Callable
@@ -15,6 +16,7 @@ from versus_proxy.settings.values import OLLAMA_PORT
 
 # An open stream holds shutdown for twice this.
 SHUTDOWN_SECONDS = 1.0
+SWITCH_SECONDS = 0.0005
 # Ollama's macOS app listens here while it serves Claude Desktop.
 OLLAMA_GATEWAY_PORT = 11435
 
@@ -45,8 +47,17 @@ async def serve_until_stopped(app: web.Application, host: str, port: int, ready:
         with suppress(NotImplementedError):
             asyncio.get_running_loop().add_signal_handler(number, stopped.set)
     async with listening(app, host, port) as url:
+        _keep_streams_moving()
         ready(url)
         await stopped.wait()
+
+
+def _keep_streams_moving() -> None:
+    """Work on a large request must not hold up the chunks of others. This is for a process of our own."""
+    # A stream waits this long for a busy thread, several times for each chunk.
+    sys.setswitchinterval(SWITCH_SECONDS)
+    # A full collection stops everything, and need not go through the modules again.
+    gc.freeze()
 
 
 def why_not_listening(error: OSError, port: int) -> str:
