@@ -20,6 +20,8 @@ HOPELESS = 16
 # A bound may cost the reply this many tokens, or this share of its room, before a rendering is worth its time.
 SMALL_SLACK = 1024
 SMALL_SLACK_SHARE = 0.125
+# No reply is likely to need more.
+AMPLE_ROOM = 32768
 
 
 class Fitting:
@@ -78,7 +80,9 @@ class Fitting:
         room = self.budget.window - bound.tokens
         if self.budget.reply_limit and self.budget.reply_limit <= room:
             return False
-        return slack > room or slack > max(SMALL_SLACK, room * SMALL_SLACK_SHARE)
+        if slack > room:
+            return True
+        return room < AMPLE_ROOM and slack > max(SMALL_SLACK, room * SMALL_SLACK_SHARE)
 
     async def _over_budget(self, whole: Fitted) -> Fitted | Refusal:
         if self._policy.on_overflow == "refuse":
