@@ -17,6 +17,9 @@ from versus_proxy.status.conversations import KEPT_CONVERSATIONS, Conversations
 WORKSPACE = user("<environment_info>The same for every chat in this workspace</environment_info>")
 OK = {"role": "assistant", "content": "Ok."}
 
+VSCODE_ASKS = "The conversation has grown too large for the context window and must be compacted now."
+CONTINUE_ASKS = "Please provide a concise summary of our conversation so far, capturing all of it."
+
 
 def numbers(*bodies, caller=Caller("any")):  # noqa: B008
     conversations = Conversations()
@@ -62,13 +65,13 @@ def test_a_client_that_sends_its_files_last_keeps_its_conversation():
 @pytest.mark.parametrize(
     ("asks", "summary"),
     [
-        (agent(user("Go"), *rounds(range(6)), user("It must be compacted now")), [user("<conversation-summary>x")]),
+        (agent(user("Go"), *rounds(range(6)), user(VSCODE_ASKS)), [user("<conversation-summary>x")]),
         (
             agent(user("all of it"), system={"role": "system", "content": "Summarize the provided coding session"}),
             [user("Context summary: x")],
         ),
         (
-            agent(user("Go"), *rounds(range(6)), user("Please provide a concise summary of our conversation")),
+            agent(user("Go"), *rounds(range(6)), user(CONTINUE_ASKS)),
             [{"role": "assistant", "content": "x"}, user("continue")],
         ),
     ],

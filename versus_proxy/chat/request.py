@@ -28,6 +28,8 @@ class Chat:
     left_out: tuple[str, ...] = ()
     # What we changed in a history that Ollama would have rejected.
     mended: tuple[Repair, ...] = ()
+    # The history as the client sent it, once we may have changed `messages`.
+    original: list[Message] | None = None
 
     @property
     def model(self) -> str:
@@ -44,6 +46,10 @@ class Chat:
         prompt = self.body["prompt"] + self.body.get("suffix", "")
         user: Message = {"role": "user", "content": prompt, "images": self.body.get("images", [])}
         return [{"role": "system", "content": system}, user] if system else [user]
+
+    @property
+    def clients_messages(self) -> list[Message]:
+        return self.messages if self.original is None else self.original
 
     @property
     def tools(self) -> list[Tool]:

@@ -12,10 +12,11 @@ from versus_proxy.chat import Chat, ProxyError
 from versus_proxy.guard.decisions import Fitted
 from versus_proxy.guard.misses import Comparison, after_count, after_rejection, corrections_for
 from versus_proxy.guard.model import Model
-from versus_proxy.guard.prefixes import CountedPrefixes, bounds, prefix_keys
+from versus_proxy.guard.prefixes import CountedPrefixes, bounds
 from versus_proxy.guard.size import Margin
 from versus_proxy.guard.sizer import PromptSizer, Recalled
 from versus_proxy.guard.work import maybe_in_thread
+from versus_proxy.history.keys import prefix_keys
 from versus_proxy.state.format import StoredCorrections
 from versus_proxy.state.store import Store
 from versus_proxy.tokens.stopping import stopped_on_cancel

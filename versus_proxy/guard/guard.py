@@ -100,7 +100,7 @@ class Guard(Generic[U_co]):
     async def shaped(self, chat: Chat) -> Chat:
         """The chat with the user's settings applied."""
         model = await self.local_model(chat.model)
-        chat = within_abilities(chat, model)
+        chat = within_abilities(replace(chat, original=chat.clients_messages), model)
         return await maybe_in_thread(lambda: with_settings(chat, model, self.settings), chat)
 
     def with_window(self, chat: Chat, model: Model) -> Chat:

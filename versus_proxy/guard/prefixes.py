@@ -1,6 +1,5 @@
 """Ollama's own counts of recent prompts. A turn that extends one only needs a bound on what is new."""
 
-import marshal
 from dataclasses import dataclass
 
 from cachetools import FIFOCache
@@ -9,8 +8,6 @@ from versus_proxy.chat import Chat
 from versus_proxy.guard.model import Model
 
 KEPT_PREFIXES = 512
-# marshal is several times faster than repr, and this version of it writes equal values the same way.
-_WITHOUT_REFERENCES = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,20 +42,3 @@ def bounds(prefix: CountedPrefix, chat: Chat, model: Model) -> bool:
     if model.renderer or chat.messages[-1].get("role") == "tool":
         return True
     return chat.messages[prefix.messages - 1].get("role") == "user" or prefix.messages == len(chat.messages)
-
-
-def prefix_keys(chat: Chat, model_key: str) -> list[int]:
-    """One key for each prefix of the history, covering all that shapes its rendering."""
-    shape = {name: chat.body.get(name) for name in ("think", "tools", "raw", "context")}
-    key = hash((model_key, chat.route, _hashable(shape)))
-    keys = []
-    for message in chat.messages:
-        key = hash((key, *map(_hashable, message.values())))
-        keys.append(key)
-    return keys
-
-
-def _hashable(value: object) -> str | bytes:
-    if type(value) is str:
-        return value
-    return marshal.dumps(value, _WITHOUT_REFERENCES)  # type: ignore[arg-type]

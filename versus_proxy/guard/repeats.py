@@ -1,12 +1,10 @@
 """Notices a model that makes the same calls and gets the same results, step after step."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-
-from versus_proxy.chat import Json, Message, call_arguments, marker, tool_name
-from versus_proxy.chat.messages import REMINDER_TAG, with_content
+from versus_proxy.chat import Json, Message, marker
+from versus_proxy.chat.messages import with_content
 from versus_proxy.chat.repairs import Repair
 from versus_proxy.guard.model import Model
+from versus_proxy.history.steps import Step, read_steps
 
 # From this many in a row, the model is told.
 TELL_AT = 3
@@ -16,77 +14,48 @@ NOTE = "\n\n" + marker(
     "you have made this same call several times running, with the same result each time. "
     "Unless you are waiting for it to change, use this result or try something else"
 )
-_OPENS = f"<{REMINDER_TAG}>"
-_CLOSES = f"</{REMINDER_TAG}>"
-
-
-@dataclass(slots=True)
-class _Step:
-    """The calls of one reply, and their results."""
-
-    calls: list[tuple[str, Json]]
-    results: list[str] = field(default_factory=list)
-    # The position of its last result.
-    end: int = 0
-    times: int = 1
 
 
 def with_repeats_pointed_out(messages: list[Message], _: Model) -> tuple[list[Message], list[Repair]]:
     noted = list(messages)
-    step = None
-    for step in _steps(messages):
-        if step and step.times >= TELL_AT:
-            result = messages[step.end]
-            noted[step.end] = with_content(result, result.get("content", "") + NOTE)
-    # The earlier notes were reported in their own turns.
-    if step and step.times >= TELL_AT:
-        return noted, [Repair("repeat_pointed_out", name) for name, _arguments in step.calls]
-    return noted, []
+    repairs: list[Repair] = []
+    for step, times in _counted(messages):
+        # The earlier notes were reported in their own turns.
+        repairs = []
+        if times >= TELL_AT:
+            last = next(entry for entry in reversed(step.entries) if entry.is_result)
+            noted[last.position] = with_content(last.message, last.text + NOTE)
+            repairs = [] if step.user_speaks else [Repair("repeat_pointed_out", each.tool) for each in step.actions]
+    return noted, repairs
 
 
 def worn_out_calls(messages: list[Message]) -> list[tuple[str, Json]]:
     """The name and arguments of each call that must not be made yet again."""
-    last = list(_steps(messages))[-1]
-    return last.calls if last and last.times >= STOP_AFTER else []
+    step, times = _counted(messages)[-1]
+    if times < STOP_AFTER or step.user_speaks:
+        return []
+    return _calls(step)
 
 
-def _steps(messages: list[Message]) -> Iterator[_Step | None]:
-    """Each step, and a None wherever the user speaks, which starts the count afresh."""
-    previous = None
-    for step in _read_steps(messages):
-        if step and previous and step.results and (step.calls, step.results) == (previous.calls, previous.results):
-            step.times = previous.times + 1
-        previous = step
-        yield step
+def _counted(messages: list[Message]) -> list[tuple[Step, int]]:
+    """Each step, and how many times running it has been made. The count starts afresh when the user speaks."""
+    counted: list[tuple[Step, int]] = []
+    for step in read_steps(messages):
+        previous, times = counted[-1] if counted else (Step(), 0)
+        counted.append((step, times + 1 if _is_repeat(previous, step) else 1))
+    return counted
 
 
-def _read_steps(messages: list[Message]) -> list[_Step | None]:
-    steps: list[_Step | None] = [None]
-    for position, message in enumerate(messages):
-        role = message.get("role")
-        if calls := message.get("tool_calls"):
-            steps.append(_Step([(tool_name(call), call_arguments(call)) for call in calls]))
-        elif role == "tool" and (step := steps[-1]):
-            step.results.append(message.get("content", "").removesuffix(NOTE))
-            step.results += message.get("images", ())
-            step.end = position
-        elif role == "user" and not _is_the_clients_own(message):
-            steps.append(None)
-    return steps
-
-
-def _is_the_clients_own(message: Message) -> bool:
-    if message.get("images"):
-        # A screenshot that follows a call is part of its result, and may have changed.
+def _is_repeat(previous: Step, step: Step) -> bool:
+    if _calls(previous) != _calls(step) or previous.user_speaks:
         return False
-    # The user's words may stand before, between or after the client's reminders.
-    content = message.get("content", "")
-    end = 0
-    while (start := content.find(_OPENS, end)) >= 0:
-        if content[end:start].strip():
-            return False
-        following = content.find(_OPENS, start + len(_OPENS))
-        limit = following if following >= 0 else len(content)
-        close = content.find(_CLOSES, start, limit)
-        end = close + len(_CLOSES) if close >= 0 else limit
-    return not content[end:].strip()
+    return any(action.results for action in step.actions) and _results(previous) == _results(step)
+
+
+def _calls(step: Step) -> list[tuple[str, Json]]:
+    return [(action.tool, action.arguments) for action in step.actions]
+
+
+def _results(step: Step) -> list[object]:
+    images = [entry.message.get("images") for entry in step.entries if entry.is_result]
+    return [*images, *(action.outcome for action in step.actions)]

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 
 from versus_proxy.chat import Chat, tool_name
-from versus_proxy.clients.identify import Caller, Purpose, opens_with_summary, purpose_of
+from versus_proxy.clients.identify import Caller, Purpose, purpose_of
 from versus_proxy.exchange import LONGEST_NAME
+from versus_proxy.history.summaries import opens_with_summary
 from versus_proxy.ollama.catalog import full_name
 from versus_proxy.status.flags import Signs
 from versus_proxy.status.outline import History, Link, Outline
@@ -106,7 +107,7 @@ class Conversations:
         if link:
             return closest, link
 
-        summarised = purpose == "turn" and opens_with_summary(chat)
+        summarised = purpose == "turn" and opens_with_summary(chat.messages)
         if summarised:
             candidates.sort(key=lambda known: not known.awaits_summary)
         for known in candidates:
@@ -146,7 +147,7 @@ def _model_of(chat: Chat) -> str:
 
 def _is_beside(conversation: Conversation, chat: Chat) -> bool:
     """An agent's request that has its id, but neither its history nor its tools."""
-    return conversation.tools is not None and not chat.tools and not opens_with_summary(chat)
+    return conversation.tools is not None and not chat.tools and not opens_with_summary(chat.messages)
 
 
 def _is_subagent(conversation: Conversation, chat: Chat) -> bool:
@@ -164,4 +165,4 @@ def _was_compacted(conversation: Conversation, chat: Chat, history: History, lin
         return False
     if len(history) < before.length * COMPACTED_SHARE:
         return True
-    return (conversation.awaits_summary or link is Link.NONE) and opens_with_summary(chat)
+    return (conversation.awaits_summary or link is Link.NONE) and opens_with_summary(chat.messages)

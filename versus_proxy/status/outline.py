@@ -6,7 +6,8 @@ The work is the same for a history of any length. System prompts don't count, si
 from dataclasses import dataclass
 from enum import IntEnum
 
-from versus_proxy.chat import Message, call_arguments, tool_name
+from versus_proxy.chat import Message
+from versus_proxy.history.keys import message_key
 
 FIRST_MESSAGES = 8
 LAST_MESSAGES = 3
@@ -22,15 +23,6 @@ class Link(IntEnum):
     # It begins with all of the other, but for the user's last words.
     REVISES = 2
     EXTENDS = 3
-
-
-def message_key(message: Message) -> int:
-    """A string remembers its hash, and the guard has hashed these already."""
-    key = hash((message.get("role"), message.get("content", "")))
-    for call in message.get("tool_calls", ()):
-        texts = [value for value in call_arguments(call).values() if isinstance(value, str)]
-        key = hash((key, tool_name(call), *texts))
-    return key
 
 
 def leading_system(messages: list[Message]) -> int:

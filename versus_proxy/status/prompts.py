@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from versus_proxy.chat import Chat, to_json
 from versus_proxy.guard.decisions import Fitted
-from versus_proxy.status.outline import leading_system, message_key
+from versus_proxy.history.keys import message_key
+from versus_proxy.status.outline import leading_system
 from versus_proxy.tokens.costs import TokenCosts, as_go_json
 
 

@@ -99,7 +99,7 @@ class CallJudge:
     def _objection(self, call: Call) -> Fault | None:
         name = tool_name(call)
         known_name = name if name in self._tools else ""
-        if rule := broken_rule(self._policy.call_rules, name, call_arguments(call), self._chat.messages):
+        if rule := broken_rule(self._policy.call_rules, name, call_arguments(call), self._chat.clients_messages):
             return Fault("blocked_call", known_name, f"{_quoted(call)} Find another way.", rule.reason)
         if (name, call_arguments(call)) in self._worn_out:
             return Fault("repeated_call", known_name)
@@ -108,7 +108,7 @@ class CallJudge:
     @cached_property
     def _worn_out(self) -> list[tuple[str, Json]]:
         stops_repeats = self._policy.stop_loops and mends(self._policy)
-        return worn_out_calls(self._chat.messages) if stops_repeats else []
+        return worn_out_calls(self._chat.clients_messages) if stops_repeats else []
 
 
 def _invented(arguments: Json, tool: Tool) -> list[Misfit]:

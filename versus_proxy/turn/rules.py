@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterator, Sequence
 
-from versus_proxy.chat import Json, Message, tool_name
-from versus_proxy.chat.messages import is_continuation
+from versus_proxy.chat import Json, Message
+from versus_proxy.history.steps import read_steps
 from versus_proxy.settings.call_rules import CallRule, is_found
 from versus_proxy.settings.schema import matches
 
@@ -37,24 +37,6 @@ def _strings(value: object) -> Iterator[str]:
 def _is_in_force(rule: CallRule, history: list[Message]) -> bool:
     if rule.while_pattern is None:
         return True
-    results = [parts for name, parts in _results(history) if matches(name, rule.while_tools)]
-    return bool(results) and is_found(rule.while_pattern, "".join(results[-1]))
-
-
-def _results(history: list[Message]) -> list[tuple[str, list[str]]]:
-    """Each result's tool and texts. Clients name the tool, or the call's id, or only keep the calls' order."""
-    results: list[tuple[str, list[str]]] = []
-    names_by_id: dict[str, str] = {}
-    names_in_order: Iterator[str] = iter(())
-    for message in history:
-        if calls := message.get("tool_calls"):
-            names_by_id = {call["id"]: tool_name(call) for call in calls if call.get("id")}
-            names_in_order = map(tool_name, calls)
-        if message.get("role") != "tool":
-            continue
-        if not (results and is_continuation(message)):
-            next_in_order = next(names_in_order, "")
-            name = message.get("tool_name") or names_by_id.get(message.get("tool_call_id", ""), next_in_order)
-            results.append((name, []))
-        results[-1][1].append(message.get("content", ""))
-    return results
+    actions = [action for step in read_steps(history) for action in step.actions]
+    answered = [action for action in actions if action.results and matches(action.tool, rule.while_tools)]
+    return bool(answered) and is_found(rule.while_pattern, answered[-1].result)

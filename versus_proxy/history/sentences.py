@@ -1,0 +1,84 @@
+"""Clients' own sentences. Each counts only at the place where its client puts it."""
+
+import re
+
+from versus_proxy.chat import marker
+
+# Agents that write their commands as text send each output as a user message.
+_OUTPUT_AS_USER = re.compile(
+    r"\s*(?:<tool_response>|<tool_result>|<returncode>|\[\w+(?: for [^\n]{0,500})?\] Result:"
+    r"|Recently accessed file \(full current content|Attached (?:image\(s\)|media) from tool result:)"
+)
+_USER_IN_RESULT = re.compile(
+    r"(?:\[[^\n]{0,500}\] Result:\s*)?"
+    r"(?:The user doesn't want to proceed with this tool use\.[^\n]{0,300}the user said:"
+    r"|The user rejected permission to use this specific tool call with the following feedback:"
+    r"|The user (?:denied this operation and )?(?:has )?provided (?:the following )?feedback)"
+)
+_USER_AFTER_RESULT = (
+    "\n[User message received during tool execution]:",
+    "\nThe user provided the following feedback:\n<feedback>",
+)
+_USER_IN_REMINDER = re.compile(r"^The user sent (?:a new|the following) message", re.MULTILINE)
+_DECLINED = (
+    *("The user doesn't want to proceed with this tool use", "The user rejected permission to use"),
+    *("The user denied this operation", "[Operation Cancelled]", "[Request interrupted by user"),
+)
+_UNCHANGED = re.compile(
+    r"File unchanged since last read\.|Wasted call . file unchanged since"
+    r"|\[File [^\n]{1,500} unchanged since last read"
+)
+_LASTING_MESSAGE = ("Base directory for this skill:", "# AGENTS.md instructions", "<skill_content ")
+_LASTING_REMINDER = re.compile(
+    r"^(?:# Environment$|Contents of \S[^\n]*:$|Instructions from: [^\n]+|<environment_context>|<skills_instructions>"
+    r"|<skill>\s*<name>[^\n]+|The following skills (?:are available|were invoked))",
+    re.MULTILINE,
+)
+_FILES_TO_EDIT = re.compile(r"I have \*added these files to the chat\*|Here is the current content of the file")
+_MARKER_START = marker("").removesuffix("]")
+
+
+def is_output(user_message: str) -> bool:
+    return bool(_OUTPUT_AS_USER.match(user_message))
+
+
+def start_of_users_words(result: str) -> int | None:
+    """Where a result goes on with what the user typed: a reason to decline the call, or a new message."""
+    if _USER_IN_RESULT.match(result):
+        return 0
+    for sentence in _USER_AFTER_RESULT:
+        if (start := result.rfind(sentence)) >= 0:
+            return start
+    return None
+
+
+def quotes_user(reminder: str) -> bool:
+    return bool(_USER_IN_REMINDER.search(reminder))
+
+
+def was_declined(result: str) -> bool:
+    return result.startswith(_DECLINED)
+
+
+def says_unchanged(result: str) -> bool:
+    """Whether the client answered a repeated read by pointing at the earlier one."""
+    return bool(_UNCHANGED.match(result))
+
+
+def is_instructions(text: str) -> bool:
+    """Whether a whole message or result is a skill, or a project's instructions."""
+    return text.startswith(_LASTING_MESSAGE)
+
+
+def lasting_subject(reminder: str) -> str | None:
+    """The heading of a reminder that holds the environment, skills or a project's instructions."""
+    heading = _LASTING_REMINDER.search(reminder)
+    return heading[0] if heading else None
+
+
+def holds_files_to_edit(user_message: str) -> bool:
+    return bool(_FILES_TO_EDIT.match(user_message))
+
+
+def is_ours(user_message: str) -> bool:
+    return user_message.startswith(_MARKER_START) and user_message.endswith("]")
