@@ -1,4 +1,4 @@
-"""What the trim keeps of a conversation, beside Ollama's sliding window: python -m benchmarks.trim PATH
+"""What the trim keeps of a conversation, beside Ollama's sliding window: python -m benchmarks.trim PATH...
 
 It needs no running Ollama. docs/trim.md explains the measures.
 """
@@ -7,13 +7,16 @@ import asyncio
 import gzip
 import json
 import re
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 
 import click
 import gguf
 
-from benchmarks.trim_measures import Conversation, Measures, sliding_window
+from benchmarks.claude_code_logs import read_log
+from benchmarks.trim_baselines import simple_rule, sliding_window
+from benchmarks.trim_measures import Conversation, Measures, Shortener
 from tests.lab.models import vocabulary_file
 from versus_proxy.chat import Message, ProxyError
 from versus_proxy.dialects.native import NativeChat
@@ -31,14 +34,28 @@ USUAL_WINDOWS = (32768, 65536)
 IMAGE_TOKENS = 2048
 # What Ollama's Qwen 3.5 renderer adds to a prompt and its parts.
 QWEN35 = Allowance(prompt=18, message=7, call=32, argument=9, escapes_arguments=False)
-STAND_IN_PROMPT: Message = {"role": "system", "content": " word" * 3000}
-COLUMNS = ("Requests", "User's words", "First message", "Last steps", "Edits in view", "Read", "Smallest")
+# The tokens of the system prompt and tools that a file lacks.
+STAND_IN_TOKENS = 3000
+CLAUDE_CODES_TOKENS = 11_800
+COLUMNS = ("Requests", "User's words", "Changed files", "False examples", "Last steps", "Edits in view", "Read")
 
 
+@cache
 def qwen_costs() -> TokenCosts:
     fields = gguf.GGUFReader(vocabulary_file("qwen2")).fields
     counter = from_vocabulary({name: field.contents() for name, field in fields.items()}, llama_server=True)
     return TokenCosts(counter, IMAGE_TOKENS, QWEN35)
+
+
+def stand_in_prompt(tokens: int) -> Message:
+    return {"role": "system", "content": " word" * tokens}
+
+
+def from_log(path: Path) -> Conversation:
+    messages, typed = read_log(path.read_text("utf-8-sig"))
+    if not messages:
+        raise ProxyError("it holds no messages")
+    return Conversation([stand_in_prompt(CLAUDE_CODES_TOKENS), *messages], qwen_costs(), QWEN35.prompt, typed)
 
 
 def from_file(path: Path) -> Conversation:
@@ -51,7 +68,7 @@ def from_file(path: Path) -> Conversation:
         raise ProxyError("it holds no messages")
     messages = chat.messages
     if messages[0].get("role") != "system":
-        messages = [STAND_IN_PROMPT, *messages]
+        messages = [stand_in_prompt(STAND_IN_TOKENS), *messages]
     costs = qwen_costs()
     return Conversation(messages, costs, QWEN35.prompt + costs.tools(chat.tools))
 
@@ -74,18 +91,30 @@ def by_trim(conversation: Conversation, budget: Budget, history: list[Message]) 
     return trim(history, costs, Policy(), frame=frame, budget=budget.prompt, ceiling=budget.ceiling).messages
 
 
-def compare(conversation: Conversation, window: int, old_text: re.Pattern[str]) -> None:
+def compare(conversations: list[Conversation], window: int, old_text: re.Pattern[str]) -> None:
     budget = divide(Window(window, "request"), Model("any", "", ""), {}, Policy())
-    shorteners = {
-        "Ollama alone": partial(sliding_window, conversation, window),
-        "versus-proxy": partial(by_trim, conversation, budget),
+    shorteners: dict[str, Callable[[Conversation], Shortener]] = {
+        "Ollama alone": lambda conversation: partial(sliding_window, conversation, window),
+        "Simple rule": lambda conversation: partial(simple_rule, conversation, budget.prompt),
+        "versus-proxy": lambda conversation: partial(by_trim, conversation, budget),
     }
     print_row(f"\n{f'Window {window:,}':<16}", *COLUMNS)
-    for name, shorten in shorteners.items():
-        measures = Measures(conversation, shorten, old_text)
-        shares = (measures.words, measures.task, measures.last_steps, measures.edits)
-        smallest = f"{min(measures.sizes):,}" if measures.sizes else "-"
-        print_row(f"{name:<16}", len(measures.sizes), *shares, f"{measures.read:.1f}", smallest)
+    for name, shortener in shorteners.items():
+        measures = Measures(old_text)
+        for conversation in conversations:
+            measures.take(conversation, shortener(conversation))
+        shares = (measures.words, measures.files, measures.false_examples, measures.last_steps, measures.edits)
+        print_row(f"{name:<16}", measures.requests, *shares, f"{measures.read:.2f}")
+
+
+def load(path: Path) -> tuple[Conversation, int | None]:
+    """With the window that it ran in, if that is known."""
+    try:
+        if path.is_dir() or path.suffix == SUFFIX:
+            return asyncio.run(from_recording(path))
+        return from_log(path) if path.suffix == ".jsonl" else from_file(path), None
+    except (ProxyError, ValueError, OSError, EOFError) as error:
+        raise click.ClickException(f"{path} can't be read as a conversation: {error}") from None
 
 
 def print_row(name: str, *cells: object) -> None:
@@ -93,26 +122,24 @@ def print_row(name: str, *cells: object) -> None:
 
 
 @click.command()
-@click.argument("path", type=click.Path(exists=True, path_type=Path))
+@click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 @click.option("--window", "windows", multiple=True, type=parse_size, help="[default: the recorded one, or 32k and 64k]")
 @click.option("--old-text", default="^old", show_default=True, help="Matches the name of an edit's old text.")
-def main(path: Path, windows: tuple[int, ...], old_text: str) -> None:
-    """PATH is a recording, or JSON (also .gz) that holds a native chat request or a list of its messages."""
+def main(paths: tuple[Path, ...], windows: tuple[int, ...], old_text: str) -> None:
+    """Each path is a recording, a log of Claude Code's (.jsonl), or JSON (also .gz) that holds a native chat request or
+    a list of its messages. The figures are taken over all of them together."""
     try:
         pattern = re.compile(old_text, re.IGNORECASE)
     except re.error as error:
         raise click.BadParameter(str(error), param_hint="--old-text") from None
-    try:
-        if path.is_dir() or path.suffix == SUFFIX:
-            conversation, recorded = asyncio.run(from_recording(path))
-            windows = windows or (recorded,)
-        else:
-            conversation = from_file(path)
-    except (ProxyError, ValueError, OSError, EOFError) as error:
-        raise click.ClickException(f"{path} can't be read as a conversation: {error}") from None
-    print(f"{len(conversation.messages):,} messages, {conversation.size(conversation.messages):,} tokens")
-    for window in windows or USUAL_WINDOWS:
-        compare(conversation, window, pattern)
+    loaded = [load(path) for path in paths]
+    conversations = [conversation for conversation, _ in loaded]
+    messages = sum(len(conversation.messages) for conversation in conversations)
+    tokens = sum(conversation.size(conversation.messages) for conversation in conversations)
+    print(f"{messages:,} messages, {tokens:,} tokens")
+    recorded = sorted({window for _, window in loaded if window})
+    for window in windows or recorded or USUAL_WINDOWS:
+        compare(conversations, window, pattern)
 
 
 if __name__ == "__main__":

@@ -1,19 +1,26 @@
-"""What a way of shortening a conversation keeps in view, and how much it makes Ollama read."""
+"""What a way of shortening a conversation keeps in view, and how much it makes Ollama read.
+
+It reads a history in its own plain way, so that a fault in the product's reading can't hide in the figures.
+"""
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
-from versus_proxy.chat import Call, Message, call_arguments
+from versus_proxy.chat import Call, Message, call_arguments, tool_name
+from versus_proxy.recording.record import MARKER_START
 from versus_proxy.tokens.costs import TokenCosts
-from versus_proxy.trim.edits import WRAPPERS_REMOVED
-from versus_proxy.trim.wording import unwrap
 
 # Shorter lines of an edit's old text are found everywhere.
 SHORTEST_LINE = 12
 # The last three steps and their results.
 LAST_MESSAGES = 6
+
+_CHANGING_TOOL = re.compile("edit|write", re.IGNORECASE)
+_PATH = re.compile("path", re.IGNORECASE)
+_REDIRECTION = re.compile(r"(?:^|&& )(?:cat (?:<< ?\S+ )?>>? ?|sed -i .*['\"] )([\w./-]+\.\w+)", re.MULTILINE)
+_REMINDER = re.compile("<system-reminder>.*?</system-reminder>", re.DOTALL)
 
 # Takes a history; gives the messages that the model would read.
 Shortener = Callable[[list[Message]], list[Message]]
@@ -38,6 +45,8 @@ class Conversation:
     costs: TokenCosts
     # The tokens of the tools and the template.
     frame: int
+    # The texts that the user typed, where the source tells them from others in the user's role.
+    typed: list[str] | None = None
 
     def size(self, messages: list[Message]) -> int:
         return self.frame + sum(map(self.costs.message, messages))
@@ -50,66 +59,83 @@ class Conversation:
         if self.messages[-1].get("role") == "tool":
             yield self.messages, []
 
+    def words_in(self, history: list[Message]) -> list[str]:
+        texts = [message.get("content", "") for message in history if message.get("role") == "user"]
+        texts = [text for text in texts if self.typed is None or text in self.typed]
+        return [words for text in texts if "<returncode>" not in text and (words := _REMINDER.sub("", text).strip())]
 
+
+@dataclass
 class Measures:
-    """Taken over the requests that were shortened."""
+    """Taken over the requests that were shortened, in all the conversations that it is given."""
 
-    def __init__(self, conversation: Conversation, shorten: Shortener, old_text: re.Pattern[str]) -> None:
-        self.words = Share()
-        self.task = Share()
-        self.last_steps = Share()
-        self.edits = Share()
-        self.sizes: list[int] = []
-        self._conversation = conversation
-        self._old_text = old_text
-        self._tokens_read = 0
-        self._longest: list[Message] = []
-        before: list[Message] = []
-        for history, calls in conversation.requests():
-            prompt = shorten(history)
-            if prompt != history:
-                self._note_size(prompt, before)
-                self._note_words(history, prompt)
-                self._note_steps(history, text_of(prompt), calls)
-            before = prompt
-            self._longest = history
+    old_text: re.Pattern[str]
+    words: Share = field(default_factory=Share)
+    files: Share = field(default_factory=Share)
+    false_examples: Share = field(default_factory=Share)
+    last_steps: Share = field(default_factory=Share)
+    edits: Share = field(default_factory=Share)
+    requests: int = 0
+    tokens_read: int = 0
+    tokens: int = 0
 
     @property
     def read(self) -> float:
-        """As a multiple of the conversation's size at its last request."""
-        return self._tokens_read / self._conversation.size(self._longest)
+        """As a multiple of the conversations' size at their last requests."""
+        return self.tokens_read / max(1, self.tokens)
 
-    def _note_size(self, prompt: list[Message], before: list[Message]) -> None:
-        pairs = enumerate(zip(prompt, before, strict=False))
-        cached = next((place for place, (new, old) in pairs if new != old), len(before))
-        self._tokens_read += sum(map(self._conversation.costs.message, prompt[cached:]))
-        self.sizes.append(self._conversation.size(prompt))
+    def take(self, conversation: Conversation, shorten: Shortener) -> None:
+        before: list[Message] = []
+        history: list[Message] = []
+        for history, calls in conversation.requests():
+            prompt = shorten(history)
+            if prompt != history:
+                self.requests += 1
+                self.tokens_read += sum(map(conversation.costs.message, _after_shared_start(prompt, before)))
+                self._note_kept(conversation, history, text_of(prompt))
+                self._note_calls(history, prompt, calls)
+            before = prompt
+        self.tokens += conversation.size(history)
 
-    def _note_words(self, history: list[Message], prompt: list[Message]) -> None:
-        said = _typed(history)
-        seen = set(_typed(prompt))
-        for text in said:
-            self.words.add(text in seen)
-        if said:
-            self.task.add(said[0] in seen)
-
-    def _note_steps(self, history: list[Message], seen: str, calls: list[Call]) -> None:
+    def _note_kept(self, conversation: Conversation, history: list[Message], seen: str) -> None:
+        for words in conversation.words_in(history):
+            self.words.add(words in seen)
+        for path in _changed_files(history):
+            self.files.add(path in seen)
         self.last_steps.add(all(message.get("content", "") in seen for message in history[-LAST_MESSAGES:]))
-        for lines in filter(None, map(self._old_lines, calls)):
-            known = text_of(history)
-            if all(line in known for line in lines):
+
+    def _note_calls(self, history: list[Message], prompt: list[Message], calls: list[Call]) -> None:
+        for call in filter(_changes_a_file, calls):
+            examples = [each for message in prompt for each in message.get("tool_calls", ()) if _changes_a_file(each)]
+            self.false_examples.add(MARKER_START in text_of([{"tool_calls": examples}]))
+            lines = self._old_lines(call)
+            known, seen = text_of(history), text_of(prompt)
+            if lines and all(line in known for line in lines):
                 self.edits.add(all(line in seen for line in lines))
 
     def _old_lines(self, call: Call) -> list[str]:
-        texts = [value for name, value in call_arguments(call).items() if self._old_text.search(name)]
+        texts = [value for name, value in call_arguments(call).items() if self.old_text.search(name)]
         lines = (line.strip() for text in texts for line in str(text).splitlines())
         return [line for line in lines if len(line) >= SHORTEST_LINE]
 
 
-def _typed(messages: list[Message]) -> list[str]:
-    """The user's messages, less a client's wrappers."""
-    texts = (message.get("content", "") for message in messages if message.get("role") == "user")
-    return [words for text in texts if (words := unwrap(text).words.removeprefix(WRAPPERS_REMOVED))]
+def _after_shared_start(prompt: list[Message], before: list[Message]) -> list[Message]:
+    pairs = enumerate(zip(prompt, before, strict=False))
+    return prompt[next((place for place, (new, old) in pairs if new != old), len(before)) :]
+
+
+def _changes_a_file(call: Call) -> bool:
+    return bool(_CHANGING_TOOL.search(tool_name(call))) and any(map(_PATH.search, call_arguments(call)))
+
+
+def _changed_files(history: list[Message]) -> set[str]:
+    paths = set()
+    for message in history:
+        for call in filter(_changes_a_file, message.get("tool_calls", ())):
+            paths |= {str(value) for name, value in call_arguments(call).items() if _PATH.search(name)}
+        if message.get("role") == "assistant" and "```bash" in message.get("content", ""):
+            paths |= set(_REDIRECTION.findall(message["content"]) if message["content"].endswith("```") else ())
+    return paths
 
 
 def text_of(messages: list[Message]) -> str:
@@ -119,14 +145,3 @@ def text_of(messages: list[Message]) -> str:
         for call in message.get("tool_calls", ()):
             texts += map(str, call_arguments(call).values())
     return "\n".join(texts)
-
-
-def sliding_window(conversation: Conversation, window: int, history: list[Message]) -> list[Message]:
-    """What Ollama does alone: it drops the oldest messages until the rest fits, but no system message nor the last."""
-    excess = conversation.size(history) - window
-    start = 0
-    while excess > 0 and start < len(history) - 1:
-        if history[start].get("role") != "system":
-            excess -= conversation.costs.message(history[start])
-        start += 1
-    return [message for message in history[:start] if message.get("role") == "system"] + history[start:]

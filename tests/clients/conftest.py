@@ -18,8 +18,8 @@ def start_rig(ollama, count_tokens, start_proxy, tmp_path):
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
         pytest.fail("real clients run only in a network namespace that has nothing but loopback; see docs/clients.md")
 
-    async def start(window, **settings):
-        model = ScriptedModel(ollama.url, count_tokens, window)
+    async def start(window, kind=ScriptedModel, **settings):
+        model = kind(ollama.url, count_tokens, window)
         return Rig(tmp_path / "home", await start_proxy(model, context_length=window, **settings))
 
     return start

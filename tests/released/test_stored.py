@@ -9,11 +9,13 @@ import pytest
 
 from tests.cli.helpers import run_command
 from tests.conversations import code, say
+from tests.fixtures import post
 from tests.recording.helpers import records, replayed
 from versus_proxy.recording.format import Recording, record_json
 from versus_proxy.server.log import make_logger
 from versus_proxy.settings import load_settings
 from versus_proxy.state import StateFolder
+from versus_proxy.testing import recorded_ollama
 
 RELEASE = Path(__file__).with_name("3fdc259")
 
@@ -46,14 +48,25 @@ async def test_a_recording_can_be_decided_again():
     assert [turn["changes"] for turn in turns if {"error", "action", "window", "budget"} & turn["changes"].keys()] == []
 
 
+@pytest.mark.parametrize("release", ["3fdc259", "9035328"])
 @pytest.mark.parametrize("name", ["trimmed", "anthropic"])
-async def test_todays_proxy_finds_ollamas_side_of_every_turn(aiohttp_server, start_proxy, tmp_path, name):
-    path = RELEASE / f"recording/{name}.versus"
+async def test_todays_proxy_finds_ollamas_side_of_every_turn(aiohttp_server, start_proxy, tmp_path, release, name):
+    path = RELEASE.with_name(release) / f"recording/{name}.versus"
     proxy = await start_proxy(await replayed(aiohttp_server, path), record=tmp_path / "again")
     for record in records(path):
         assert (await proxy.post(record.request.path, record.request.body)).status == 200
     then, now = ([record.upstream[-1].response.text for record in records(one)] for one in (path, tmp_path / "again"))
     assert now == then
+
+
+@pytest.mark.parametrize("release", ["3fdc259", "9035328"])
+async def test_the_fixture_serves_a_client_and_a_proxy_that_trims_deeper(start_proxy, release):
+    path = RELEASE.with_name(release) / "recording/trimmed.versus"
+    last = records(path)[-1]
+    with recorded_ollama(path) as url:
+        assert (await post(f"{url}/api/chat", last.request.body)).text == last.response.text
+        reply = await (await start_proxy(url, reserve=2000)).chat(last.request.body)
+    assert (reply.status, reply.action) == (200, "trim")
 
 
 @pytest.mark.parametrize("place", [1, -2, -1], ids=["task", "call", "result"])

@@ -7,7 +7,7 @@ import shutil
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from tests.conversations import TOOLS, code, say, tool
+from tests.conversations import TOOLS, code, say, tool, tool_round
 from tests.fixtures import until
 from tests.status.helpers import Gate, agent, counting_reply, rounds, user
 from tests.upstreams import last, piece, replying
@@ -139,3 +139,10 @@ async def test_a_running_request_and_a_proxy_that_hangs_are_visible(proxy, open_
         hanging.setattr(Board, "status", lambda *_: asyncio.Event().wait())
         await expect(page.locator("#health.down")).to_contain_text("The proxy hangs")
     await expect(page.locator("main:not(.stale)")).to_contain_text("No request is running")
+
+
+async def test_the_page_says_when_state_found_no_room(proxy, open_page):
+    records = [m for n in range(40) for m in tool_round(n, "ok", "record_decision", {"text": code(200, n)})]
+    await proxy.chat(agent(user("Go"), *records))
+    page = await open_page(proxy)
+    await expect(page.locator(".conversation")).to_contain_text("had no room for some instructions or state")

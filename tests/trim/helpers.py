@@ -1,6 +1,6 @@
-import re
+from itertools import takewhile
 
-from tests.conversations import tool_round
+from tests.conversations import SYSTEM, TASK, tool_round
 from versus_proxy.settings import Policy
 from versus_proxy.tokens.costs import Allowance, TokenCosts
 from versus_proxy.trim import count_by_kind, trim
@@ -48,7 +48,7 @@ def reminder(text):
     return f"<system-reminder>\n{text}\n</system-reminder>"
 
 
-def rounds(count, tokens=200, start=0, **more):
+def rounds(count, tokens=250, start=0, **more):
     return [m for n in range(start, start + count) for m in tool_round(n, filler(tokens, f"result{n}"), **more)]
 
 
@@ -74,8 +74,23 @@ def text_of(result):
     return "\n".join(texts)
 
 
-def removed_count(result):
-    return [int(count) for count in re.findall(r"\[versus-proxy: (\d+) earlier", text_of(result))]
+def logbook_of(result):
+    (logbook,) = [m["content"] for m in result.messages if "<earlier-conversation>" in m.get("content", "")]
+    return logbook
+
+
+def step(name, result, /, **arguments):
+    return tool_round(900, result, name, arguments)
+
+
+def much_later(said, budget=4000, **policy):
+    """The trim of a history in which bulk reads and another request have followed `said`."""
+    later = [*rounds(30, 300, start=20), assistant("Done."), user("Go on."), *rounds(30, 300, start=50)]
+    return trimmed([SYSTEM, TASK, *rounds(20, 300), *said, *later], budget, **policy)
+
+
+def warns(result):
+    return any(cut.instruction for cut in result.cuts)
 
 
 def requests(messages):
@@ -88,4 +103,6 @@ def requests(messages):
 def unread(prompt, before):
     """What Ollama's prompt cache doesn't hold."""
     same = next((i for i, (new, old) in enumerate(zip(prompt, before, strict=False)) if new != old), len(before))
-    return size(prompt) - size(prompt[:same])
+    texts = [messages[same].get("content", "") for messages in (prompt, before) if same < len(messages)]
+    shared = takewhile(lambda pair: len(pair) == 2 and pair[0] == pair[1], zip(*texts, strict=False))
+    return size(prompt) - size(prompt[:same]) - len(list(shared)) // 4

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.conversations import SYSTEM, TASK, agent_chat, chat, code
+from tests.conversations import SYSTEM, TASK, agent_chat, chat, code, tool_round
 from tests.scripted import ScriptedUpstream, guard_over
 from tests.trim.helpers import assistant, filler, user
 from versus_proxy.chat import Chat, marker
@@ -61,3 +61,13 @@ async def test_the_notice_reaches_the_user_through_a_real_ollama(live_proxy):
     assert told["content"].startswith("Hello there.\n\n[versus-proxy: some of your earlier messages were shortened")
     again = await proxy.chat(chat("talker", [*messages, told, user(code(500))]))
     assert (again.action, again.json["message"]["content"]) == ("trim", "Hello there.")
+
+
+async def test_the_log_says_once_that_kept_state_found_no_room(fake_proxy):
+    proxy = await fake_proxy()
+    records = [m for n in range(40) for m in tool_round(n, "ok", "record_decision", {"text": code(200, n)})]
+    for length in (-2, None):
+        reply = await proxy.chat(chat("fake", [SYSTEM, TASK, *records[:length]]))
+        assert "state=" in reply.headers["X-Versus-Cuts"]
+    (line,) = proxy.logged("may not be able to fetch again")
+    assert line["lost"] == "state:record_decision"

@@ -3,19 +3,27 @@
 import pytest
 
 from tests.conversations import SYSTEM, TASK, tool_round
-from tests.trim.helpers import assistant, filler, kinds, reminder, rounds, system, text_of, trimmed, user
+from tests.trim.helpers import (
+    assistant,
+    filler,
+    much_later,
+    reminder,
+    rounds,
+    step,
+    system,
+    text_of,
+    trimmed,
+    user,
+    warns,
+)
 
 DONE = assistant("Done.")
 RULE = "Lass die öffentlichen Namen in Ruhe. 公開名は変えないで。"
-
-
-def much_later(said):
-    later = [*rounds(30, start=20), DONE, user("Go on."), *rounds(30, start=50)]
-    return trimmed([SYSTEM, TASK, *rounds(20), *said, *later], 4000)
-
-
-def warns(result):
-    return any(cut.instruction for cut in result.cuts)
+DECLINED = [
+    "The user doesn't want to proceed with this tool use. To tell you how to proceed, the user said:",
+    "The user rejected permission to use this specific tool call with the following feedback:",
+    "The user denied this operation and provided the following feedback:",
+]
 
 
 @pytest.mark.parametrize(
@@ -41,7 +49,7 @@ def test_a_huge_wrapper_goes_and_not_the_words_in_its_middle():
 def test_a_message_after_a_code_block_is_the_users_if_the_agent_calls_tools():
     paste = user(filler(1800, "spec"))
     result = much_later([*rounds(1, start=900), assistant("Run it:\n```\nmake\n```"), paste])
-    assert paste in result.messages and not warns(result)
+    assert paste["content"] in text_of(result) and not warns(result)
 
 
 @pytest.mark.parametrize("tokens", [10, 900])
@@ -59,23 +67,27 @@ def test_many_such_results_cost_the_user_no_word():
     assert all(f"{RULE} {number}" in text_of(result) for number in range(8)) and not warns(result)
 
 
-@pytest.mark.parametrize(
-    "cue", ["The user rejected this with the following feedback:", "The user provided the following reason:"]
-)
-def test_the_reason_for_refusing_a_call_stays(cue):
-    assert RULE in text_of(much_later(tool_round(900, f"{cue} {RULE}")))
+@pytest.mark.parametrize("sentence", DECLINED)
+def test_the_reason_for_refusing_a_call_stays(sentence):
+    assert f"User: {sentence} {RULE}" in text_of(much_later(tool_round(900, f"{sentence} {RULE}")))
+
+
+@pytest.mark.parametrize("phrase", ["<feedback>", "the user said:", "user provided the following", *DECLINED])
+def test_a_file_that_holds_such_a_phrase_is_tool_output(phrase):
+    result = much_later(step("read_file", f"# Prompts\n{phrase} {RULE}\n{filler(900)}", path="prompts.py"))
+    assert RULE not in text_of(result) and not warns(result)
 
 
 def test_a_system_message_that_quotes_the_user_stays_also_beside_a_turn():
     quoted = system(f"The user sent a new message: {RULE} {filler(60)}")
-    assert quoted in much_later([DONE, quoted, user("And hurry."), DONE, system("Be brief.")]).messages
+    assert quoted["content"] in text_of(much_later([DONE, quoted, user("And hurry."), DONE, system("Be brief.")]))
 
 
-def test_attached_files_are_clipped_before_the_requests_that_they_came_with():
+def test_attached_files_go_and_the_requests_that_they_came_with_stay():
     typed = [f"<userRequest>{filler(120, f'request{number}')}</userRequest>" for number in range(10)]
     said = [m for words in typed for m in (DONE, user(f"<attachments>{filler(900)}</attachments>\n{words}"))]
     result = much_later(said)
-    assert all(words in text_of(result) for words in typed) and warns(result)
+    assert all(words in text_of(result) for words in typed) and not warns(result)
 
 
 def test_a_reply_that_mentions_the_end_of_thinking_is_no_thinking():
@@ -84,38 +96,40 @@ def test_a_reply_that_mentions_the_end_of_thinking_is_no_thinking():
     assert result.cuts and reply in result.messages
 
 
-@pytest.mark.parametrize("asked", ["Summarise this file.", "Summarize the session middleware.", "Fasse das zusammen."])
-def test_a_summary_of_something_else_moves_no_cut(asked):
+@pytest.mark.parametrize("asked", ["Continuing our conversation from yesterday: add a test", "Summarize this session."])
+def test_words_that_only_sound_like_a_request_for_a_summary_move_no_cut(asked):
     messages = [SYSTEM, TASK, *rounds(50), DONE]
     assert trimmed([*messages, user(asked)], 4000).cuts == trimmed([*messages, user("Go on.")], 4000).cuts
 
 
-def test_a_request_for_a_summary_is_known_between_reminders():
-    asked = reminder(filler(600)) + "Write a summary of the conversation so far." + reminder(filler(600))
-    assert trimmed([SYSTEM, TASK, *rounds(50), user(asked)], 8000).tokens > 7700
+@pytest.mark.parametrize("asked", ["Please summarize this conversation with my landlord:", "Summarize this session."])
+def test_a_paste_to_be_summarised_is_never_clipped(asked):
+    messages = [SYSTEM, user(f"{asked}\n[User]: {filler(9000)}")]
+    assert trimmed(messages, 4000).messages == messages
 
 
 def test_a_short_output_comes_back_although_the_note_that_points_at_it_is_nearly_as_long():
     read = {"arguments": {"path": "small.py"}}
     first = tool_round(900, filler(100, "real"), **read)
-    again = tool_round(901, filler(80, "The file is unchanged."), **read)
+    again = tool_round(901, filler(80, "File unchanged since last read."), **read)
     assert filler(100, "real") in text_of(
         trimmed([SYSTEM, TASK, *rounds(20), *first, *rounds(40, start=20), *again], 4000)
     )
 
 
-def test_a_count_of_unchanged_files_points_at_no_earlier_output():
+@pytest.mark.parametrize("output", ["12 files left unchanged", "test_rows_unchanged PASSED", "same as above"])
+def test_only_a_clients_own_sentence_points_at_an_earlier_output(output):
     run = {"arguments": {"command": "make format"}}
-    first, again = tool_round(900, filler(300, "errors"), **run), tool_round(901, "12 files left unchanged", **run)
+    first, again = tool_round(900, filler(300, "errors"), **run), tool_round(901, output, **run)
     result = trimmed([SYSTEM, TASK, *first, *rounds(40), *again], 4000)
-    assert kinds(result) and result.messages[-1] == again[-1]
+    assert result.cuts and result.messages[-1] == again[-1]
 
 
 def test_calls_that_the_user_refused_lose_their_arguments_and_not_the_reasons():
     said = []
     for number in range(8):
         written = {"path": f"new{number}.py", "text": filler(900)}
-        said += tool_round(900 + number, f"Refused, and the user said: {RULE} {number}", "write", written)
+        said += tool_round(900 + number, f"{DECLINED[0]} {RULE} {number}", "write", written)
     result = much_later(said)
     assert all(f"{RULE} {number}" in text_of(result) for number in range(8)) and not warns(result)
 

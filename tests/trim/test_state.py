@@ -72,9 +72,9 @@ def test_only_the_newest_result_for_the_same_arguments_stays():
     old = versus("get_decisions", filler(300, "older"), phase=1)
     new = versus("get_decisions", filler(300, "newer"), phase="1")
     messages = [SYSTEM, TASK, *old, *rounds(3), *new, *rounds(200, start=3)]
-    text = text_of(trimmed(messages, 4000))
-    assert "newer" in text and "older" not in text
-    assert "newer" not in text_of(trimmed(messages, 4000, keep_results=()))
+    text = text_of(trimmed(messages, 1500))
+    assert filler(300, "newer") in text and "older" not in text
+    assert filler(300, "newer") not in text_of(trimmed(messages, 1500, keep_results=()))
 
 
 def test_only_the_newest_to_do_list_stays():
@@ -86,8 +86,8 @@ def test_only_the_newest_to_do_list_stays():
 def test_listed_calls_keep_their_arguments():
     decision = tool_round(900, "Recorded.", "note", {"text": filler(200, "use SQLite")})
     messages = [SYSTEM, TASK, *decision, *rounds(200)]
-    assert decision[0] in trimmed(messages, 4000, keep_arguments=["note"]).messages
-    assert "use SQLite" not in text_of(trimmed(messages, 4000))
+    assert filler(200, "use SQLite") in text_of(trimmed(messages, 4000, keep_arguments=["note"]))
+    assert filler(200, "use SQLite") not in text_of(trimmed(messages, 4000))
 
 
 def test_a_kept_call_does_not_shelter_the_others_of_its_step():
@@ -97,11 +97,13 @@ def test_a_kept_call_does_not_shelter_the_others_of_its_step():
     assert filler(200, "state") in text and "result900" not in text
 
 
-def test_when_the_state_outgrows_its_share_the_oldest_records_go_first():
+def test_when_the_state_outgrows_its_share_the_oldest_records_go_first_and_that_is_reported():
     messages = [SYSTEM, TASK, *versus("get_phase_guidance", filler(900, "guide"), part=1)]
     for number in range(60):
         messages += versus("record_decision", "ok", content=filler(150, f"decision{number}"))
-    text = text_of(trimmed(messages, 4000))
+    result = trimmed(messages, 4000)
+    text = text_of(result)
+    assert "record_decision" in next(cut.tool for cut in result.cuts if cut.kind == "state")
     assert filler(900, "guide") in text and "decision55 " in text and "decision0 " not in text
 
 

@@ -52,6 +52,6 @@ async def test_a_template_that_demands_alternating_roles_takes_a_trimmed_history
 async def test_qwen_still_shows_the_thinking_of_the_newest_step(live_proxy):
     proxy = await live_proxy()
     prompt = await proxy.prompt(chat("caller", exchanges(2, 30, thinking="I need one more file."), tools=TOOLS))
-    last_query = prompt.rpartition("<|im_start|>user\nTask 1.<|im_end|>")[2]
-    assert "earlier messages removed" in last_query and "I need one more file." in last_query
+    last_query = prompt.rpartition("</earlier-conversation>")[2]
+    assert "Task 1." in prompt and "I need one more file." in last_query
     assert last_query.count("<|im_start|>user") == last_query.count("<|im_start|>user\n<tool_response>")

@@ -13,7 +13,6 @@ from tests.trim.helpers import (
     assistant,
     filler,
     reminder,
-    removed_count,
     requests,
     rounds,
     size,
@@ -25,8 +24,10 @@ from tests.trim.helpers import (
 )
 from versus_proxy.chat.messages import as_continuation
 from versus_proxy.trim import Limits
+from versus_proxy.trim.walk import LEAST_ROOM
 
 CASES = 100
+UNCHANGED = "File unchanged since last read."
 TOOLS = ["look", "look", "change", "run", "todowrite", "record_decision", "ask_user"]
 
 
@@ -87,11 +88,9 @@ class Writer:
             arguments, output = {"text": self.text()}, self.text(40 if name == "ask_user" else 4000)
             if name == "look":
                 arguments = {"path": f"{file}.py"}
-                output = "Unchanged." if self.sometimes() else source(file, self.chance.randint(5, 200))
-            elif name == "explore":
-                arguments = {"path": f"new{self.count}.py"}
+                output = UNCHANGED if self.sometimes() else source(file, self.chance.randint(5, 200))
             elif name == "change":
-                arguments = {"path": f"{file}.py", "from": source(file, 5), "to": self.text(400)}
+                arguments = {"path": f"{file}.py", "old": source(file, 5), "new": self.text(400)}
             calls.append({"id": f"c{self.count}", "function": {"name": name, "arguments": arguments}})
             results.append({"role": "tool", "content": output, "tool_call_id": f"c{self.count}"})
         if self.thinks and self.sometimes():
@@ -134,17 +133,35 @@ def test_any_history_fits_keeps_what_is_protected_and_orphans_nothing():
         assert messages == before and trimmed(before, budget) == result
         assert size(result.messages) <= result.tokens
         protected = [messages[0], *latest_turn(messages)]
-        assert all(message in result.messages for message in protected)
+        assert result.messages[0] == messages[0]
+        assert all(message["content"].rpartition(">")[2] in text_of(result) for message in latest_turn(messages))
 
         opening = [message for message in messages[:3] if "<system-reminder>" in message["content"]]
-        # The smallest form of five parallel calls and of the first turn, and their markers.
-        if size(protected + opening) + 1100 <= budget:
+        if size(protected + opening) + LEAST_ROOM <= budget:
             assert result.tokens <= budget
 
         calls, answered = ids(result.messages)
         assert calls == answered
-        if messages[-1]["role"] == "tool":
-            assert answered[-1] == messages[-1]["tool_call_id"]
+
+
+def test_each_message_of_the_models_is_sent_as_it_wrote_it_or_not_at_all():
+    def without_thinking(message):
+        return message | {"thinking": "", "content": message["content"].rpartition("</think>")[2]}
+
+    for tools in (TOOLS, []):
+        for messages, budget in cases(tools=tools):
+            written = [message for message in messages if message["role"] == "assistant"]
+            sent = [message for message in trimmed(messages, budget).messages if message["role"] == "assistant"]
+            in_order = map(without_thinking, written)
+            assert all(without_thinking(message) in in_order for message in sent)
+            assert not any("versus-proxy" in str(message) for message in sent)
+
+
+def test_every_changed_file_is_named():
+    for messages, budget in cases(longest_words=100):
+        calls = [call["function"] for message in messages for call in message.get("tool_calls", ())]
+        sent = text_of(trimmed(messages, budget))
+        assert all(call["arguments"]["path"] in sent for call in calls if call["name"] == "change")
 
 
 def test_the_users_words_stay_whole_while_they_are_within_their_share():
@@ -160,26 +177,14 @@ def test_the_users_words_stay_whole_while_they_are_within_their_share():
     assert checked > CASES / 3
 
 
-def test_every_loss_is_marked_and_every_lost_instruction_is_reported():
+def test_every_lost_instruction_is_reported():
     for messages, budget in cases():
         result = trimmed(messages, budget)
-        dropped = [cut for cut in result.cuts if cut.kind == "messages"]
-        assert sum(removed_count(result)) == len(dropped)
-        if not any(cut.kind == "thinking" for cut in result.cuts):
-            assert all("[versus-proxy" in str(message) for message in result.messages if message not in messages)
         sent = text_of(result)
         reported = {cut.position for cut in result.cuts if cut.instruction}
         for position, message in enumerate(messages):
             if is_typed(message):
                 assert (message["content"].rpartition(">")[2] not in sent) == (position in reported)
-
-
-@pytest.mark.parametrize("tools", [TOOLS, ["explore"]])
-def test_half_of_the_budget_is_never_left_empty(tools):
-    # Thinking and images go whole, so they are left out here.
-    for messages, budget in cases(thinks=False, tools=tools):
-        result = trimmed(messages, budget)
-        assert not result.cuts or size(result.messages) >= budget / 2
 
 
 @pytest.mark.parametrize("tools", [TOOLS, []])
@@ -192,17 +197,11 @@ def test_roles_that_alternate_still_do(tools):
         assert not neighbours & {("tool", "user"), ("assistant", "assistant"), ("user", "tool")}
 
 
-def test_a_marker_is_never_the_last_query_and_never_inside_thinking():
-    def last_query(messages):
-        queries = [m for m in messages if m["role"] == "user" and not m["content"].startswith("<tool_response>")]
-        return queries[-1]
-
-    for messages, budget in cases():
-        sent = trimmed(messages, budget).messages
-        assert last_query(sent) in messages or "earlier message" not in last_query(sent)["content"]
-        for message in sent:
-            inline = message["content"].partition("</think>")[0] if "<think>" in message["content"] else ""
-            assert "[versus-proxy" not in message.get("thinking", "") + inline
+def test_the_users_words_keep_their_order():
+    for messages, budget in cases(longest_words=100):
+        sent = text_of(trimmed(messages, budget))
+        places = [sent.find(message["content"].rpartition(">")[2]) for message in messages if is_typed(message)]
+        assert [place for place in places if place >= 0] == sorted(place for place in places if place >= 0)
 
 
 def test_the_prompt_only_grows_until_the_next_cut():
@@ -221,7 +220,7 @@ def test_the_prompt_only_grows_until_the_next_cut():
 def test_tighter_limits_only_add_cuts():
     for messages, budget in cases(longest_words=300):
         usual = trimmed(messages, budget)
-        tighter = Limits(budget * 7 // 10, budget + 700)
+        tighter = Limits(budget * 7 // 10, budget * 7 // 10 + 700)
         result = trimmed(messages, budget, tighter=tighter)
         assert {cut.position for cut in usual.cuts} <= {cut.position for cut in result.cuts}
         assert result == usual or usual.tokens > tighter.budget

@@ -8,10 +8,11 @@ from tests.trim.helpers import (
     CEILING,
     assistant,
     filler,
-    kinds,
+    much_later,
     reminder,
     requests,
     rounds,
+    size,
     text_of,
     trimmed,
     user,
@@ -30,8 +31,8 @@ def test_a_second_task_outlives_continue():
     second = user(filler(300, "second task"))
     messages = [SYSTEM, TASK, DONE, second, *rounds(60, 600), user("continue"), *rounds(60, 600, start=60)]
     result = trimmed(messages, BUDGET, CEILING)
-    assert [m for m in result.messages if m["role"] == "user"] == [TASK, second, user("continue")]
-    assert result.tokens > BUDGET / 2 and not lost_instructions(result)
+    assert all(message["content"] in text_of(result) for message in (TASK, second, user("continue")))
+    assert not lost_instructions(result)
 
 
 @pytest.mark.parametrize(
@@ -41,7 +42,7 @@ def test_a_second_task_outlives_continue():
         [assistant("<read/>"), user(f"<tool_response>{filler(900)}</tool_response>\n{CORRECTION}")],
         [*rounds(1, start=900), user(reminder(f"The user sent a new message: {CORRECTION}"))],
         [*rounds(1, start=900), {"role": "system", "content": f"The user sent a new message: {CORRECTION}"}],
-        tool_round(900, f"{filler(100)}\nRejected, and the user said: {CORRECTION}"),
+        tool_round(900, f"{filler(900)}\n[User message received during tool execution]: {CORRECTION}"),
         tool_round(900, f'{{"answer": "{CORRECTION}", "more": "{filler(90)}"}}', "mcp_versus-localq_ask_user"),
         tool_round(900, CORRECTION, "AskUserQuestion"),
         [DONE, user(f"<conversation-summary>{filler(400)}{CORRECTION}</conversation-summary>")],
@@ -55,13 +56,15 @@ def test_an_instruction_stays_wherever_it_stands(said):
 
 def test_an_answer_keeps_its_question():
     asked = tool_round(900, "The second.", "ask_user", {"question": filler(200, "Which database?")})
-    assert asked[0] in trimmed([SYSTEM, TASK, *asked, *rounds(100)], 4000).messages
+    sent = text_of(trimmed([SYSTEM, TASK, *asked, *rounds(100)], 4000))
+    assert filler(200, "Which database?") in sent and "The second." in sent
 
 
 @pytest.mark.parametrize("opening", [[], [user("What did we do so far?")], [user(STAND_IN_REQUEST)]])
 def test_a_summary_that_comes_as_the_assistants_first_message_stays(opening):
     summary = assistant(filler(600, "The task is"))
-    assert summary in trimmed([SYSTEM, *opening, summary, *rounds(50), user("continue"), *rounds(50)], 4000).messages
+    messages = [SYSTEM, *opening, summary, user("continue"), *rounds(50), DONE, user("Go on."), *rounds(50)]
+    assert summary["content"] in text_of(trimmed(messages, 4000))
 
 
 def test_trailing_user_messages_are_one_turn():
@@ -72,7 +75,9 @@ def test_trailing_user_messages_are_one_turn():
 def test_opening_reminders_are_kept_like_a_system_prompt():
     opening = [user(reminder(filler(700, "skills"))), user(reminder(filler(700, "rules")) + "\nHello")]
     messages = [SYSTEM, *opening, DONE, TASK, *rounds(60), DONE, user("Go on."), *rounds(60, start=60)]
-    assert trimmed(messages, 3000).messages[:3] == [SYSTEM, *opening]
+    sent = trimmed(messages, 3000).messages
+    assert sent[:2] == [SYSTEM, opening[0]]
+    assert sent[2]["content"].startswith(reminder(filler(700, "rules")) + "\n\n<earlier-conversation>")
 
 
 @pytest.mark.parametrize(
@@ -91,7 +96,7 @@ def test_the_wrappers_of_old_turns_go_and_what_was_typed_stays(wrapped):
     result = trimmed(messages, 6000)
     assert all(words in text_of(result) for words in typed)
     assert result.messages[-1] == messages[-1] and not lost_instructions(result)
-    assert user(f"[versus-proxy: old context removed]\n{typed[0]}") in result.messages
+    assert f"User: {typed[0]}\n" in text_of(result)
 
 
 def test_even_recent_wrappers_go_before_anything_that_was_typed():
@@ -99,12 +104,12 @@ def test_even_recent_wrappers_go_before_anything_that_was_typed():
     for number in range(3):
         messages += [DONE, user(reminder(filler(900)) + filler(150, f"rule{number}"))]
     result = trimmed(messages, 2300)
-    assert set(kinds(result)) == {"reminders"} and not lost_instructions(result)
+    assert all(filler(150, f"rule{number}") in text_of(result) for number in range(3)) and not lost_instructions(result)
 
 
 def test_a_persons_own_context_tags_are_no_wrapper():
     own = user(f"<context>{filler(300)}</context> Use this.")
-    assert own in trimmed([SYSTEM, TASK, DONE, own, *rounds(30), user("Go on."), *rounds(30)], 4000).messages
+    assert own["content"] in text_of(much_later([DONE, own]))
 
 
 def test_reminders_and_wrapped_results_are_not_the_users_words():
@@ -113,7 +118,7 @@ def test_reminders_and_wrapped_results_are_not_the_users_words():
         output = user(f"<tool_response>{filler(300)}</tool_response>")
         messages += [*rounds(1, start=number), user(reminder("Mind the style.")), assistant("<look/>"), output]
     result = trimmed(messages, 3000)
-    assert result.tokens <= 3000 and TASK in result.messages and not lost_instructions(result)
+    assert result.tokens <= 3000 and TASK["content"] in text_of(result) and not lost_instructions(result)
 
 
 def test_past_their_share_long_old_messages_are_clipped_before_any_short_one_goes():
@@ -121,70 +126,56 @@ def test_past_their_share_long_old_messages_are_clipped_before_any_short_one_goe
     for number in range(8):
         messages += [DONE, user(filler(1000, f"paste{number}")), DONE, user(f"Rule {number}.")]
     result = trimmed(messages, 6000)
-    assert all(user(f"Rule {number}.") in result.messages for number in range(8))
+    assert all(f"Rule {number}." in text_of(result) for number in range(8))
     assert all(f"paste{number}" in text_of(result) for number in range(8))
-    assert messages[-3] in result.messages and messages[3] not in result.messages
+    assert messages[3]["content"] not in text_of(result)
     assert lost_instructions(result)[0] == 3
 
 
-@pytest.mark.parametrize("greeting", [[], [user("hi"), assistant("Hello!")]])
-def test_an_agent_whose_output_comes_as_user_messages_keeps_its_task_and_last_steps(greeting):
-    task = user(filler(1500, "task"))
-    messages = [SYSTEM, *greeting, task]
+@pytest.mark.parametrize("form", ["<returncode>0</returncode>\n<output>{}</output>", "{}"])
+def test_an_agent_whose_output_comes_as_user_messages_keeps_its_task_and_last_steps(form):
+    task = user(filler(900, "task"))
+    messages = [SYSTEM, task]
     for number in range(120):
-        output = CORRECTION if number == 40 else filler(100 + number % 7 * 100, f"output{number}")
+        output = CORRECTION if number == 40 else form.format(filler(100 + number % 7 * 100, f"output{number}"))
         messages += [assistant(f"{filler(80)}\n```bash\nstep {number}\n```"), user(output)]
     for request in requests(messages)[10::7]:
         result = trimmed(request, 8000)
-        assert task in result.messages and result.tokens <= 8000
-        assert all(message["content"] in text_of(result) for message in request[-6:])
-    assert user(CORRECTION) in result.messages
+        assert task["content"] in text_of(result) and result.tokens <= 8000
+        assert result.messages[-6:] == request[-6:]
+    assert CORRECTION in text_of(result)
 
 
-def test_such_an_agents_task_stays_also_when_it_takes_most_of_the_room():
-    task = user(filler(1800, "task"))
-    messages = [SYSTEM, task]
-    for number in range(60):
-        messages += [assistant(f"```bash\nstep {number}\n```"), user(filler([10, 600, 150, 10][number % 4]))]
-        assert task in trimmed(messages, 3100).messages
-
-
-def test_such_an_agents_old_output_gives_way_to_a_large_recent_step():
-    messages = [SYSTEM, TASK]
-    for number in range(12):
-        messages += [assistant(f"{filler(4500 if number == 10 else 20)}```"), user(filler(180, f"output{number}"))]
-    result = trimmed(messages, 6000)
-    assert result.cuts and all(message["content"] in text_of(result) for message in messages[-6:])
+def test_a_plain_chat_keeps_recent_exchanges_in_half_of_the_room_and_its_first_message():
+    messages = [TASK]
+    for number in range(200):
+        messages += [assistant(filler(200, f"answer{number}")), user(filler(60, f"question{number}"))]
+        result = trimmed(messages, 6144)
+        recent = result.messages[1:]
+        assert TASK["content"] in text_of(result) and recent == messages[-len(recent) :]
+        assert not result.cuts or size(recent) >= 6144 / 2
 
 
 def test_earlier_words_that_a_huge_message_displaced_come_back():
     first = user(filler(500, "first"))
     messages = [SYSTEM, first, DONE, user(filler(1600)), assistant("Read."), user("And now?")]
-    assert first not in trimmed(messages[:4], 2000).messages
-    assert first in trimmed(messages, 2000).messages
+    assert first["content"] not in text_of(trimmed(messages[:4], 2000))
+    assert first["content"] in text_of(trimmed([*messages, *rounds(20)], 2000))
 
 
-@pytest.mark.parametrize(
-    ("heading", "follow_up"),
-    [("Files:", []), ("I have added these files to the chat.", [assistant(filler(300)), user("The linter fails.")])],
-)
+@pytest.mark.parametrize("follow_up", [[], [assistant(filler(300)), user("The linter fails.")]])
 @pytest.mark.parametrize("tokens", [20000, 30000, 43000])
-def test_files_that_are_to_be_edited_go_whole_or_not_at_all(heading, follow_up, tokens):
+def test_files_that_are_to_be_edited_go_whole_or_not_at_all(follow_up, tokens):
     chat = [user("An example."), assistant(filler(5000)), user("An earlier request."), assistant(filler(5000))]
-    files = user(f"{heading}\n{filler(tokens)}")
+    files = user(f"I have *added these files to the chat*.\n{filler(tokens)}")
     result = trimmed([SYSTEM, *chat, files, assistant("Ok."), TASK, *follow_up], BUDGET, CEILING)
-    assert result.cuts and files in result.messages
+    assert result.cuts and files["content"] in text_of(result)
     assert (result.tokens <= CEILING) == (tokens < CEILING)
-    assert TASK in result.messages or tokens > CEILING
+    assert TASK["content"] in text_of(result) or tokens > CEILING
 
 
-def test_a_request_for_a_summary_loses_the_least_that_fits():
-    messages = [SYSTEM, TASK, *rounds(50, 600)]
-    result = trimmed([*messages, user("Write a detailed summary of the conversation so far.")], BUDGET, CEILING)
-    assert BUDGET - 700 < result.tokens <= BUDGET and TASK in result.messages
-    assert trimmed([*messages, user("Write a test.")], BUDGET, CEILING).tokens < BUDGET * 0.8
-
-
-def test_a_request_for_a_summary_that_holds_the_whole_conversation_is_clipped():
-    result = trimmed([SYSTEM, user(f"Summarize this session.\n{filler(40000)}")], BUDGET, CEILING)
-    assert kinds(result) == {"middle": 1} and BUDGET * 0.9 < result.tokens <= CEILING
+def test_the_picture_of_the_latest_request_stays_and_an_earlier_one_is_reported():
+    shown = user("Make it look like this.") | {"images": ["AAAA"]}
+    assert trimmed([SYSTEM, shown, *rounds(50)], 4000).messages[1]["images"] == ["AAAA"]
+    later = much_later([DONE, shown])
+    assert "an image that is no longer shown" in text_of(later) and "images" in [cut.kind for cut in later.cuts]

@@ -12,6 +12,8 @@ WEB_SEARCH = "web_search"
 FREE_TEXT = {"type": "object", "required": ["input"], "properties": {"input": {"type": "string"}}}
 # The tag in which agents put what is neither the user's words nor a tool's.
 REMINDER_TAG = "system-reminder"
+# The tag around our record of the steps that a trim took out.
+LOGBOOK_TAG = "earlier-conversation"
 
 
 class CalledFunction(TypedDict, total=False):

@@ -9,6 +9,9 @@ from versus_proxy.chat.wire import Json
 
 Route = Literal["chat", "generate"]
 ToolChoice = Literal["auto", "none", "required"]
+# A replay that has no reply to a prompt sends this header. A proxy then adds the client's history in this field.
+REPLAY_HEADER = "X-Versus-Replay"
+HISTORY_FIELD = "_versus_history"
 
 
 @dataclass(frozen=True, slots=True)

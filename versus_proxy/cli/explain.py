@@ -17,10 +17,12 @@ CUTS = {
     "thinking": "thinking removed from",
     "images": "images removed from",
     "output": "tool output removed from",
-    "arguments": "bulky arguments removed from",
     "reminders": "old reminders removed from",
     "middle": "the middle cut out of",
-    "messages": "dropped whole:",
+    "messages": "replaced by the logbook:",
+    "results": "a small result lost from",
+    "plan": "a plan lost from",
+    "state": "instructions or state lost from",
 }
 PARTS = {"system": "system prompt", "history": "messages", "results": "tool results"}
 

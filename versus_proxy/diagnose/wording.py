@@ -12,10 +12,12 @@ CUT_WORDS = {
     "thinking": "its thinking",
     "images": "its images",
     "output": "the tool's output",
-    "arguments": "bulky arguments",
     "reminders": "the client's old reminders",
     "middle": "its middle",
-    "messages": "the whole message",
+    "messages": "the message; the logbook records its step",
+    "results": "a result that the logbook had no room for",
+    "plan": "a plan that the logbook had no room for",
+    "state": "instructions or state that the logbook had no room for",
 }
 REPAIR_WORDS = {
     "broken_arguments": "An earlier call's arguments were not JSON, and were mended",

@@ -13,6 +13,7 @@ from versus_proxy.guard.sizer import PromptSizer
 from versus_proxy.guard.trimming import trimmed
 from versus_proxy.guard.window import Window, divide
 from versus_proxy.guard.work import counted_in_thread
+from versus_proxy.history.steps import read_steps
 from versus_proxy.settings import Policy
 
 # A prompt this many windows long is refused without asking Ollama to render it.
@@ -113,6 +114,7 @@ class Fitting:
     async def _why_not(self, smallest: Fitted, limit: int) -> ProxyError:
         chat = smallest.chat
         parts = await asyncio.to_thread(smallest.parts)
+        for_one_message = False
         if chat.route == "chat":
             frame = await self.sizer.frame(chat)
             system = [message for message in _opening(chat) if message.get("role") == "system"]
@@ -121,9 +123,18 @@ class Fitting:
             is_new = len(_opening(self.chat)) == len(self.chat.messages)
             if fixed > limit or (is_new and fixed > smallest.size.tokens - fixed):
                 return refusal.fixed_too_large(chat, fixed, limit, parts, self.window, smallest.size.tokens)
+            latest = await asyncio.to_thread(_latest_request, self.chat)
+            for_one_message = fixed + sum(map(frame.costs.message, latest)) > limit
         has_missed = bool(self.sizer.recalled.corrections.conversation)
         learned = smallest.size.tokens - smallest.size.uncorrected if has_missed else 0
-        return refusal.too_long(chat, smallest.size.tokens, limit, parts, self.window, self.budget, learned)
+        return refusal.too_long(
+            chat, smallest.size.tokens, limit, parts, self.window, self.budget, learned, for_one_message=for_one_message
+        )
+
+
+def _latest_request(chat: Chat) -> list[Message]:
+    requests = next((step.requests for step in reversed(read_steps(chat.messages)) if step.requests), [])
+    return [entry.message for entry in requests]
 
 
 def _opening(chat: Chat) -> list[Message]:

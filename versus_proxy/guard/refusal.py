@@ -13,7 +13,15 @@ _LIKE_A_STATUS = re.compile("429|50[0234]|524")
 
 
 def too_long(
-    chat: Chat, tokens: int, limit: int, parts: Parts, window: Window, budget: Budget, learned: int = 0
+    chat: Chat,
+    tokens: int,
+    limit: int,
+    parts: Parts,
+    window: Window,
+    budget: Budget,
+    learned: int = 0,
+    *,
+    for_one_message: bool = False,
 ) -> ProxyError:
     """The wording that makes a client compact its history and try again. `learned` is the margin in `tokens`."""
     sentences = [
@@ -25,7 +33,7 @@ def too_long(
         sentences.append(f"{learned:,} are a margin, because Ollama has counted this conversation higher than we do.")
     if chat.images:
         sentences.append("The cost of an image is an estimate; set image_tokens if it is too high.")
-    sentences.append(f"{_way_to_shorten(chat)}, or raise {window_lever(window)}.")
+    sentences.append(f"{_way_to_shorten(chat, for_one_message)}, or raise {window_lever(window)}.")
     return ProxyError(" ".join(sentences), code="context_length_exceeded")
 
 
@@ -44,10 +52,10 @@ def fixed_too_large(chat: Chat, tokens: int, limit: int, parts: Parts, window: W
     )
 
 
-def _way_to_shorten(chat: Chat) -> str:
+def _way_to_shorten(chat: Chat, for_one_message: bool) -> str:
     if chat.route == "generate":
         return "Shorten the prompt"
-    if len([message for message in chat.messages if message.get("role") != "system"]) == 1:
+    if for_one_message or len([message for message in chat.messages if message.get("role") != "system"]) == 1:
         return "Shorten the message"
     return "Compact the conversation or start a new one"
 

@@ -2,8 +2,8 @@
 
 import re
 import shlex
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from versus_proxy.chat import Json
 from versus_proxy.history import shell
@@ -16,20 +16,18 @@ _ROLES = {
     "content": r"contents?|filetext",
     "patch": r"input|patch|patchtext",
 }
-_CHANGING_TOOL = re.compile(r"write|edit|replace|insert|patch|(?:create|delete|remove|move)_?file", re.IGNORECASE)
+_CHANGING_TOOL = re.compile(r"(?<![a-z])(?:write|edit|replace|insert|patch|(?:create|delete|move)_?file)", re.I)
 _PATCHED_FILE = re.compile(r"^(?:\*\*\* (?:(?:Add|Update|Delete) File|Move to): |\+\+\+ (?:b/)?)([^\t\n]+)", re.M)
 _APPLIES_PATCH = re.compile(r"(?:^|[;&|])[ \t]*(?:apply_patch|git apply|patch)\b", re.MULTILINE)
 
 
-@dataclass(frozen=True, slots=True)
-class Effect:
+class Effect(NamedTuple):
     shown: tuple[str, ...] = ()
     changed: tuple[str, ...] = ()
     # The shell command, unless it only hands over a patch.
     command: str = ""
-    # The lines that an edit puts in and takes out.
-    added: int = 0
-    removed: int = 0
+    # What an edit or a write puts in.
+    new_text: str = ""
 
 
 def effect_of(tool: str, arguments: Json) -> Effect:
@@ -64,16 +62,14 @@ def _of_file_tool(tool: str, given: dict[str, str], arguments: Json) -> Effect:
     is_changing = _CHANGING_TOOL.search(tool) and given.get("command") != "view"
     if not carries_text and not is_changing:
         return Effect(shown=paths)
-    added = sum(_count_lines(edit.get("new") or edit.get("content", "")) for edit in edits)
-    removed = sum(_count_lines(edit.get("old", "")) for edit in edits)
-    return Effect(changed=paths, added=added, removed=removed)
+    new_text = "\n".join(filter(None, [edit.get("new") or edit.get("content") for edit in edits]))
+    return Effect(changed=paths, new_text=new_text)
 
 
 def _of_patch(patch: str) -> Effect:
     paths = [path.strip() for path in _PATCHED_FILE.findall(patch) if path != "/dev/null"]
-    added = patch.count("\n+") - patch.count("\n+++ ")
-    removed = patch.count("\n-") - patch.count("\n--- ")
-    return Effect(changed=tuple(paths), added=added, removed=removed)
+    kept = [line[1:] for line in patch.split("\n") if line.startswith(("+", " ")) and not line.startswith("+++ ")]
+    return Effect(changed=tuple(paths), new_text="\n".join(kept))
 
 
 def _by_role(arguments: Json) -> dict[str, str]:
@@ -96,7 +92,3 @@ def _as_one_command(words: list[str]) -> str:
 def _role_of(argument: str) -> str | None:
     name = argument.replace("_", "").lower()
     return next((role for role, names in _ROLES.items() if re.fullmatch(names, name)), None)
-
-
-def _count_lines(text: str) -> int:
-    return text.rstrip("\n").count("\n") + 1 if text else 0

@@ -1,7 +1,7 @@
 """How a call went, from the frame that its client puts around the output."""
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from versus_proxy.history import sentences
 
@@ -18,8 +18,7 @@ _ERROR = re.compile(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Outcome:
+class Outcome(NamedTuple):
     # Without what differs from one run to the next.
     output: str
     exit_code: int | None = None

@@ -46,6 +46,9 @@ def start_of_users_words(result: str) -> int | None:
     """Where a result goes on with what the user typed: a reason to decline the call, or a new message."""
     if _USER_IN_RESULT.match(result):
         return 0
+    for tag in ("tool_response", "tool_result"):
+        if result.startswith(f"<{tag}>") and (closing := result.rfind(f"</{tag}>")) >= 0:
+            return closing + len(f"</{tag}>")
     for sentence in _USER_AFTER_RESULT:
         if (start := result.rfind(sentence)) >= 0:
             return start

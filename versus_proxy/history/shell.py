@@ -10,6 +10,7 @@ _IN_PLACE = re.compile(r"-[Enpr0]*i|--in-place")
 _NOT_A_NAME = re.compile(r"^/dev/|^$|[$`\n]|^\{\}$")
 _READERS = ("cat", "head", "tail", "nl", "sed", "grep", "rg", "ls", "find", "Get-Content")
 _CHANGE_ALL = ("rm", "mv", "touch", "tee")
+_CHANGE_FIRST = ("Set-Content", "Add-Content", "Out-File")
 
 
 def files_in(command: str) -> tuple[list[str], list[str]]:
@@ -29,6 +30,8 @@ def files_in(command: str) -> tuple[list[str], list[str]]:
             changed += operands[scripts:]
         elif program in _CHANGE_ALL:
             changed += operands
+        elif program in _CHANGE_FIRST:
+            changed += operands[:1]
         elif program == "cp":
             changed += operands[-1:]
         elif program in _READERS:

@@ -3,10 +3,12 @@
 import re
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from versus_proxy.chat import Json, Message, call_arguments, tool_name
 from versus_proxy.chat.messages import is_continuation
 from versus_proxy.history import sentences
+from versus_proxy.history.files import Effect, effect_of
 from versus_proxy.history.outcomes import Outcome, outcome_of
 from versus_proxy.history.wrappers import inside, unwrap
 
@@ -33,7 +35,7 @@ class Entry:
     is_result: bool = False
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class Action:
     """A call, or a command written as text, with the messages that answer it."""
 
@@ -45,9 +47,13 @@ class Action:
     def result(self) -> str:
         return "\n".join([entry.output for entry in self.results if entry.output])
 
-    @property
+    @cached_property
     def outcome(self) -> Outcome:
         return outcome_of(self.result or "".join([entry.words for entry in self.results]))
+
+    @cached_property
+    def effect(self) -> Effect:
+        return effect_of(self.tool, self.arguments)
 
 
 @dataclass(eq=False, slots=True)
@@ -56,10 +62,7 @@ class Step:
     replies: list[Entry] = field(default_factory=list)
     actions: list[Action] = field(default_factory=list)
     requests: list[Entry] = field(default_factory=list)
-
-    @property
-    def user_speaks(self) -> bool:
-        return bool(self.requests) or any(entry.words for entry in self.entries)
+    user_speaks: bool = False
 
 
 def read_steps(messages: list[Message]) -> list[Step]:
@@ -78,6 +81,8 @@ def read_steps(messages: list[Message]) -> list[Step]:
         step.entries.append(entry)
         if entry.is_request:
             step.requests.append(entry)
+        if entry.is_request or entry.words:
+            step.user_speaks = True
     for step in steps:
         step.actions = _actions_of(step)
     return steps

@@ -1,7 +1,7 @@
 """Tells the blocks that a client puts around a message from the message itself."""
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from versus_proxy.chat.messages import REMINDER_TAG
 
@@ -14,8 +14,7 @@ _VSCODE_TAGS = (*_COMMON_TAGS, "attachments", "context", "editorContext", "remin
 _OPENING_TAG = re.compile(r"\s*<(\w[\w-]*)>")
 
 
-@dataclass(frozen=True, slots=True)
-class Unwrapped:
+class Unwrapped(NamedTuple):
     text: str
     # Each with its tags.
     blocks: tuple[str, ...] = ()
@@ -61,10 +60,13 @@ def _block_before(text: str, end: int, tags: tuple[str, ...]) -> slice | None:
     if tag is None:
         return None
     opening_tag = f"<{tag}>"
-    start = text.rfind(opening_tag, 0, end)
-    if start < 0 or _is_in_a_sentence(text, start, opening_tag):
-        return None
-    return slice(start, end)
+    closing = end - len(f"</{tag}>")
+    earliest = max(0, text.rfind(f"</{tag}>", 0, closing))
+    start = closing
+    while (start := text.rfind(opening_tag, earliest, start)) >= 0:
+        if not _is_in_a_sentence(text, start, opening_tag):
+            return slice(start, end)
+    return None
 
 
 def _is_in_a_sentence(text: str, start: int, tag: str) -> bool:

@@ -11,6 +11,7 @@ from yarl import URL
 
 from versus_proxy.chat import Chat, Json, to_json
 from versus_proxy.chat.events import Event
+from versus_proxy.chat.request import HISTORY_FIELD, REPLAY_HEADER
 from versus_proxy.chat.wire import LARGE_JSON
 from versus_proxy.guard.upstream import UnreachableError
 from versus_proxy.ollama.errors import error_from_response
@@ -101,8 +102,7 @@ class Ollama:
 
     async def stream(self, chat: Chat, tap: Tap | None = None) -> AsyncGenerator[list[Event]]:
         """The events of each chunk. An error raises, whether it came as a status or as a line."""
-        headers = {"Content-Type": "application/json"}
-        async with self.open("POST", f"/api/{chat.route}", to_json(chat.body), headers) as response:
+        async with self._generation(chat) as response:
             if response.status != 200:
                 await self._accepted(response, tap)
             reader = ReplyReader(self.address)
@@ -113,6 +113,18 @@ class Ollama:
                     yield events
             for events in reader.end():
                 yield events
+
+    @asynccontextmanager
+    async def _generation(self, chat: Chat) -> AsyncIterator[aiohttp.ClientResponse]:
+        path = f"/api/{chat.route}"
+        headers = {"Content-Type": "application/json"}
+        async with self.open("POST", path, to_json(chat.body), headers) as response:
+            if REPLAY_HEADER not in response.headers:
+                yield response
+                return
+        with_history = chat.body | {HISTORY_FIELD: chat.clients_messages}
+        async with self.open("POST", path, to_json(with_history), headers) as response:
+            yield response
 
     async def _accepted(self, response: aiohttp.ClientResponse, tap: Tap | None = None) -> bytes:
         raw = b"".join([data async for data in self.read(response)])

@@ -49,7 +49,7 @@ async def demo_turns() -> AsyncIterator[DemoTurn]:
         passed = decision.action == "pass"
         guarded = Side(
             read if passed else decision.size.tokens,
-            _task(decision.chat) == task,
+            any(task in message.get("content", "") for message in decision.chat.messages),
             decision.chat.tools == decision.asked.tools,
             decision.action,
         )

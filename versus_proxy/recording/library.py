@@ -8,12 +8,9 @@ from versus_proxy.ollama.catalog import full_name
 from versus_proxy.ollama.rendering import render_key
 from versus_proxy.recording import lookups
 from versus_proxy.recording.format import Recording
-from versus_proxy.recording.matching import Index, Meaning, Take, meaning_of
-from versus_proxy.recording.older_trims import OlderTrims
+from versus_proxy.recording.histories import Histories
+from versus_proxy.recording.matching import Index, Take, meaning_for_ollama, meaning_of
 from versus_proxy.recording.record import Facts, Record, Response
-
-# A proxy caps the reply by what it has counted before, and asks for the raw tokens if it may have to mend them.
-_PROXYS_OWN = ("options.num_predict", "logprobs", "top_logprobs")
 
 
 class Library:
@@ -26,7 +23,7 @@ class Library:
         self._test = test
         self._answered = Index()
         self._generated = Index()
-        self._older_trims = OlderTrims()
+        self._histories = Histories()
         self._facts: dict[str, Facts] = {}
         self._renderings: dict[tuple[str, str], str | None] = {}
         for record in recording:
@@ -35,11 +32,11 @@ class Library:
     def answer(self, method: str, route: str, body: Json | str, *, for_proxy: bool = False) -> Take:
         """A proxy gets Ollama's side of the recording, and any other client the proxy's."""
         index = self._generated if for_proxy else self._answered
-        meaning = _for_ollama(method, route, body) if for_proxy else meaning_of(method, route, body)
+        meaning = meaning_for_ollama(method, route, body) if for_proxy else meaning_of(method, route, body)
         fields = body if isinstance(body, dict) else {}
         take = index.take(meaning)
         if take is None and for_proxy:
-            take = self._older_trims.take(meaning, fields)
+            take = self._histories.take(fields)
         if take:
             return take
         answer = self._from_facts(route, fields, for_proxy)
@@ -61,14 +58,11 @@ class Library:
         if record.response.status:
             meaning = meaning_of(request.method, Address.of(request.path).route, request.body)
             self._answered.add(label, meaning, Take(record.response, finished), preferred=own)
-        for sent in record.upstream:
-            if sent.response.status:
-                route = "/api/chat" if "messages" in sent.body else "/api/generate"
-                meaning = _for_ollama("POST", route, sent.body)
-                take = Take(sent.response, finished)
-                self._generated.add(label, meaning, take, preferred=own)
-                if sent is record.upstream[-1]:
-                    self._older_trims.add(record, meaning, take)
+        takes = [(sent.body, Take(sent.response, finished)) for sent in record.upstream if sent.response.status]
+        for body, take in takes:
+            route = "/api/chat" if "messages" in body else "/api/generate"
+            self._generated.add(label, meaning_for_ollama("POST", route, body), take, preferred=own)
+        self._histories.add(label, record, takes, preferred=own)
         if record.facts:
             name = full_name(record.facts.model.name)
             self._facts[name] = record.facts
@@ -102,7 +96,3 @@ class Library:
             return {}
         # Without the text of a prompt that was never rendered, the proxy goes on with its own bound.
         return {"_debug_info": {"rendered_template": rendered}}
-
-
-def _for_ollama(method: str, route: str, body: Json | str) -> Meaning:
-    return {at: text for at, text in meaning_of(method, route, body).items() if at not in _PROXYS_OWN}

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from versus_proxy.chat import Json, ProxyError
+from versus_proxy.chat.request import HISTORY_FIELD
 from versus_proxy.recording.record import MASK, Response
 
 PER_REQUEST = {
@@ -19,6 +20,8 @@ PER_REQUEST = {
     "safety_identifier",
     "user",
 }
+# A proxy caps the reply by what it has counted before, and asks for the raw tokens if it may have to mend them.
+_PROXYS_OWN = ("options.num_predict", "logprobs", "top_logprobs")
 CALL_IDS = ("id", "call_id", "tool_call_id", "tool_use_id")
 SHOWN_DIFFERENCES = 5
 # Characters shown of a difference, and how many of them come before it.
@@ -40,6 +43,12 @@ def meaning_of(method: str, route: str, body: Json | str) -> Meaning:
             # Every turn repeats the ones before it, so their text is shared.
             meaning[sys.intern(at)] = sys.intern(json.dumps(value, sort_keys=True, ensure_ascii=False))
     return meaning
+
+
+def meaning_for_ollama(method: str, route: str, body: Json | str) -> Meaning:
+    if isinstance(body, dict):
+        body = body | {HISTORY_FIELD: None}
+    return {at: text for at, text in meaning_of(method, route, body).items() if at not in _PROXYS_OWN}
 
 
 def _places(body: Json) -> Json:

@@ -42,6 +42,8 @@ class Conversation:
     compactions: int = 0
     # The tokens of the user's own words that its last turn lost.
     instructions_cut: int = 0
+    # The kind and the tool of each loss that the log has warned of.
+    warned_of: set[tuple[str, str | None]] = field(default_factory=set)
     tally: Tally = field(default_factory=Tally)
     signs: Signs = field(default_factory=Signs)
 

@@ -11,7 +11,7 @@ from versus_proxy.exchange import LONGEST_NAME, Exchange
 from versus_proxy.guard.decisions import Decision
 from versus_proxy.status.conversations import Placed
 from versus_proxy.status.outcomes import Outcome
-from versus_proxy.trim import Cut
+from versus_proxy.trim.cuts import FOR_GOOD, Cut
 
 KEPT_CUTS = 50_000
 # A shorter list counts as this many, so that the number of lists is bounded too.
@@ -108,8 +108,8 @@ def fill_of(exchange: Exchange, decision: Decision) -> Json:
 
 
 def cuts_to_keep(decision: Decision) -> tuple[Cut, ...]:
-    """The user's own words come first, and then the latest."""
-    ranked = sorted(decision.cuts, key=lambda cut: (not cut.instruction, -cut.position))
+    """The user's own words come first, then what else is gone for good, and then the latest."""
+    ranked = sorted(decision.cuts, key=lambda cut: (not cut.instruction, cut.kind not in FOR_GOOD, -cut.position))
     return tuple(map(_with_short_names, ranked[:CUTS_OF_ONE_TURN]))
 
 

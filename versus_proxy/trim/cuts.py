@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-CutKind = Literal["thinking", "images", "reminders", "output", "arguments", "middle", "messages"]
+CutKind = Literal["thinking", "images", "reminders", "output", "middle", "messages", "results", "plan", "state"]
+# These took something that no call can fetch again, so the log and the page point them out.
+FOR_GOOD = ("results", "plan", "state")
 
 
 @dataclass(frozen=True, slots=True)

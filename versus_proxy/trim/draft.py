@@ -1,137 +1,99 @@
-"""The running size of a history while it is being cut, and the history that results."""
+"""The prompt as far as the walk has come: the opening, the logbook, and the steps that are still shown."""
 
-from bisect import bisect_right
-from itertools import chain
-
-from versus_proxy.chat import Message, tool_name
+from versus_proxy.chat import Message
+from versus_proxy.history.steps import Step
+from versus_proxy.settings import Policy
 from versus_proxy.tokens.costs import TokenCosts
-from versus_proxy.trim import edits
-from versus_proxy.trim.cuts import Cut, CutKind
-from versus_proxy.trim.gaps import Gap, last_files, with_gaps_marked
-from versus_proxy.trim.groups import Entry, Kind, MessageGroup
+from versus_proxy.trim import logbook
+from versus_proxy.trim.notes import Note, Notebook, Shelf
+from versus_proxy.trim.opening import part_opening
+from versus_proxy.trim.rereading import Rereading
+from versus_proxy.trim.shelves import Shelves
+from versus_proxy.trim.shown import ShownStep
+from versus_proxy.trim.talk_notes import TalkNotes
+from versus_proxy.trim.work_notes import WorkNotes
 
-# What a marker may cost where it meets a neighbour's text.
-JOINING = 2
-LONGEST_GAP = Gap(0, 0, messages=99999, files=())
+# Of the room beside the request, the most that the logbook takes.
+LOGBOOK_SHARE = 0.8
+LOGBOOK_SHARE_OF_A_PLAIN_CHAT = 1 / 3
+# New text is a help and no more, so it only fills the logbook up to this share of the room.
+SHARE_WITH_NEW_TEXT = 0.36
 
 
 class Draft:
-    """The history while it is being cut. Every change goes through it, so `total` is always an upper bound."""
-
-    def __init__(self, costs: TokenCosts, frame: int) -> None:
+    def __init__(self, opening: Step, summary_at: int | None, costs: TokenCosts, policy: Policy, frame: int) -> None:
         self.costs = costs
-        self.total = frame
-        self.untrimmed = frame
-        self.usual_gap = self._gap_tokens(LONGEST_GAP)
-        self._groups: list[MessageGroup] = []
-        # Each gap is found under the index of its first group and of its last.
-        self._gaps: dict[int, Gap] = {}
+        self.opening = part_opening(opening)
+        self.fixed = frame + sum(map(costs.message, self.opening.fixed))
+        self.shelves = Shelves(costs)
+        self.rereading = Rereading()
+        self._notebook = Notebook(costs)
+        self._talk = TalkNotes(self._notebook, summary_at)
+        self._work = WorkNotes(self._notebook, policy)
+        self._logbook_frame = costs.message({"role": "user", "content": logbook.FRAME})
+        self._logbook_tokens = 0
+        self.is_plain_chat = True
 
-    def add(self, group: MessageGroup) -> None:
-        group.index = len(self._groups)
-        self._groups.append(group)
-        for entry in group.entries:
-            entry.tokens = self.costs.message(entry.message)
-            self.total += entry.tokens
-            self.untrimmed += entry.tokens
+        first = ShownStep(opening, 0, costs, self._talk.on_opening(self.opening.rest))
+        first.tokens -= self.fixed - frame
+        self.steps = [first]
+        self.shown = [first]
+        self._shown_tokens = first.tokens
 
-    def saving(self, entry: Entry, edit: edits.Edit) -> int:
-        edited = edit(entry.unclipped)
-        if edited is entry.unclipped:
-            return 0
-        return entry.tokens - self.costs.message(self._capped(edited, entry.cap))
+    @property
+    def total(self) -> int:
+        """An upper bound."""
+        return self.fixed + self._logbook_tokens + self._shown_tokens
 
-    def edit(self, entry: Entry, kind: CutKind, edit: edits.Edit) -> None:
-        edited = edit(entry.unclipped)
-        if edited is not entry.unclipped and self._shrink(entry, kind, self._capped(edited, entry.cap)):
-            entry.unclipped = edited
+    @property
+    def untouchable(self) -> int:
+        return self.fixed + self._talk.request_tokens
 
-    def clip(self, entries: list[Entry], size: int) -> None:
-        """Cut the middle out of their largest pieces until they take about `size` together."""
-        for entry in entries:
-            self.edit(entry, "thinking", edits.without_thinking)
-        if sum(entry.tokens for entry in entries) <= size:
-            return
-        pieces = [piece for entry in entries for piece in edits.piece_sizes(entry.unclipped, self.costs)]
-        wrapping = sum(self.costs.message(entry.unclipped) for entry in entries) - sum(pieces)
-        caps = range(1, size)
-        cap = bisect_right(caps, size - wrapping, key=lambda cap: sum(min(cap, piece) for piece in pieces))
-        for entry in entries:
-            self.cap(entry, cap)
+    def left_for_steps(self, limit: int) -> int:
+        return limit - self.fixed - self._logbook_tokens
 
-    def cap(self, entry: Entry, cap: int) -> None:
-        if entry.tokens > cap and (entry.cap is None or cap < entry.cap):
-            self.edit(entry, "thinking", edits.without_thinking)
-            if self._shrink(entry, "middle", self._capped(entry.unclipped, cap)):
-                entry.cap = cap
+    def add(self, step: Step) -> None:
+        notes = self._work.on_step(step) + self._talk.on_step(step)
+        shown = ShownStep(step, len(self.steps), self.costs, notes)
+        self.rereading.see(shown)
+        self.is_plain_chat = self.is_plain_chat and not step.actions
+        self.steps.append(shown)
+        self.shown.append(shown)
+        self._shown_tokens += shown.tokens
 
-    def rewrite(self, entry: Entry, text: str) -> None:
-        """Give a message other text, which is no loss."""
-        entry.unclipped = edits.with_text(entry.unclipped, text)
-        entry.cap = None
-        tokens = self.costs.message(entry.unclipped)
-        self.total += tokens - entry.tokens
-        entry.message, entry.tokens = entry.unclipped, tokens
+    def open_logbook(self, limit: int) -> None:
+        """The logbook changes only at a cut, so that Ollama's cache holds until the next."""
+        while self._notebook.outdated:
+            self.shelves.outdate(self._notebook.outdated.pop())
+        room = limit - self.untouchable
+        share = LOGBOOK_SHARE_OF_A_PLAIN_CHAT if self.is_plain_chat else LOGBOOK_SHARE
+        self.shelves.room = min(int(room * share), room - self._logbook_frame)
+        in_use = {self.steps[-1], *self.rereading.in_use}
+        needed = sum([shown.tokens for shown in self.shown if shown in in_use])
+        with_new_text = min(int(room * SHARE_WITH_NEW_TEXT), room - needed - self._logbook_frame)
+        self.shelves.spared = max(0, self.shelves.room - with_new_text)
+        self.measure()
 
-    def drop(self, group: MessageGroup) -> None:
-        """Neighbours that are dropped share one marker."""
-        files = last_files(chain.from_iterable(group.files))
-        gap = Gap(group.index, group.index, len(group.entries), files)
-        if before := self._take_gap(group.index - 1):
-            gap = before.followed_by(gap)
-        if after := self._take_gap(group.index + 1):
-            gap = gap.followed_by(after)
-        self._gaps[gap.first] = self._gaps[gap.last] = gap
-        gap.tokens = self._gap_tokens(gap)
-        self.total += gap.tokens - group.tokens
-        group.dropped = True
-        for entry in group.entries:
-            entry.losses = {"messages": entry.tokens + sum(entry.losses.values())}
-            entry.message = entry.unclipped = entry.original
-            entry.tokens = 0
+    def move_to_logbook(self, shown: ShownStep) -> None:
+        shown.is_gone = True
+        for note in shown.notes:
+            self.shelves.add(note)
+        self._shown_tokens += self.rereading.restore_from(shown) - shown.tokens
+        self._logbook_tokens = self._logbook_frame + self.shelves.size()
 
-    def cuts(self) -> list[Cut]:
-        made = []
-        for group in self._groups:
-            for entry in group.entries:
-                tool = tool_name(entry.call) if entry.call else None
-                for kind, tokens in entry.losses.items():
-                    instruction = entry.kind is Kind.WORDS and kind in ("middle", "messages")
-                    made.append(Cut(kind, entry.position, entry.role, tool, tokens, instruction))
-        return made
+    def measure(self) -> None:
+        """After steps have gone or were changed."""
+        self.shown = [shown for shown in self.shown if not shown.is_gone]
+        self._shown_tokens = sum([shown.tokens for shown in self.shown])
+        if self.steps[0].is_gone:
+            self._logbook_tokens = self._logbook_frame + self.shelves.size()
 
-    def messages(self) -> list[Message]:
-        placed: dict[int, Message | Gap] = {}
-        for group in self._groups:
-            if not group.dropped:
-                placed |= {entry.position: entry.message for entry in group.entries}
-        for gap in self._gaps.values():
-            placed[self._groups[gap.first].entries[0].position] = gap
-        return with_gaps_marked([placed[position] for position in sorted(placed)])
-
-    def _capped(self, message: Message, cap: int | None) -> Message:
-        return message if cap is None else edits.capped(message, cap, self.costs)
-
-    def _shrink(self, entry: Entry, kind: CutKind, message: Message) -> bool:
-        """Take `message` in place of the entry's, if it is smaller."""
-        saved = entry.tokens - self.costs.message(message)
-        if saved <= 0:
-            return False
-        entry.message = message
-        entry.tokens -= saved
-        self.total -= saved
-        if kind == "output" and entry.kind is not Kind.WORDS:
-            saved += entry.losses.pop("middle", 0)
-        entry.losses[kind] = entry.losses.get(kind, 0) + saved
-        return True
-
-    def _take_gap(self, index: int) -> Gap | None:
-        gap = self._gaps.get(index)
-        if gap:
-            self._gaps.pop(gap.first)
-            self._gaps.pop(gap.last, None)
-            self.total -= gap.tokens
-        return gap
-
-    def _gap_tokens(self, gap: Gap) -> int:
-        return self.costs.text(gap.note) + self.costs.allowance.message + JOINING
+    def messages(self, chosen: dict[Note, str]) -> list[Message]:
+        shown = [message for step in self.shown for message in step.messages.values()]
+        if not self.steps[0].is_gone:
+            return shown
+        written: Message = {"role": "user", "content": logbook.write(self.shelves, chosen)}
+        requests = self.shelves.notes[Shelf.REQUEST]
+        if images := [image for note in requests for image in note.source.message.get("images", ())]:
+            written["images"] = images
+        return [*self.opening.with_logbook(written), *shown]

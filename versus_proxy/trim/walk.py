@@ -7,17 +7,20 @@ longer history meets the same cuts first, and Ollama's prompt cache holds until 
 from dataclasses import dataclass
 
 from versus_proxy.chat import Message
+from versus_proxy.history.steps import Step, read_steps
+from versus_proxy.history.summaries import place_of_own_summary
 from versus_proxy.settings import Policy
 from versus_proxy.tokens.costs import TokenCosts
 from versus_proxy.tokens.stopping import stop_if_abandoned
-from versus_proxy.trim import wording
 from versus_proxy.trim.cuts import Cut
 from versus_proxy.trim.cutting import make_room
-from versus_proxy.trim.groups import Round, split_rounds
-from versus_proxy.trim.history import History
+from versus_proxy.trim.draft import Draft
+from versus_proxy.trim.losses import cuts_in
 
 # If what can't be cut leaves less of the budget than this, the rest may take some of the reply's room.
 LEAST_ROOM = 256
+# What the model had to read again stays this far below the ceiling, which leaves 1,024 tokens for the reply.
+REREADING_MARGIN = 768
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,11 +29,11 @@ class Limits:
     # The most that a prompt may take when what can't be cut is over the budget.
     ceiling: int
 
-    def beside(self, untouchable: int) -> int:
-        """The budget; or, if the untouchable part leaves none of it, half of what remains to the ceiling."""
-        if untouchable + LEAST_ROOM <= self.budget:
-            return self.budget
-        return max(self.budget, untouchable, (untouchable + self.ceiling) // 2)
+    def limit_for(self, protected_tokens: int) -> int:
+        """The budget; or, if the protected part leaves none of it, half of what remains to the ceiling."""
+        if protected_tokens + LEAST_ROOM <= self.budget:
+            return min(self.budget, self.ceiling)
+        return min(max(self.budget, (protected_tokens + self.ceiling) // 2), self.ceiling)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,70 +46,53 @@ class Trimmed:
     settled: int
 
 
-def trim(
-    messages: list[Message],
-    costs: TokenCosts,
-    policy: Policy,
-    *,
-    frame: int,
-    budget: int,
-    ceiling: int,
-    tighter: Limits | None = None,
+def walk(
+    messages: list[Message], costs: TokenCosts, policy: Policy, frame: int, limits: Limits, tighter: Limits | None
 ) -> Trimmed:
-    """The result is over `budget` only if what can't be cut is, and over `ceiling` only if it must be.
+    steps = read_steps(messages)
 
-    A result that is over the `tighter` limits is cut further, and the cuts that it already had stay where they are.
-    """
-    limits = Limits(budget, ceiling)
-    trimmed = _Walk(messages, costs, policy, frame, limits).run()
-    if tighter and trimmed.tokens > tighter.budget:
-        return _Walk(messages, costs, policy, frame, limits).run(tighter, tighter_from=trimmed.settled)
-    return trimmed
-
-
-class _Walk:
-    """Replays a history once, and cuts wherever a request was over its limit."""
-
-    def __init__(self, messages: list[Message], costs: TokenCosts, policy: Policy, frame: int, limits: Limits) -> None:
-        self._limits = limits
-        self._history = History(costs, policy, frame, limits.ceiling)
-        self._rounds = list(split_rounds(messages, policy))
-        self._for_summary = bool(self._rounds) and _asks_for_summary(self._rounds[-1])
-        self._last_turn = next((each.turn for each in reversed(self._rounds) if each.turn), None)
-        self._settled = 0
-
-    def run(self, tighter: Limits | None = None, tighter_from: int = 0) -> Trimmed:
-        """`tighter` holds as well, from the request with `tighter_from` messages on."""
-        for each in self._rounds:
+    def replay(tighter_from: int | None = None) -> Trimmed:
+        draft = Draft(steps[0], place_of_own_summary(messages), costs, policy, frame)
+        settled = 0
+        for step in steps:
             stop_if_abandoned()
-            self._history.add(each)
-            self._fit(each, self._limits)
-            if tighter and each.end >= tighter_from:
-                self._fit(each, tighter)
-        draft = self._history.draft
-        return Trimmed(draft.messages(), draft.total, draft.untrimmed, draft.cuts(), self._settled)
+            if step is not steps[0]:
+                draft.add(step)
+            was_cut = _fit(draft, limits)
+            if tighter and tighter_from is not None and _length_at(step) >= tighter_from:
+                was_cut = _fit(draft, tighter) or was_cut
+            if was_cut:
+                settled = _length_at(step)
+        return _result(draft, messages, frame, settled)
 
-    def _fit(self, request: Round, limits: Limits) -> None:
-        history = self._history
-        limit = min(limits.beside(history.untouchable()), limits.ceiling)
-        before = history.draft.total
-        if before <= limit:
-            return
-        if request is not self._rounds[-1] and self._leaves_no_trace(limits, limit):
-            return
-        make_room(history, limit, for_summary=self._for_summary)
-        if history.draft.total != before:
-            self._settled = request.end
-
-    def _leaves_no_trace(self, limits: Limits, limit: int) -> bool:
-        """Whether an earlier request's cuts are left out of the replay."""
-        history = self._history
-        was_refused = history.untouchable() > limits.ceiling
-        # A huge turn displaces the user's earlier words only for as long as it is the latest.
-        was_crowded = history.latest_turn is not self._last_turn and history.is_crowded(limit)
-        return self._for_summary or was_refused or was_crowded
+    trimmed = replay()
+    return replay(tighter_from=trimmed.settled) if tighter and trimmed.tokens > tighter.budget else trimmed
 
 
-def _asks_for_summary(last: Round) -> bool:
-    typed = last.turn.words if last.turn else []
-    return any(wording.asks_for_summary(entry.text) for entry in typed)
+def _fit(draft: Draft, limits: Limits) -> bool:
+    """Gives whether it made a cut."""
+    before = draft.total
+    if before <= min(limits.budget, limits.ceiling):
+        return False
+    limit = stretched = limits.limit_for(draft.untouchable)
+    read_again = sum([shown.tokens for shown in draft.shown if shown in draft.rereading.in_use])
+    if 2 * read_again > draft.left_for_steps(limit):
+        stretched = max(limit, limits.ceiling - REREADING_MARGIN)
+    if before > stretched:
+        make_room(draft, limit, stretched)
+    return draft.total != before
+
+
+def _length_at(step: Step) -> int:
+    return step.entries[-1].position + 1 if step.entries else 0
+
+
+def _result(draft: Draft, history: list[Message], frame: int, settled: int) -> Trimmed:
+    costs = draft.costs
+    untrimmed = frame + sum([sum(step.original_sizes.values()) for step in draft.steps])
+    chosen = draft.shelves.choose(now=settled)
+    cuts = cuts_in(draft, chosen) if settled else []
+    if not cuts:
+        return Trimmed(history, untrimmed, untrimmed, [], 0)
+    messages = draft.messages(chosen)
+    return Trimmed(messages, frame + sum(map(costs.message, messages)), untrimmed, cuts, settled)

@@ -7,6 +7,7 @@ import { clock, counted, number, resultWord, saving, size, story, tallied, who }
 
 const FIRST_REQUESTS = 15;
 const UNREMARKABLE = ["pass", "trim"];
+const FOR_GOOD = { state: "some instructions or state", plan: "a plan", results: "some small results" };
 
 export function sections(status, view) {
   const hint = `No chats yet. Point a client at ${location.origin}; \`versus-proxy setup CLIENT\` says how.`;
@@ -122,7 +123,9 @@ function outcome(request) {
   const loss = request.instructions_cut && (
     element("span", "instruction", ` The user's own words ${verb} cut from ${counted(request.instructions_cut, "message")}.`)
   );
-  return element("div", "outcome", element("p", "", withCode(story(request)), loss), request.fix && remedy(request.fix));
+  const lost = Object.keys(FOR_GOOD).filter((kind) => request.cuts?.[kind]).map((kind) => FOR_GOOD[kind]);
+  const noRoom = lost.length > 0 && element("span", "instruction", ` The logbook had no room for ${lost.join(" or ")}.`);
+  return element("div", "outcome", element("p", "", withCode(story(request)), loss, noRoom), request.fix && remedy(request.fix));
 }
 
 function requests(status, view) {

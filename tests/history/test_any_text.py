@@ -5,7 +5,7 @@ import random
 import pytest
 
 from tests.trim.helpers import assistant, reminder, size, trimmed, user
-from versus_proxy.trim.wording import unwrap
+from versus_proxy.history.wrappers import unwrap
 
 TAGS = ["system-reminder", "tool_response", "tool_result", "context", "userRequest", "environment_details", "think"]
 PIECES = [
@@ -29,15 +29,15 @@ def noise(chance):
     ],
 )
 def test_only_whole_blocks_at_the_edges_are_wrappers(text, words):
-    assert unwrap(text).words == words
+    assert unwrap(text).text == words
 
 
 def test_unwrapping_any_text_gives_a_part_of_it():
     chance = random.Random(1)
     for _ in range(5000):
         text = noise(chance)
-        assert unwrap(text).words in text
-        assert "mine" in unwrap(f"mine{text}").words
+        assert unwrap(text).text in text
+        assert "mine" in unwrap(f"mine{text}").text
 
 
 @pytest.mark.parametrize("block", [reminder("a"), "<system-reminder>", "</system-reminder>", "<tool_response>\n"])
