@@ -20,7 +20,7 @@ from versus_proxy.exchange import Exchange
 from versus_proxy.state import StateFolder
 from versus_proxy.status.board import Board
 from versus_proxy.status.log import make_logger
-from versus_proxy.turn.loop import Turn
+from versus_proxy.turn.turn import Turn
 
 WINDOW = 32768
 REPEATS = 9

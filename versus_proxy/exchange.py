@@ -15,7 +15,7 @@ from versus_proxy.guard.model import Model
 from versus_proxy.guard.size import Label
 from versus_proxy.trim import count_by_kind
 from versus_proxy.turn.attempt import Ending
-from versus_proxy.turn.loop import Turn
+from versus_proxy.turn.turn import Turn
 
 LONGEST_HEADER = 200
 # Of a name that a client chose, such as a model's or a tool's.

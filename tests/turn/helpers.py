@@ -9,7 +9,7 @@ from tests.upstreams import last, piece
 from versus_proxy.chat import Chat
 from versus_proxy.chat.events import Finished, joined
 from versus_proxy.guard.model import Features
-from versus_proxy.turn.loop import Turn
+from versus_proxy.turn.turn import Turn
 
 # One that is asked for raw tokens from the first generation on.
 OLD_OLLAMA = {"features": Features(llama_server=False)}

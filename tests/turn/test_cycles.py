@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from versus_proxy.turn.cycles import CycleDetector
+from versus_proxy.turn.watch.cycles import CycleDetector
 
 PARAGRAPH = (
     "The loader reads the settings first and only then looks at the environment, so a variable set in the shell "

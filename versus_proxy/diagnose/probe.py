@@ -14,8 +14,8 @@ from versus_proxy.guard.model import Model
 from versus_proxy.guard.upstream import Upstream
 from versus_proxy.settings import Policy
 from versus_proxy.state.format import Evidence, Verdict
-from versus_proxy.turn.cycles import CycleDetector
-from versus_proxy.turn.loop import Turn
+from versus_proxy.turn.turn import Turn
+from versus_proxy.turn.watch.cycles import CycleDetector
 
 # Room to think before one short call.
 REPLY_TOKENS = 1500

@@ -15,7 +15,7 @@ from versus_proxy.recording.format import Recording, RecordingError
 from versus_proxy.recording.record import Facts, Outcome, Record
 from versus_proxy.recording.upstream import NotRecordedError, RecordedCounters, RecordedExperience, RecordedUpstream
 from versus_proxy.settings import Policy, Settings
-from versus_proxy.turn.loop import Turn
+from versus_proxy.turn.turn import Turn
 
 # The recorded value and today's, by field.
 Changes = dict[str, tuple[object, object]]

@@ -20,7 +20,7 @@ from versus_proxy.server.bodies import address_of, read_body
 from versus_proxy.server.passthrough import pass_through
 from versus_proxy.server.reply import StreamedReply, whole_reply
 from versus_proxy.settings import Policy
-from versus_proxy.turn.loop import Turn
+from versus_proxy.turn.turn import Turn
 
 
 async def serve_chat(request: web.Request, guard: OllamaGuard, exchange: Exchange) -> web.StreamResponse:

@@ -11,13 +11,13 @@ from versus_proxy.guard.decisions import Fitted
 from versus_proxy.guard.history import mends
 from versus_proxy.guard.upstream import PromptTooLongError, UnreadableCallError, UpstreamError
 from versus_proxy.settings import Policy
+from versus_proxy.turn.calls.judge import CallJudge
 from versus_proxy.turn.faults import Fault
-from versus_proxy.turn.forcing import with_call_forced
-from versus_proxy.turn.judge import CallJudge
-from versus_proxy.turn.loop_watch import LoopWatch
-from versus_proxy.turn.mender import Mender
-from versus_proxy.turn.shown import Shown
-from versus_proxy.turn.swallowed import wants_raw_tokens
+from versus_proxy.turn.follow_ups.forcing import with_call_forced
+from versus_proxy.turn.watch.loops import LoopWatch
+from versus_proxy.turn.watch.mender import Mender
+from versus_proxy.turn.watch.shown import Shown
+from versus_proxy.turn.watch.swallowed import wants_raw_tokens
 
 Ending = Literal["done", "wall", "loop", "botched", "blocked"]
 

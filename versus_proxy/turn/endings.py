@@ -7,7 +7,7 @@ from versus_proxy.chat import ProxyError, marker
 from versus_proxy.chat.events import Event, Finished, Text
 from versus_proxy.guard.refusal import window_lever
 from versus_proxy.turn.attempt import Attempt
-from versus_proxy.turn.shown import Shown
+from versus_proxy.turn.watch.shown import Shown
 
 
 def notices_after(last: Attempt) -> list[str]:

@@ -10,13 +10,13 @@ from versus_proxy.guard.decisions import Fitted, Refusal
 from versus_proxy.guard.guard import Guard
 from versus_proxy.guard.upstream import Upstream
 from versus_proxy.turn.attempt import Attempt, Ending
-from versus_proxy.turn.correction import with_correction
 from versus_proxy.turn.endings import last_events, notices_after
-from versus_proxy.turn.retries import is_worth_another_try
-from versus_proxy.turn.shown import Shown
-from versus_proxy.turn.too_long import after_rejection
+from versus_proxy.turn.follow_ups.correction import with_correction
+from versus_proxy.turn.follow_ups.retries import is_worth_another_try
+from versus_proxy.turn.follow_ups.too_long import after_rejection
+from versus_proxy.turn.follow_ups.wall import with_more_room
 from versus_proxy.turn.usage import shown_end, shown_prompt_tokens
-from versus_proxy.turn.wall import with_more_room
+from versus_proxy.turn.watch.shown import Shown
 
 
 class Turn:

@@ -2,7 +2,7 @@
 
 from versus_proxy.chat import Chat
 from versus_proxy.chat.events import Said
-from versus_proxy.turn.cycles import CycleDetector
+from versus_proxy.turn.watch.cycles import CycleDetector
 
 # Ollama ends a reply without a word after about 30 equal tokens. Its parsers may have kept some of them back.
 SAME_TOKENS = 20

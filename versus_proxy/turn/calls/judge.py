@@ -13,8 +13,8 @@ from versus_proxy.guard.repeats import worn_out_calls
 from versus_proxy.settings import Policy
 from versus_proxy.turn.calls.arguments import Misfit, check_arguments
 from versus_proxy.turn.calls.names import meant_tool
+from versus_proxy.turn.calls.rules import broken_rule
 from versus_proxy.turn.faults import Fault
-from versus_proxy.turn.rules import broken_rule
 
 # What a correction may hold: so many characters of the call, so many misfits, and so many tools' names.
 QUOTE_LIMIT = 300

@@ -2,7 +2,7 @@
 
 from versus_proxy.turn.attempt import Attempt
 from versus_proxy.turn.faults import Fault
-from versus_proxy.turn.shown import Shown
+from versus_proxy.turn.watch.shown import Shown
 
 MOST_RETRIES = 2
 TRIED_ONLY_ONCE = ("loop", "wall")

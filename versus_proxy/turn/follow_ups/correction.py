@@ -6,7 +6,7 @@ from versus_proxy.guard.decisions import Fitted
 from versus_proxy.guard.guard import Guard
 from versus_proxy.guard.upstream import Upstream
 from versus_proxy.turn.faults import Fault
-from versus_proxy.turn.shown import Shown
+from versus_proxy.turn.watch.shown import Shown
 
 # For templates that demand a reply between two messages of the user's.
 NOTHING_SAID = "…"

@@ -9,11 +9,11 @@ from versus_proxy.chat.repairs import MendKind, Repair
 from versus_proxy.guard.decisions import Fitted
 from versus_proxy.guard.upstream import UnreadableCallError
 from versus_proxy.turn.calls.finder import CallFinder
+from versus_proxy.turn.calls.judge import Accepted, CallJudge
 from versus_proxy.turn.calls.notations import Reading, read_calls
 from versus_proxy.turn.faults import Fault
-from versus_proxy.turn.judge import Accepted, CallJudge
-from versus_proxy.turn.shown import Shown
-from versus_proxy.turn.swallowed import Swallowed, wants_raw_tokens
+from versus_proxy.turn.watch.shown import Shown
+from versus_proxy.turn.watch.swallowed import Swallowed, wants_raw_tokens
 
 ID_BYTES = 4
 # Half a character reaches us as this, so a call that holds it may not be what the model wrote.

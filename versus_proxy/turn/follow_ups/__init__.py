@@ -1,0 +1,1 @@
+"""What a turn does after a generation that was of no use."""

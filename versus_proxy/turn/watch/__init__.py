@@ -1,0 +1,1 @@
+"""Reads one generation as it streams, and decides what the client sees of it."""
