@@ -8,16 +8,19 @@ from typing import Literal
 from urllib.parse import quote
 
 from versus_proxy.chat import Chat, Json, ProxyError
-from versus_proxy.chat.events import Finished
 from versus_proxy.chat.repairs import Repair
 from versus_proxy.guard.decisions import Action, Decision, Fitted, Unguarded
 from versus_proxy.guard.model import Model
 from versus_proxy.guard.size import Label
 from versus_proxy.trim import count_by_kind
-from versus_proxy.turn.attempt import Ending
+from versus_proxy.turn.attempt import Attempt
+from versus_proxy.turn.endings import Ending
 from versus_proxy.turn.turn import Turn
 
 LONGEST_HEADER = 200
+LONGEST_NOTICE = 1000
+# Beside letters and digits, these stand in a notice's header as they are.
+NOTICE_MARKS = " ,:;'()="
 # Of a name that a client chose, such as a model's or a tool's.
 LONGEST_NAME = 200
 
@@ -118,7 +121,7 @@ class Exchange:
 
     @property
     def notices(self) -> Sequence[str]:
-        """What we added to the reply for the user."""
+        """What the user is told, in the reply or beside it."""
         return self.turn.notices if self.turn else ()
 
     @property
@@ -126,13 +129,14 @@ class Exchange:
         return count_by_kind(self.decision.cuts) if self.decision else {}
 
     @property
-    def prompt_tokens(self) -> int | None:
-        """Ollama's own count."""
-        return self._finished.prompt_tokens
+    def attempts(self) -> Sequence[Attempt]:
+        return self.turn.attempts if self.turn else ()
 
     @property
-    def reply_tokens(self) -> int | None:
-        return self._finished.reply_tokens
+    def prompt_tokens(self) -> int | None:
+        """Ollama's own count of the last generation's."""
+        finished = self.attempts[-1].finished if self.attempts else None
+        return finished.prompt_tokens if finished else None
 
     @property
     def tokens(self) -> int | None:
@@ -156,11 +160,6 @@ class Exchange:
             return None
         return decision.size.tokens
 
-    @property
-    def _finished(self) -> Finished:
-        last = self.turn.attempts[-1].finished if self.turn and self.turn.attempts else None
-        return last or Finished(None)
-
     def headers(self) -> dict[str, str]:
         headers = {"X-Versus-Action": str(self.action)} if self.action else {}
         if decision := self.decision:
@@ -177,6 +176,8 @@ class Exchange:
             headers["X-Versus-Abridged-Tools"] = str(len(self.abridged))
         if self.repairs:
             headers["X-Versus-Repairs"] = ", ".join(f"{kind}={count}" for kind, count in self.repair_counts.items())
+        if self.notices:
+            headers["X-Versus-Notice"] = quote(". ".join(self.notices), NOTICE_MARKS, errors="replace")[:LONGEST_NOTICE]
         if self.left_out:
             headers["X-Versus-Left-Out"] = self.left_out_kinds
         return headers

@@ -32,7 +32,7 @@ async def test_a_close_one_is_counted_exactly(guard):
 async def test_a_long_one_is_trimmed_and_each_cut_is_a_record(guard):
     chat = Chat(agent_chat("fake", 8))
     fitted = await guard.fit(chat)
-    assert fitted.action == "trim" and TASK in fitted.chat.messages
+    assert fitted.action == "trim" and TASK["content"] in fitted.chat.messages[1]["content"]
     assert quarters(prompt_of(fitted.chat)) <= fitted.size.tokens <= 3072 < fitted.untrimmed
     results = [cut for cut in fitted.cuts if cut.role == "tool"]
     assert results and all(cut.tool == "read_file" and cut.tokens > 400 for cut in results)

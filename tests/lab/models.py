@@ -36,7 +36,7 @@ JINJA = """{{ bos_token }}{% if tools %}Tools: {{ tools | tojson }}{% endif %}{%
 THOUGHT = "The file comes first.\n</think>\n\n"
 
 
-def call(name, **arguments):
+def call(name, /, **arguments):
     """One tool call as Qwen 3.5 writes it, in three pieces."""
     parameters = "".join(f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in arguments.items())
     return f"<tool_call>\n<function={name}>\n", parameters, "</function>\n</tool_call>"

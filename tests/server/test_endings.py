@@ -8,9 +8,12 @@ from aiohttp import web
 
 from tests.conversations import TOOLS, agent_chat, code, say
 from tests.fixtures import post
-from tests.upstreams import last, piece, replying
+from tests.upstreams import last, piece, replying, streamed
 from versus_proxy.server import reply as reply_writer
+from versus_proxy.status.board import Board
 from versus_proxy.turn.attempt import Attempt
+
+BAD_CALL = piece(tool_calls=[{"function": {"name": "read_file", "arguments": {}}}])
 
 
 def text_of(lines):
@@ -59,7 +62,7 @@ async def test_the_last_chunks_own_text_comes_before_the_notice(fake_proxy):
     assert text_of(lines).startswith("One two\n\n[versus-proxy") and text_of(lines).endswith("]")
 
 
-@pytest.mark.parametrize("chunks", [[piece("{"), last(reason="length")], [piece("so it goes ")] * 500])
+@pytest.mark.parametrize("chunks", [[piece("{"), last(reason="length")], [piece("so it goes ")] * 900])
 async def test_structured_output_never_gets_text(fake_proxy, chunks):
     proxy = await fake_proxy()
     proxy.upstream.reply = replying(*chunks)
@@ -115,6 +118,38 @@ async def test_a_bug_of_ours_is_an_error_in_the_clients_dialect(fake_proxy, monk
     assert [line["ending"] for line in proxy.log if "ending" in line] == ["error", "error"]
 
 
+async def test_a_bug_in_the_status_board_is_logged_and_spoils_no_reply(fake_proxy, monkeypatch):
+    monkeypatch.setattr(Board, "observe", lambda *_: 1 / 0)
+    proxy = await fake_proxy()
+    assert text_of((await proxy.chat(say("fake", stream=True))).lines) == "Hi"
+    assert "ZeroDivisionError" in proxy.logged("could not be reported")[0]["traceback"]
+
+
+@pytest.mark.parametrize(("first", "status"), [(piece(), 500), (BAD_CALL, 200)])
+async def test_a_failure_of_the_second_try_is_in_the_log(fake_proxy, first, status):
+    proxy = await fake_proxy()
+    generations = [[first, last()], [{"error": "CUDA out of memory"}]]
+    proxy.upstream.reply = lambda request, _: streamed(request, *generations.pop(0))
+    reply = await proxy.chat(say("fake", tools=TOOLS))
+    assert (reply.status, "CUDA out of memory" in reply.text) == (status, status == 500)
+    assert "Ollama says: out of memory" in proxy.log[-1]["reason"]
+
+
+async def test_metrics_count_every_generation_of_a_turn(fake_proxy):
+    proxy = await fake_proxy()
+    proxy.upstream.reply = replying(BAD_CALL, last(100, reply_tokens=7))
+    await proxy.chat(say("fake", tools=TOOLS))
+    metrics = (await proxy.get("/versus/metrics")).text
+    assert 'part="prompt"} 300.0' in metrics and 'part="reply"} 21.0' in metrics
+
+
+@pytest.mark.parametrize("path", ["/api/chat", "/v1/chat/completions"])
+async def test_no_character_in_a_stream_passes_for_the_end_of_a_line(fake_proxy, path):
+    proxy = await fake_proxy()
+    proxy.upstream.reply = replying(piece("a\u2028b\u2029c\x85é"), last())
+    assert r"a\u2028b\u2029c\u0085é" in (await proxy.post(path, say("fake", stream=True))).text
+
+
 @pytest.mark.parametrize("route", ["chat", "generate"])
 async def test_a_native_stream_starts_and_stays_alive_while_the_model_loads(fake_proxy, monkeypatch, route):
     monkeypatch.setattr(reply_writer, "KEEP_ALIVE_SECONDS", 0.01)
@@ -137,13 +172,13 @@ async def test_a_native_stream_starts_and_stays_alive_while_the_model_loads(fake
 
 
 async def test_a_collapse_runs_on_alone_and_is_stopped_through_the_proxy(ollama, live_proxy):
-    body = say("looper", options={"num_predict": 600})
-    assert (await post(f"{ollama.url}/api/chat", body)).json["eval_count"] == 600
-    assert (await (await live_proxy(stop_loops=False)).chat(body)).json["eval_count"] == 600
+    body = say("looper", options={"num_predict": 1600})
+    assert (await post(f"{ollama.url}/api/chat", body)).json["eval_count"] == 1600
+    assert (await (await live_proxy(stop_loops=False)).chat(body)).json["eval_count"] == 1600
 
     proxy = await live_proxy()
     reply = (await proxy.chat(body)).json
-    assert reply["eval_count"] < 200 and (reply["done"], reply["done_reason"]) == (True, "stop")
+    assert reply["eval_count"] < 1600 and (reply["done"], reply["done_reason"]) == (True, "stop")
     assert "[versus-proxy: the model kept repeating itself" in reply["message"]["content"]
     assert proxy.log[-1]["ending"] == "loop"
 
@@ -152,7 +187,7 @@ async def test_a_collapse_in_the_thinking_is_stopped_too(fake_proxy):
     proxy = await fake_proxy()
     proxy.upstream.reply = replying(*[piece(thinking=" client ver")] * 900, last())
     lines = (await proxy.chat(say("fake", stream=True))).lines
-    assert len(lines) < 120 and len(proxy.upstream.generations) == 2 and text_of(lines).startswith("[versus-proxy")
+    assert len(lines) < 400 and len(proxy.upstream.generations) == 2 and text_of(lines).startswith("[versus-proxy")
 
 
 async def test_after_a_trim_the_client_sees_its_own_historys_size_up_to_the_window(live_proxy):

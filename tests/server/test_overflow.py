@@ -18,7 +18,7 @@ async def test_the_task_is_dropped_alone_and_kept_through_the_proxy(ollama, live
     proxy = await live_proxy()
     prompt = await proxy.prompt(body)
     assert TASK["content"] in prompt and body["messages"][-1]["content"].strip() in prompt
-    assert "[versus-proxy" in prompt
+    assert "<earlier-conversation>" in prompt
     reply = await proxy.chat(body)
     assert reply.action == "trim"
     assert reply.json["message"]["tool_calls"][0]["function"]["name"] == "read_file"
@@ -55,7 +55,8 @@ async def test_a_conversation_of_several_windows_is_never_clipped(live_proxy, mo
         reply = await proxy.chat(agent_chat(model, rounds, 500, options={"num_predict": 1024, "stop": ["e", "a"]}))
         sent = proxy.upstream.generations[-1]
         assert reply.status == 200 and sent["truncate"] is False
-        assert sent["messages"][:2] == [SYSTEM, TASK] and sent["tools"] == TOOLS
+        assert (sent["messages"][0], sent["tools"]) == (SYSTEM, TOOLS)
+        assert TASK["content"] in sent["messages"][1]["content"]
         assert proxy.log[-1]["tokens"] <= int(reply.headers["X-Versus-Prompt-Tokens"]) <= BUDGET
     assert reply.action == "trim"
     assert not proxy.logged("counted more")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.conversations import SYSTEM, TASK, agent_chat, chat, code, tool_round
+from tests.conversations import SYSTEM, TASK, TOOLS, agent_chat, chat, code, tool_round
 from tests.scripted import ScriptedUpstream, guard_over
 from tests.trim.helpers import assistant, filler, user
 from versus_proxy.chat import Chat, marker
@@ -57,10 +57,13 @@ async def test_cutting_tool_traffic_needs_no_notice(guard):
 async def test_the_notice_reaches_the_user_through_a_real_ollama(live_proxy):
     proxy = await live_proxy()
     messages = [SYSTEM, TASK, *(m for n in range(9) for m in (assistant("Go on."), user(code(500, n))))]
-    told = (await proxy.chat(chat("talker", messages))).json["message"]
+    told = (await proxy.chat(chat("talker", messages, tools=TOOLS))).json["message"]
     assert told["content"].startswith("Hello there.\n\n[versus-proxy: some of your earlier messages were shortened")
-    again = await proxy.chat(chat("talker", [*messages, told, user(code(500))]))
+    again = await proxy.chat(chat("talker", [*messages, told, user(code(500))], tools=TOOLS))
     assert (again.action, again.json["message"]["content"]) == ("trim", "Hello there.")
+    without_tools = await proxy.chat(chat("talker", messages))
+    assert without_tools.json["message"]["content"] == "Hello there."
+    assert without_tools.headers["X-Versus-Notice"].startswith("some of your earlier messages were shortened")
 
 
 async def test_the_log_says_once_that_kept_state_found_no_room(fake_proxy):

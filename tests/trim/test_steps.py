@@ -26,7 +26,8 @@ BUDGET, CEILING = 12288, 16128
 
 
 def test_old_thinking_goes_before_any_step():
-    result = trimmed([SYSTEM, TASK, *rounds(4, 50, thinking=filler(1100))], 4000)
+    newest = rounds(1, 50, start=3, thinking=filler(500))
+    result = trimmed([SYSTEM, TASK, *rounds(3, 50, thinking=filler(1100)), *newest], 4000)
     assert kinds(result) == {"thinking": 3} and result.messages[-2]["thinking"]
 
 
@@ -38,7 +39,7 @@ def test_a_cut_says_where_it_was_made_and_how_much_it_took():
 def test_a_read_of_the_file_in_use_outlives_newer_output():
     read = step("read", source("app", 50), path="/work/app.py")
     edit = step("edit", "Edited.", path="app.py", old="a", new="b")
-    result = trimmed([SYSTEM, TASK, *read, *rounds(11), *edit, *rounds(2, start=11)], 4000)
+    result = trimmed([SYSTEM, TASK, *read, *rounds(16, 400), *edit, *rounds(2, start=16)], 8000)
     assert result.messages[2:4] == read and "result0 " not in text_of(result)
 
 

@@ -13,6 +13,7 @@ from versus_proxy.turn.turn import Turn
 
 # One that is asked for raw tokens from the first generation on.
 OLD_OLLAMA = {"features": Features(llama_server=False)}
+QWEN = {"parser": "qwen3.5"}
 
 
 def call(name="read_file", **arguments):

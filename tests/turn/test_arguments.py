@@ -4,11 +4,12 @@ import random
 
 import pytest
 
-from versus_proxy.turn.calls.arguments import check_arguments
+from versus_proxy.turn.calls.arguments import Checked, check_arguments
 from versus_proxy.turn.calls.names import meant_tool
 
 OFFERED = ["read_file", "mcp__github__get_issue", "mcp_git_git_log", "web.open", "a.close", "b.close"]
 INTEGER = {"type": "integer"}
+TEXT = {"type": "string"}
 NULL = {"type": "null"}
 
 
@@ -36,7 +37,6 @@ def test_a_name_is_mended_only_where_one_tool_is_meant(written, meant):
         ("5", INTEGER, 5),
         ("1.5", {"type": "number"}, 1.5),
         ("True", {"type": "boolean"}, True),
-        (5, {"type": "string"}, "5"),
         ("['1', '2']", {"type": "array", "items": INTEGER}, [1, 2]),
         ("5", {"anyOf": [INTEGER, NULL]}, 5),
         ("null", {"type": ["integer", "null"]}, None),
@@ -45,7 +45,7 @@ def test_a_name_is_mended_only_where_one_tool_is_meant(written, meant):
 )
 def test_a_value_with_one_reading_is_converted(value, schema, right):
     checked = check(value, schema)
-    assert (checked.arguments, checked.converted, checked.misfits) == ({"x": right}, True, [])
+    assert (checked.arguments, checked.mends, checked.misfits) == ({"x": right}, ["argument_type"], [])
     assert type(checked.arguments["x"]) is type(right)
 
 
@@ -54,15 +54,60 @@ def test_a_value_with_one_reading_is_converted(value, schema, right):
     [
         *((text, INTEGER) for text in ("five", "1.5", "007", "true", "", "null")),
         *((text, {"type": "array"}) for text in ("a, b", "a", '["a", "b')),
-        *((value, {"type": "string"}) for value in (1.1, {"a": 1}, 12345678901234567000)),
         (1, {"type": "boolean"}),
         ("c", {"enum": ["a", "b"]}),
+        (["a", "c"], {"type": "array", "enum": ["a", "b"]}),
+        (2, INTEGER | {"enum": ["1"]}),
     ],
 )
 def test_any_other_value_is_left_and_reported(value, schema):
     checked = check(value, schema)
-    assert (checked.arguments, checked.converted) == ({"x": value}, False)
+    assert (checked.arguments, checked.mends) == ({"x": value}, [])
     assert [(misfit.grave, misfit.description[:2]) for misfit in checked.misfits] == [(True, "x:")]
+
+
+@pytest.mark.parametrize(
+    ("value", "schema"),
+    [
+        *((value, TEXT) for value in (2, 1.1, True, {"a": 1}, [1])),
+        (["a", "b"], {"type": "array", "enum": ["a", "b"]}),
+        (1, INTEGER | {"enum": ["1"]}),
+    ],
+)
+def test_what_a_loose_schema_plainly_means_to_allow_passes_unchanged(value, schema):
+    assert check(value, schema) == Checked({"x": value}, [], [])
+
+
+@pytest.mark.parametrize(
+    ("schema", "is_missing"),
+    [
+        (INTEGER | {"default": 10}, False),
+        ({"type": ["integer", "null"]}, False),
+        ({"anyOf": [INTEGER, NULL]}, False),
+        (INTEGER | {"description": "The default is 10, or null."}, True),
+    ],
+)
+def test_a_required_argument_with_a_default_or_a_null_may_be_left_out(schema, is_missing):
+    assert bool(check_arguments({}, {"required": ["x"], "properties": {"x": schema}}).misfits) == is_missing
+
+
+@pytest.mark.parametrize(
+    ("written", "required", "meant"),
+    [
+        (["filePath"], ["path"], ["path"]),
+        (["path", "oldString", "new_str"], ["file_path", "old_string", "new_string"], None),
+        (["cmd"], ["command"], ["command"]),
+        (["start-line"], ["startLine"], ["startLine"]),
+        (["file", "filePath"], ["path"], ["file", "filePath"]),
+        (["path"], ["file", "target_file"], ["path"]),
+        (["path", "filePath"], ["path"], ["path", "filePath"]),
+        (["code"], ["new_string"], ["code"]),
+        (["filePath"], [], ["filePath"]),
+    ],
+)
+def test_an_arguments_name_is_mended_only_where_one_that_is_lacking_is_meant(written, required, meant):
+    schema = {"required": required, "properties": dict.fromkeys(required or ["path"], TEXT)}
+    assert list(check_arguments(dict.fromkeys(written, "a"), schema).arguments) == (meant or required)
 
 
 def test_a_value_that_fits_is_never_converted():

@@ -4,13 +4,14 @@ from dataclasses import replace
 
 import pytest
 
-from tests.conversations import TASK, agent_chat, code, say, tool, tool_round
+from tests.conversations import agent_chat, code, say, tool, tool_round
 from tests.turn.helpers import call, raw, reply, task
 from tests.upstreams import last, piece
 from versus_proxy.chat import Chat, ProxyError
-from versus_proxy.chat.messages import as_continuation, as_reminder
+from versus_proxy.chat.messages import as_reminder
 from versus_proxy.guard.guard import Guard
-from versus_proxy.guard.upstream import UnreadableCallError, UpstreamError
+from versus_proxy.guard.upstream import RejectedPromptError, UnreadableCallError, UpstreamError
+from versus_proxy.ollama.versions import features_of
 
 GOOD = reply(call(path="a.py"))
 READ = ("read_file", {"path": "a.py"})
@@ -34,17 +35,40 @@ async def test_a_fault_is_corrected_at_the_end_of_the_same_prompt(run, kind):
     assert second.body["logprobs"]
 
 
-@pytest.mark.parametrize("kind", FAULTS)
-async def test_a_fault_that_stays_ends_in_plain_words(run, kind):
+@pytest.mark.parametrize("kind", ["unknown_tool", "missing_argument", "wrong_argument"])
+@pytest.mark.parametrize("later", [None, reply(), reply(piece("Sorry.")), [UpstreamError("out of memory", 500)]])
+async def test_a_bad_call_that_nothing_replaces_is_the_clients_to_judge(run, kind, later):
+    first = FAULTS[kind]
+    ran = await run(task(), first, *[later or first] * 2)
+    assert (ran.said.calls, ran.said.finished.reason) == (first[0]["message"]["tool_calls"], "stop")
+    assert "versus-proxy" not in ran.said.text and ran.turn.ending == "botched"
+    assert "as Ollama alone" in ran.turn.notices[0]
+    assert "open_document" not in repr([ran.turn.notices, ran.turn.repairs])
+
+
+async def test_text_that_no_call_can_be_made_of_is_delivered_as_text(run):
+    text = '<tool_call>{"name": "read_file", "arguments": {"limit": 5}}</tool_call>'
+    ran = await run(task(), *[reply(piece(text))] * 3)
+    assert (ran.said.text, ran.calls) == (text, [])
+
+
+@pytest.mark.parametrize("name", ["write_file", "writeFile"])
+async def test_a_call_to_a_tool_that_the_user_hid_is_never_delivered(run, name):
+    ran = await run(task(), *[reply(call(name, path="a", content="b"))] * 3, deny_tools=["write_file"])
+    assert ran.calls == [] and "not on offer, so it was not run" in ran.said.text
+
+
+@pytest.mark.parametrize("kind", ["empty_reply", "unreadable_call", "loop"])
+async def test_a_fault_that_leaves_nothing_to_deliver_ends_in_plain_words(run, kind):
     ran = await run(task(), *[FAULTS[kind]] * 3)
     assert len(ran.sent) == (2 if kind == "loop" else 3)
     assert ran.said.text.strip() == f"[versus-proxy: {ran.turn.notices[0]}]" and "out of room" not in ran.said.text
     assert (ran.calls, ran.said.finished.reason) == ([], "stop")
-    assert "open_document" not in repr([ran.turn.notices, ran.turn.repairs])
+    assert ("stop_loops" in ran.said.text) == (kind == "loop")
 
 
 async def test_after_a_tool_result_the_correction_is_no_user_message_and_moves_no_cut(run):
-    ran = await run(agent_chat("fake", 12), reply(), GOOD)
+    ran = await run(agent_chat("fake", 12), FAULTS["empty_reply"], GOOD)
     first, second = ran.sent
     assert ran.turn.decisions[0].cuts and second.messages[:-1] == first.messages
     assert (second.messages[-1]["role"], second.messages[-1]["tool_call_id"]) == ("tool", "call_11")
@@ -66,27 +90,40 @@ async def test_the_client_gets_no_text_twice_and_one_usage(run, again, text):
     assert (said.finished.prompt_tokens, said.finished.reply_tokens) == (50, 16)
 
 
-async def test_a_promise_that_is_only_repeated_does_not_end_the_turn_in_silence(run):
-    promise = piece("I will read it.")
-    ran = await run(task(), reply(promise, call()), reply(promise), reply(promise))
-    assert ran.said.text.startswith("I will read it.\n\n[versus-proxy: the model's call to read_file lacked")
-
-
-async def test_calls_before_a_bad_one_stand_and_are_not_delivered_again(run):
-    first = reply(call(path="a.py"), call(), call(path="c.py"))
-    ran = await run(task(), first, reply(call(path="a.py"), call(path="b.py")))
-    assert [arguments["path"] for _, arguments in ran.calls] == ["a.py", "b.py"]
+@pytest.mark.parametrize(
+    ("again", "paths"),
+    [
+        ([call(path="b.py")], ["a.py", "b.py", "c.py"]),
+        ([call(path="a.py"), call(path="b.py"), call(path="c.py")], ["a.py", "b.py", "c.py"]),
+        ([call(path="a.py"), call(), call(path="c.py")], ["a.py", None, "c.py"]),
+        ([], ["a.py", None, "c.py"]),
+    ],
+)
+async def test_no_good_call_is_lost_or_doubled_beside_a_bad_one(run, again, paths):
+    ran = await run(task(), reply(call(path="a.py"), call(), call(path="c.py")), *[reply(*again)] * 2)
+    assert [arguments.get("path") for _, arguments in ran.calls] == paths
+    assert [made["function"]["index"] for made in ran.said.calls] == [0, 1, 2]
     assert "don't make them again" in ran.correction
 
 
 async def test_a_correction_that_ollama_rejects_leaves_the_first_fault(run):
-    ran = await run(task(), reply(), [UpstreamError("roles must alternate", 500)])
+    ran = await run(task(), reply(), [RejectedPromptError("roles must alternate", 500)])
     assert "gave no answer" in ran.said.text and len(ran.sent) == 2
 
 
-async def test_a_program_gets_an_error_in_place_of_an_empty_reply(run):
-    with pytest.raises(ProxyError, match="gave no answer"):
-        await run(say("fake", format="json"), reply(), reply(), reply())
+async def test_any_other_failure_of_a_second_try_is_the_clients_error(run):
+    with pytest.raises(UpstreamError, match="CUDA out of memory"):
+        await run(task(), reply(), [UpstreamError("CUDA out of memory", 500)])
+
+
+async def test_a_program_gets_an_error_in_place_of_a_notice(run):
+    with pytest.raises(ProxyError, match="could not be read"):
+        await run(task(format="json"), *[FAULTS["unreadable_call"]] * 3)
+
+
+@pytest.mark.parametrize("lost", [reply(piece(thinking="Hm.")), [last(reply_tokens=30)]])
+async def test_a_silence_after_a_result_is_asked_about_if_a_reply_seems_lost(run, lost):
+    assert (await run(task(*tool_round(0, "sent")), lost, GOOD)).calls == [READ]
 
 
 @pytest.mark.parametrize(
@@ -96,6 +133,10 @@ async def test_a_program_gets_an_error_in_place_of_an_empty_reply(run):
         (task({"role": "assistant", "content": "Done."}), last(), {}),
         (Chat({"model": "fake", "prompt": "def f(", "suffix": ")"}, "generate"), last(), {}),
         (task(), last(), {"repair": False}),
+        (say("fake"), last(), {}),
+        (say("fake", format="json"), last(), {}),
+        (task(*tool_round(0, "sent")), last(), {}),
+        (task(*tool_round(0, "sent"), {"role": "user", "content": as_reminder("Mind.")}), last(), {}),
     ],
 )
 async def test_an_empty_reply_may_be_what_was_asked_for(run, request_, end, settings):
@@ -121,6 +162,14 @@ async def test_at_the_wall_the_turn_runs_again_with_more_room(run):
     assert (ran.said.text, ran.calls, ran.said.finished.reason) == ("I'll create the files now!", [READ], "stop")
 
 
+@pytest.mark.parametrize(("tools", "text"), [(True, "total = sum(item.pri"), (False, "That is one."), (True, "One.")])
+async def test_text_that_met_the_wall_is_never_spliced_with_a_second_start(run, tools, text):
+    request = agent_chat("fake", 3) | ({} if tools else {"tools": []})
+    ran = await run(request, [piece(text), last(reason="length")], reply(piece("ce for item")))
+    assert ran.said.text.startswith(f"{text}\n\n[versus-proxy: out of room") and "ce for item" not in ran.said.text
+    assert (ran.said.finished.reason, len(ran.sent)) == ("length", 2 if text == "One." else 1)
+
+
 async def test_at_the_wall_again_the_notice_has_figures_that_add_up(run):
     ran = await run(agent_chat("fake", 3), *[[last(200, "length")]] * 2)
     room = ran.sent[1].options["num_predict"]
@@ -135,28 +184,6 @@ async def test_a_call_to_an_abridged_tool_that_does_not_fit_brings_its_full_defi
     ran = await run(say("fake", tools=tools), reply(call(name, path="a", deep=1)), reply(call(name, path="a", depth=1)))
     assert "How far down." not in repr(ran.sent[0].body) and "How far down." in ran.correction
     assert (ran.sent[1].tools, ran.calls) == (ran.sent[0].tools, [(name, {"path": "a", "depth": 1})])
-
-
-async def test_a_call_that_keeps_getting_the_same_result_is_pointed_out_and_then_stopped(run):
-    def rounds(count):
-        return [message for n in range(count) for message in tool_round(n, "same", arguments={"path": "a.py"})]
-
-    two, three, six = [await run(task(*rounds(count)), GOOD) for count in (2, 3, 6)]
-    assert (two.correction, two.kinds) == ("same", [])
-    assert "same call several times" in three.correction and three.calls == [READ]
-    assert six.sent[0].messages[:8] == three.sent[0].messages
-    assert (six.calls, six.turn.ending) == ([], "loop") and "keeps making the same call" in six.said.text
-    assert (await run(task(*rounds(6)), reply(call(path="b.py")))).calls
-    assert (await run(task(*rounds(6), TASK), GOOD)).calls == [READ]
-
-
-@pytest.mark.parametrize(
-    ("parts", "passes"), [(["@", "Go on."], True), (["@Go on.@"], True), (["@\n@"], False), (["@", "@"], False)]
-)
-async def test_the_users_words_beside_a_clients_reminders_start_the_count_afresh(run, parts, passes):
-    rounds = [message for n in range(6) for message in tool_round(n, "same", arguments={"path": "a.py"})]
-    first, *rest = ({"role": "user", "content": part.replace("@", as_reminder("Mind."))} for part in parts)
-    assert bool((await run(task(*rounds, first, *map(as_continuation, rest)), GOOD)).calls) == passes
 
 
 async def test_a_repeated_text_leaves_no_spaces_behind(run):
@@ -179,10 +206,29 @@ async def test_a_managed_client_sees_its_historys_size_up_to_the_window_that_it_
     assert 4096 < sizes[0] < sizes[1] == 20_000
 
 
-async def test_the_guards_notices_are_added_to_the_reply(run, monkeypatch):
+async def test_the_guards_notices_are_added_only_to_an_agents_reply(run, monkeypatch):
     async def fit_with_notice(guard, chat):
         return replace(await fit(guard, chat), notices=("a file was cut",))
 
     fit = Guard.fit
     monkeypatch.setattr(Guard, "fit", fit_with_notice)
     assert (await run(task(), reply(piece("Hi")))).said.text == "Hi\n\n[versus-proxy: a file was cut]"
+    for request in (say("fake"), task({"role": "user", "content": "CRITICAL: Respond with TEXT ONLY."})):
+        ran = await run(request, reply(piece("Hi")))
+        assert (ran.said.text, ran.turn.notices) == ("Hi", ["a file was cut"])
+
+
+async def test_a_demanded_call_is_forced_with_the_tools_full_schema(run):
+    tools = [tool(f"mcp__big__tool{n}", f"Does a thing. {code(150, n)}") for n in range(30)]
+    tools[0]["function"]["parameters"]["properties"]["how_far"] = {"type": "integer"}
+    request = Chat(say("fake", tools=tools), tool_choice="required", chosen_tools=frozenset(["mcp__big__tool0"]))
+    ran = await run(request, *[reply(piece("No."))] * 3)
+    assert "mcp__big__tool0" in ran.turn.decisions[0].abridged and "how_far" in repr(ran.sent[1].body["format"])
+    assert (ran.said.text, ran.turn.ending) == ("No.", "botched")
+
+
+@pytest.mark.parametrize(("version", "think"), [("0.31.1", None), ("0.31.2", False)])
+async def test_thinking_stays_on_where_ollama_would_drop_the_format_without_it(run, version, think):
+    request = Chat(task(), tool_choice="required")
+    ran = await run(request, reply(piece("No.")), GOOD, facts={"features": features_of(version)})
+    assert ran.sent[1].body.get("think") is think

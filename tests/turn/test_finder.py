@@ -12,6 +12,7 @@ from versus_proxy.turn.calls.notations import WrittenCall
 
 JSON = '{"name": "read_file", "arguments": {"path": "a.py"}}'
 XML = "<function=read_file>\n<parameter=path>\na.py\n</parameter>\n</function>"
+WRITE = "<function=write_file>\n<parameter=path>\na\n</parameter>\n<parameter=content>\n"
 READ = WrittenCall("read_file", {"path": "a.py"})
 TAGGED = [
     f"<tool_call>\n{JSON}\n</tool_call>",
@@ -34,9 +35,12 @@ TAGGED = [
 WHOLE_REPLY = [JSON, f"\n[{JSON}]", f"```json\n{JSON}\n```", f'{{"type": "function", "function": {JSON}}}']
 
 
-def run(text, step=1, offered=("read_file", "write_file")):
+EVERY_TAG = ("<", "[")
+
+
+def run(text, step=1, own_tags=EVERY_TAG):
     """What is shown while the text streams, what is found at its end, and what is left then."""
-    finder = CallFinder(offered.__contains__)
+    finder = CallFinder(("read_file", "write_file").__contains__, own_tags)
     shown = "".join(finder.feed(text[at : at + step]) for at in range(0, len(text), step))
     return shown, finder.calls(), finder.flush()
 
@@ -49,6 +53,13 @@ def run(text, step=1, offered=("read_file", "write_file")):
 def test_a_call_that_ends_the_reply_is_found_and_never_shown(before, call, step):
     shown, reading, _ = run(before + call, step)
     assert (shown, reading.calls, reading.broken) == (before, [READ], None)
+
+
+@pytest.mark.parametrize("call", TAGGED)
+def test_another_models_notation_is_a_call_only_as_the_whole_reply(call):
+    assert run(call, own_tags=())[1].calls == [READ]
+    shown, reading, left = run(f"Reading it.\n{call}", own_tags=())
+    assert (reading, shown + left) == (None, f"Reading it.\n{call}")
 
 
 @pytest.mark.parametrize("call", TAGGED)
@@ -83,6 +94,8 @@ def test_a_call_is_found_after_an_example():
         f"{TAGGED[0]} is how a call is written.",
         f"{XML}\n\nThat reads the file.",
         f"I could send this:\n{JSON}",
+        f"Never send {XML}",
+        f"A weather bot sends this.\n{XML.replace('read_file', 'get_weather')}",
         f"{JSON}\n\nis the call.",
         '{"name": "Alice", "arguments": {"for": 1}}',
         '{"name": "read_file", "version": "1.0"}',
@@ -119,6 +132,8 @@ def test_no_beginning_of_a_call_is_taken_for_a_different_call(call):
         '<tool_call>{"name": "write_file", "arguments": {"content": "print("hi")"}}</tool_call>',
         "<function=write_file>\n<parameter=path>\na\n<parameter=content>\nb\n</parameter>\n</function>",
         "<function=write_file>\n<parameter=path>\na\n</parameter>\n",
+        f"{WRITE}one\n</parameter>\n</tool_call>\n</parameter>\n</function>",
+        f"{WRITE}one\n</parameter>\n</function>\n{XML}\n</parameter>\n</function>",
     ],
 )
 def test_a_call_with_no_one_reading_is_broken(text):
@@ -156,7 +171,7 @@ def test_nothing_is_found_in_megabytes_of_prose_and_code_wherever_they_end():
     texts = [path.read_text("utf-8") for path in paths]
     assert sum(map(len, texts)) > 4_000_000
     for text in texts:
-        finder = CallFinder(lambda name: True)
+        finder = CallFinder(lambda name: True, None)
         shown = []
         for line in text.splitlines(keepends=True):
             shown.append(finder.feed(line))

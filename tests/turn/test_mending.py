@@ -5,7 +5,7 @@ import random
 import pytest
 
 from tests.conversations import say
-from tests.turn.helpers import OLD_OLLAMA, call, raw, reply, task
+from tests.turn.helpers import OLD_OLLAMA, QWEN, call, raw, reply, task
 from tests.upstreams import last, piece
 from versus_proxy.guard.upstream import UnreadableCallError
 
@@ -43,12 +43,47 @@ async def test_raw_tokens_are_never_asked_of_a_model_that_cannot_give_them_all(r
         ([piece(thinking=f"So. <tool_call>{JSON}</tool_call>"), piece("\n")], ["call_from_thinking"]),
         ([raw("Now.<", "Now."), raw("tool_call>"), raw(XML)], ["call_from_parser"]),
         ([call("functions.readFile", path="a.py")], ["tool_name"]),
+        ([call(filePath="a.py")], ["argument_name"]),
     ],
 )
 async def test_a_certain_call_is_delivered_without_a_second_generation(run, chunks, kinds):
-    ran = await run(task(), reply(*chunks), facts=OLD_OLLAMA)
+    ran = await run(task(), reply(*chunks), facts=OLD_OLLAMA | QWEN)
     assert (ran.calls, ran.kinds, len(ran.sent)) == ([READ], kinds, 1)
     assert "read_file" not in ran.said.text + ran.said.thinking
+
+
+@pytest.mark.parametrize(
+    "facts", [QWEN, {"architecture": "qwen35"}, {"template": "{{ range .ToolCalls }}<tool_call>{{ end }}"}]
+)
+@pytest.mark.parametrize("before", ["Never send this: ", "Never send this.\n"])
+async def test_prose_that_ends_in_another_models_notation_stays_text(run, facts, before):
+    text = before + '[TOOL_CALLS]read_file[ARGS]{"path": "a.py"}'
+    ran = await run(task(), reply(*map(piece, text)), facts=facts)
+    assert (ran.said.text, ran.calls, ran.kinds, len(ran.sent)) == (text, [], [], 1)
+
+
+@pytest.mark.parametrize(("facts", "before"), [({}, "Reading it.\n"), (QWEN, "Never send this: ")])
+async def test_where_text_may_or_may_not_be_a_call_the_model_is_asked_once(run, facts, before):
+    first = reply(piece(before), piece(XML))
+    meant = await run(task(), first, reply(piece("Sorry."), call(path="a.py")), facts=facts)
+    assert (meant.said.text, meant.calls, meant.kinds) == (before, [READ], ["unclear_call"])
+    for second in (first, reply(piece("No, that was an example.")), reply()):
+        ran = await run(task(), first, second, facts=facts)
+        assert (ran.said.text, ran.calls, ran.turn.ending, len(ran.sent)) == (before + XML, [], "done", 2)
+
+
+async def test_an_example_that_the_parser_swallowed_is_given_back(run):
+    example = f"<tool_call>{JSON.replace('read_file', 'get_weather')}</tool_call>"
+    ran = await run(task(), reply(raw("A bot sends this.\n", "A bot sends this.\n"), raw(example)), facts=OLD_OLLAMA)
+    assert (ran.said.text, len(ran.sent)) == (f"A bot sends this.\n{example}", 1)
+
+
+@pytest.mark.parametrize("first_line", ["one", "one line"])
+async def test_a_file_that_holds_closing_tags_is_not_delivered_up_to_them(run, first_line):
+    start = f"<tool_call><function=write_file><parameter=path>a</parameter><parameter=content>{first_line}</parameter>"
+    error = UnreadableCallError("XML syntax error on line 5: element <function> closed by </tool_call>")
+    ran = await run(task(), *[[raw(start), error]] * 3, facts=OLD_OLLAMA | QWEN)
+    assert ran.calls == [] and "could not be read" in ran.said.text
 
 
 async def test_a_call_in_text_before_a_parsed_one_keeps_its_place(run):
@@ -154,4 +189,4 @@ async def test_any_sequence_of_chunks_ends_once_in_something_usable(run):
             generations.append([*chance.choices(pool, k=chance.randrange(5)), end])
         ran = await run(task(), *generations, facts=OLD_OLLAMA)
         assert ran.calls or ran.said.text.strip(), generations
-        assert all(one in (READ, ("read_file", {"path": "1"})) for one in ran.calls)
+        assert all(one in (READ, ("read_file", {"path": 1}), ("read_file", {}), ("x", {})) for one in ran.calls)

@@ -6,7 +6,7 @@ import pytest
 
 from tests.conversations import say
 from tests.turn.cases import CASES, TOOLS, Case, text_and_calls
-from versus_proxy.ollama import stuck
+from versus_proxy.turn.follow_ups import stuck
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
@@ -45,7 +45,7 @@ async def test_a_demanded_call_is_forced_on_a_model_that_only_talks(ollama, live
 
 
 async def test_a_parsers_error_does_not_leave_the_turn_hanging(own_ollama, start_proxy, monkeypatch):
-    monkeypatch.setattr(stuck, "LEAST_PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(stuck, "PATIENCE_SECONDS", 2)
     own_ollama.needs((0, 20), "run this parser")
     pieces = ["<tool_call>\n<function=read_file>\n<parameter=path>\na.py\n", "</function>\n</tool_call>", "A1", "B2"]
     case = Case("unmendable", "", "qwen3-coder", pieces, "ask again")
@@ -53,19 +53,5 @@ async def test_a_parsers_error_does_not_leave_the_turn_hanging(own_ollama, start
     proxy = await start_proxy(own_ollama.url)
     async with asyncio.timeout(60):
         text, _ = text_and_calls((await proxy.post("/v1/chat/completions", case.request())).json)
-    assert "could not be read" in text and "(3 tries)" in text
-
-
-async def test_a_call_that_was_mended_after_a_parsers_error_does_not_leave_the_next_turn_hanging(
-    own_ollama, start_proxy, monkeypatch
-):
-    monkeypatch.setattr(stuck, "LEAST_PATIENCE_SECONDS", 1)
-    own_ollama.needs((0, 20), "run this parser")
-    (case,) = (case for case in CASES if case.name == "no-function-end")
-    case.add_to(own_ollama)
-    proxy = await start_proxy(own_ollama.url)
-    # Whether the runner gets stuck is a race, which it loses every few times.
-    for _ in range(6):
-        async with asyncio.timeout(60):
-            reply = await proxy.post("/v1/chat/completions", case.request())
-        assert text_and_calls(reply.json)[1] == case.right
+    assert "could not be read" in text
+    assert ("ollama stop unmendable" in text) == (own_ollama.version < (0, 32, 15))

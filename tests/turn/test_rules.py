@@ -87,6 +87,18 @@ async def test_source_files_are_written_only_from_phase_5_on(run, phases, path, 
     assert bool((await run(task(*history, tools=TOOLS), write, HARMLESS, **PHASES)).calls) == passes
 
 
+async def test_a_rule_reads_the_clients_history_without_our_notes(run):
+    rules = [{"pattern": "rm", "while_tools": ["state"], "while_pattern": "locked$", "reason": "No."}]
+    history = [message for n in range(3) for message in tool_round(n, "locked", "state", arguments={"of": "all"})]
+    ran = await run(task(*history, tools=TOOLS), shell("rm a"), HARMLESS, call_rules=rules)
+    assert (ran.calls, ran.kinds) == ([], ["repeat_pointed_out", "blocked_call"])
+
+
+async def test_a_forbidden_call_is_not_passed_on_for_having_another_fault_too(run):
+    ran = await run(task(tools=TOOLS), *[reply(call("bash", command="rm -rf /"))] * 3, **SHELL)
+    assert (ran.calls, ran.turn.ending) == ([], "blocked")
+
+
 @pytest.mark.parametrize(("path", "passes"), [("src/my app.py", False), ("docs/spec.md", True)])
 async def test_a_patch_is_a_write_too(run, path, passes):
     request = task(*tool_round(0, '{"currentPhase": 2}', "get_phase_state"), tools=[tool("apply_patch", input=TEXT)])

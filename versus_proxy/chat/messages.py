@@ -1,5 +1,6 @@
 """Messages, calls and tools in Ollama's native form. They stay dicts, so unknown fields pass and nothing is copied."""
 
+from collections.abc import Iterator
 from typing import Any, NotRequired, TypedDict, cast
 
 from versus_proxy.chat.errors import ProxyError
@@ -14,6 +15,7 @@ FREE_TEXT = {"type": "object", "required": ["input"], "properties": {"input": {"
 REMINDER_TAG = "system-reminder"
 # The tag around our record of the steps that a trim took out.
 LOGBOOK_TAG = "earlier-conversation"
+MARKER_START = "[versus-proxy:"
 
 
 class CalledFunction(TypedDict, total=False):
@@ -80,7 +82,7 @@ def as_reminder(text: str) -> str:
 
 def marker(text: str) -> str:
     """Text that we add to a prompt or a reply."""
-    return f"[versus-proxy: {text}]"
+    return f"{MARKER_START} {text}]"
 
 
 def tool_name(tool_or_call: Tool | Call) -> str:
@@ -89,6 +91,19 @@ def tool_name(tool_or_call: Tool | Call) -> str:
 
 def call_arguments(call: Call) -> Json:
     return call["function"].get("arguments") or {}
+
+
+def strings_in(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict):
+        for item in value.values():
+            yield from strings_in(item)
+    elif isinstance(value, list):
+        # Some shell tools take a command as a list of its words.
+        yield " ".join(item for item in value if isinstance(item, str))
+        for item in value:
+            yield from strings_in(item)
 
 
 _UNREADABLE = marker("these arguments could not be read")

@@ -13,20 +13,25 @@ MendKind = Literal[
     "call_from_parser",
     "text_from_parser",
     "tool_name",
+    "argument_name",
     "argument_type",
     "extra_call",
 ]
-# Why a generation was of no use. The model was asked again, or the user was told.
+# What was wrong with a generation. The model was asked again, or the user was told.
 FaultKind = Literal[
     "empty_reply",
     "unreadable_call",
+    "unclear_call",
     "unknown_tool",
     "missing_argument",
     "wrong_argument",
     "no_call",
     "unwanted_call",
     "blocked_call",
-    "repeated_call",
+    "copied_call",
+    "copied_answer",
+    "blind_overwrite",
+    "blind_edit",
     "cut_call",
     "loop",
     "wall",

@@ -15,11 +15,13 @@ from versus_proxy.guard.upstream import Upstream
 from versus_proxy.settings import Policy
 from versus_proxy.state.format import Evidence, Verdict
 from versus_proxy.turn.turn import Turn
-from versus_proxy.turn.watch.cycles import CycleDetector
+from versus_proxy.turn.watch.cycles import CycleDetector, Patience
 
 # Room to think before one short call.
 REPLY_TOKENS = 1500
 EXCERPT = 100
+# No task asks for repetition, and a turn would not stop it within so few tokens.
+PATIENCE = Patience(rounds=1, least=1000, most=1000)
 
 
 async def probe(guard: Guard[Upstream], name: str, progress: Callable[[str], object] = str) -> Verdict:
@@ -34,7 +36,7 @@ async def probe(guard: Guard[Upstream], name: str, progress: Callable[[str], obj
         turn = Turn(guard, await _request(guard, model, task))
         evidence.append(await _run(turn, task))
         attempts += turn.attempts
-    calls = [was_sound for attempt in attempts for was_sound in attempt.calls_were_sound]
+    calls = [was_sound for attempt in attempts for was_sound in attempt.gate.were_sound]
     return Verdict(model.name, model.digest, _verdict(evidence), evidence, len(calls), calls.count(False))
 
 
@@ -58,8 +60,7 @@ async def _request(guard: Guard[Upstream], model: Model, task: Task) -> Chat:
 
 
 async def _run(turn: Turn, task: Task) -> Evidence:
-    # No task asks for a table or for data, so the answer gets no more patience than the thinking.
-    detector = CycleDetector(quick=True)
+    detector = CycleDetector(PATIENCE)
     calls: list[Call] = []
     text = ""
     async with aclosing(turn.run()) as reply:

@@ -4,10 +4,11 @@ import math
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from versus_proxy.chat import Chat, Json, ProxyError, to_json
+from versus_proxy.chat import Chat, Json, ProxyError
 from versus_proxy.chat.events import Event, Finished, Said, Text, joined
 from versus_proxy.chat.messages import checked_message, checked_tool
 from versus_proxy.chat.reading import NUMBER, Kind, fields
+from versus_proxy.chat.wire import to_line
 from versus_proxy.dialects.base import Dialect
 
 # Beyond this, JSON numbers lose their last digits.
@@ -45,7 +46,7 @@ class NativeChat(Dialect):
         return chat
 
     def encode_events(self, events: Sequence[Event]) -> bytes:
-        return to_json(self.encode_reply(events)) + b"\n"
+        return to_line(self.encode_reply(events)) + b"\n"
 
     def encode_reply(self, events: Sequence[Event]) -> Json:
         said = joined(events)
@@ -63,7 +64,7 @@ class NativeChat(Dialect):
         return {"error": error.message} | ({"code": error.code} if error.code else {})
 
     def encode_stream_error(self, error: ProxyError) -> bytes:
-        return to_json(self.encode_error(error)) + b"\n"
+        return to_line(self.encode_error(error)) + b"\n"
 
     def keep_alive(self) -> bytes:
         return self.encode_events([Text("")])

@@ -5,6 +5,7 @@ from http import HTTPStatus
 
 from versus_proxy.chat import Json, ProxyError, call_arguments, to_json, tool_name
 from versus_proxy.chat.events import Finished, Said
+from versus_proxy.chat.wire import to_line
 
 ID_BYTES = 12
 
@@ -38,7 +39,7 @@ def new_id(prefix: str) -> str:
 
 def sse(data: Json) -> bytes:
     name = f"event: {data['type']}\n".encode() if "type" in data else b""
-    return b"%bdata: %b\n\n" % (name, to_json(data))
+    return b"%bdata: %b\n\n" % (name, to_line(data))
 
 
 def error_type(error: ProxyError, by_status: dict[int, str]) -> str:

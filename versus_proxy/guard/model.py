@@ -13,6 +13,9 @@ class Features:
     renders: bool = True
     refuses_overflow: bool = True
     llama_server: bool = True
+    # `think: false` leaves `format` in force.
+    formats_without_thinking: bool = True
+    survives_parser_errors: bool = True
     # The dialects whose route in Ollama can't search the web.
     no_search_in: frozenset[str] = frozenset()
 

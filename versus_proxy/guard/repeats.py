@@ -1,4 +1,6 @@
-"""Notices a model that makes the same calls and gets the same results, step after step."""
+"""Tells a model that it makes the same calls and gets the same results, round after round."""
+
+import re
 
 from versus_proxy.chat import Json, Message, marker
 from versus_proxy.chat.messages import with_content
@@ -6,56 +8,58 @@ from versus_proxy.chat.repairs import Repair
 from versus_proxy.guard.model import Model
 from versus_proxy.history.steps import Step, read_steps
 
-# From this many in a row, the model is told.
+# The model is told from this many equal rounds on. A round has up to so many steps.
 TELL_AT = 3
-# After this many, one more is stopped.
-STOP_AFTER = 6
+LONGEST_ROUND = 3
 NOTE = "\n\n" + marker(
     "you have made this same call several times running, with the same result each time. "
     "Unless you are waiting for it to change, use this result or try something else"
+)
+
+_ID_OR_TIME = re.compile(
+    r"\b(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{6,64})\b"
+    r"|(?:(?<![a-z])p?id|timestamp)\W{1,4}[\w-]+"
+    r"|\d\d?:\d\d:\d\d(?:\.\d+)?|\b\d{1,9}(?:\.\d+)? ?(?:ms|s|secs?|seconds)\b",
+    re.IGNORECASE,
 )
 
 
 def with_repeats_pointed_out(messages: list[Message], _: Model) -> tuple[list[Message], list[Repair]]:
     noted = list(messages)
     repairs: list[Repair] = []
-    for step, times in _counted(messages):
+    since_user_spoke: list[Step] = []
+    # For each length of a round: how many steps running have repeated the one a round before.
+    repeats = dict.fromkeys(range(1, LONGEST_ROUND + 1), 0)
+    for step in read_steps(messages):
+        for length in repeats:
+            is_repeat = len(since_user_spoke) >= length and _is_repeat(since_user_spoke[-length], step)
+            repeats[length] = repeats[length] + 1 if is_repeat else 0
         # The earlier notes were reported in their own turns.
         repairs = []
-        if times >= TELL_AT:
+        if any(count >= (TELL_AT - 1) * length for length, count in repeats.items()):
             last = next(entry for entry in reversed(step.entries) if entry.is_result)
             noted[last.position] = with_content(last.message, last.text + NOTE)
             repairs = [] if step.user_speaks else [Repair("repeat_pointed_out", each.tool) for each in step.actions]
+        since_user_spoke.append(step)
+        if step.user_speaks:
+            since_user_spoke.clear()
     return noted, repairs
 
 
-def worn_out_calls(messages: list[Message]) -> list[tuple[str, Json]]:
-    """The name and arguments of each call that must not be made yet again."""
-    step, times = _counted(messages)[-1]
-    if times < STOP_AFTER or step.user_speaks:
-        return []
-    return _calls(step)
-
-
-def _counted(messages: list[Message]) -> list[tuple[Step, int]]:
-    """Each step, and how many times running it has been made. The count starts afresh when the user speaks."""
-    counted: list[tuple[Step, int]] = []
-    for step in read_steps(messages):
-        previous, times = counted[-1] if counted else (Step(), 0)
-        counted.append((step, times + 1 if _is_repeat(previous, step) else 1))
-    return counted
-
-
-def _is_repeat(previous: Step, step: Step) -> bool:
-    if _calls(previous) != _calls(step) or previous.user_speaks:
+def _is_repeat(earlier: Step, step: Step) -> bool:
+    if _calls(earlier) != _calls(step) or not any(action.results for action in step.actions):
         return False
-    return any(action.results for action in step.actions) and _results(previous) == _results(step)
+    return _images(earlier) == _images(step) and _results(earlier) == _results(step)
 
 
 def _calls(step: Step) -> list[tuple[str, Json]]:
     return [(action.tool, action.arguments) for action in step.actions]
 
 
+def _images(step: Step) -> list[object]:
+    return [entry.message.get("images") for entry in step.entries if entry.is_result]
+
+
 def _results(step: Step) -> list[object]:
-    images = [entry.message.get("images") for entry in step.entries if entry.is_result]
-    return [*images, *(action.outcome for action in step.actions)]
+    outcomes = [action.outcome for action in step.actions]
+    return [(_ID_OR_TIME.sub("", outcome.output), outcome.exit_code) for outcome in outcomes]

@@ -15,7 +15,11 @@ class UpstreamError(ProxyError):
     """An error that the upstream itself answered with."""
 
 
-class PromptTooLongError(UpstreamError):
+class RejectedPromptError(UpstreamError):
+    """The upstream works, but can't run this prompt."""
+
+
+class PromptTooLongError(RejectedPromptError):
     """The prompt doesn't fit the window."""
 
     def __init__(self, message: str, status: int = 400, tokens: int | None = None) -> None:

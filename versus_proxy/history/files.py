@@ -17,6 +17,8 @@ _ROLES = {
     "patch": r"input|patch|patchtext",
 }
 _CHANGING_TOOL = re.compile(r"(?<![a-z])(?:write|edit|replace|insert|patch|(?:create|delete|move)_?file)", re.I)
+_REPLACING_TOOL = re.compile(r"write|save|create\w*file", re.I)
+_ADDED_FILE = re.compile(r"^\*\*\* Add File: ([^\t\n]+)", re.M)
 _PATCHED_FILE = re.compile(r"^(?:\*\*\* (?:(?:Add|Update|Delete) File|Move to): |\+\+\+ (?:b/)?)([^\t\n]+)", re.M)
 _APPLIES_PATCH = re.compile(r"(?:^|[;&|])[ \t]*(?:apply_patch|git apply|patch)\b", re.MULTILINE)
 
@@ -28,6 +30,10 @@ class Effect(NamedTuple):
     command: str = ""
     # What an edit or a write puts in.
     new_text: str = ""
+    # What an edit expects to find.
+    old_text: str = ""
+    # Of the changed files, those that lose all that they held.
+    replaced: tuple[str, ...] = ()
 
 
 def effect_of(tool: str, arguments: Json) -> Effect:
@@ -37,18 +43,25 @@ def effect_of(tool: str, arguments: Json) -> Effect:
     command = given.get("command", "")
     if not command:
         return _of_patch(given.get("patch", ""))
-    shown, changed = shell.files_in(command)
+    files = shell.files_in(command)
+    effect = Effect(tuple(files.shown), tuple(files.changed), command, replaced=tuple(files.replaced))
     if not _APPLIES_PATCH.search(command):
-        return Effect(tuple(shown), tuple(changed), command)
+        return effect
     patched = _of_patch(command)
-    if patched.changed and command.startswith("apply_patch") and not changed:
+    if patched.changed and command.startswith("apply_patch") and not files.changed:
         return patched
-    return Effect(tuple(shown), (*changed, *patched.changed), command)
+    return effect._replace(changed=effect.changed + patched.changed, replaced=effect.replaced + patched.replaced)
 
 
 def base_name(path: str) -> str:
     """One file is written relative to many folders."""
     return path.replace("\\", "/").rpartition("/")[2]
+
+
+def is_same_file(one: str, other: str) -> bool:
+    """Whether one path is the other, or its end."""
+    shorter, longer = sorted((one, other), key=len)
+    return f"/{longer}".replace("\\", "/").endswith("/" + shorter.replace("\\", "/").removeprefix("./"))
 
 
 def _of_file_tool(tool: str, given: dict[str, str], arguments: Json) -> Effect:
@@ -63,19 +76,30 @@ def _of_file_tool(tool: str, given: dict[str, str], arguments: Json) -> Effect:
     if not carries_text and not is_changing:
         return Effect(shown=paths)
     new_text = "\n".join(filter(None, [edit.get("new") or edit.get("content") for edit in edits]))
-    return Effect(changed=paths, new_text=new_text)
+    old_text = "\n".join([edit["old"] for edit in edits if "old" in edit])
+    replaced = paths if "content" in given and not old_text and _replaces(tool, arguments) else ()
+    return Effect(changed=paths, new_text=new_text, old_text=old_text, replaced=replaced)
+
+
+def _replaces(tool: str, arguments: Json) -> bool:
+    if arguments.get("append") or arguments.get("mode") in ("append", "a"):
+        return False
+    return bool(_REPLACING_TOOL.search(tool)) or arguments.get("command") == "create"
 
 
 def _of_patch(patch: str) -> Effect:
     paths = [path.strip() for path in _PATCHED_FILE.findall(patch) if path != "/dev/null"]
-    kept = [line[1:] for line in patch.split("\n") if line.startswith(("+", " ")) and not line.startswith("+++ ")]
-    return Effect(changed=tuple(paths), new_text="\n".join(kept))
+    lines = [line for line in patch.split("\n") if not line.startswith(("+++ ", "--- "))]
+    new_text = "\n".join([line[1:] for line in lines if line.startswith(("+", " "))])
+    old_text = "\n".join([line[1:] for line in lines if line.startswith(("-", " "))])
+    added = tuple(path.strip() for path in _ADDED_FILE.findall(patch))
+    return Effect(changed=tuple(paths), new_text=new_text, old_text=old_text, replaced=added)
 
 
 def _by_role(arguments: Json) -> dict[str, str]:
     given: dict[str, str] = {}
     for name, value in arguments.items():
-        role = _role_of(name)
+        role = role_of(name)
         if role == "command" and isinstance(value, list):
             value = _as_one_command([str(word) for word in value])
         if role and isinstance(value, str):
@@ -89,6 +113,6 @@ def _as_one_command(words: list[str]) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _role_of(argument: str) -> str | None:
+def role_of(argument: str) -> str | None:
     name = argument.replace("_", "").lower()
     return next((role for role, names in _ROLES.items() if re.fullmatch(names, name)), None)

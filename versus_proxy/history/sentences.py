@@ -2,7 +2,7 @@
 
 import re
 
-from versus_proxy.chat import marker
+from versus_proxy.chat.messages import MARKER_START
 
 # Agents that write their commands as text send each output as a user message.
 _OUTPUT_AS_USER = re.compile(
@@ -35,7 +35,6 @@ _LASTING_REMINDER = re.compile(
     re.MULTILINE,
 )
 _FILES_TO_EDIT = re.compile(r"I have \*added these files to the chat\*|Here is the current content of the file")
-_MARKER_START = marker("").removesuffix("]")
 
 
 def is_output(user_message: str) -> bool:
@@ -84,4 +83,4 @@ def holds_files_to_edit(user_message: str) -> bool:
 
 
 def is_ours(user_message: str) -> bool:
-    return user_message.startswith(_MARKER_START) and user_message.endswith("]")
+    return user_message.startswith(MARKER_START) and user_message.endswith("]")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 _HEREDOC = re.compile(r"<<-?\s*['\"\\]?(\w+)")
 _WORD = re.compile(r"""(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|[^\s'"\\;&|<>()])+|>>?&?|<+|[;&|()\n]""", re.DOTALL)
@@ -13,10 +14,17 @@ _CHANGE_ALL = ("rm", "mv", "touch", "tee")
 _CHANGE_FIRST = ("Set-Content", "Add-Content", "Out-File")
 
 
-def files_in(command: str) -> tuple[list[str], list[str]]:
-    """The files that it shows, and those that it changes."""
+class Files(NamedTuple):
+    shown: list[str]
+    changed: list[str]
+    # Changed to a text that the command itself spells out.
+    replaced: list[str]
+
+
+def files_in(command: str) -> Files:
     shown: list[str] = []
     changed: list[str] = []
+    replaced: list[str] = []
     for words, targets in _simple_commands(_without_heredocs(command)):
         changed += targets
         while words and words[0] in ("sudo", "git"):
@@ -25,6 +33,10 @@ def files_in(command: str) -> tuple[list[str], list[str]]:
             continue
         program = words[0]
         operands = [word for word in words[1:] if word and not word.startswith("-")]
+        if program in ("echo", "printf") or (words == ["cat"] and "<<" in command):
+            replaced += [name for name, sign in targets.items() if sign == ">"]
+        elif words == ["tee", *operands] and "<<" in command:
+            replaced += operands
         if program in ("sed", "perl") and any(map(_IN_PLACE.match, words)):
             scripts = max(1, words.count("-e"))
             changed += operands[scripts:]
@@ -36,7 +48,8 @@ def files_in(command: str) -> tuple[list[str], list[str]]:
             changed += operands[-1:]
         elif program in _READERS:
             shown += [word for word in operands if "." in word]
-    return shown, [name for name in changed if not _NOT_A_NAME.search(name)]
+    changed = [name for name in changed if not _NOT_A_NAME.search(name)]
+    return Files(shown, changed, [name for name in replaced if name in changed])
 
 
 def _without_heredocs(command: str) -> str:
@@ -54,17 +67,17 @@ def _without_heredocs(command: str) -> str:
     return "\n".join(kept)
 
 
-def _simple_commands(command: str) -> Iterator[tuple[list[str], list[str]]]:
-    """The words of each, and the files to which its output is sent."""
+def _simple_commands(command: str) -> Iterator[tuple[list[str], dict[str, str]]]:
+    """The words of each, and the files to which its output is sent, each with `>` or `>>`."""
     words: list[str] = []
-    targets: list[str] = []
+    targets: dict[str, str] = {}
     previous = ""
     for word in _WORD.findall(command):
         if word in _SEPARATORS:
             yield words, targets
-            words, targets = [], []
+            words, targets = [], {}
         elif previous in (">", ">>"):
-            targets.append(word.strip("'\""))
+            targets[word.strip("'\"")] = previous
         elif word.startswith(">") and previous in ("1", "2") and words:
             del words[-1]
         elif not word.startswith(("<", ">")) and not previous.startswith(("<", ">")):

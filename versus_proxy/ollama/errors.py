@@ -4,7 +4,7 @@ import json
 import re
 from http import HTTPStatus
 
-from versus_proxy.guard.upstream import PromptTooLongError, UnreadableCallError, UpstreamError
+from versus_proxy.guard.upstream import PromptTooLongError, RejectedPromptError, UnreadableCallError, UpstreamError
 
 _OVERFLOW = re.compile(r"exceeds? (the )?(available |maximum |model's )*context|longer than the context", re.I)
 _REPORTED_SIZE = re.compile(r"(?:request \(|n_prompt_tokens\W+|input length \()(\d+)")
@@ -15,7 +15,7 @@ _FROM_A_PARSER = re.compile(
     re.I,
 )
 # These fail before the model has written anything, and may quote the same words.
-_FROM_THE_PROMPT = re.compile(r"^template:|jinja|chat template|grammar", re.I)
+_FROM_THE_PROMPT = re.compile(r"^template:|jinja|chat template|grammar|must alternate", re.I)
 _UNFINISHED = re.compile(r"unexpected (end|EOF)|incomplete|unterminated|unclosed|: EOF$", re.I)
 
 
@@ -25,8 +25,9 @@ def error_from(message: str, status: int) -> UpstreamError:
     if _OVERFLOW.search(wording):
         size = _REPORTED_SIZE.search(message)
         return PromptTooLongError(message, status, int(size[1]) if size else None)
-    is_parsers = _FROM_A_PARSER.search(wording) and not _FROM_THE_PROMPT.search(wording)
-    if is_parsers and status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+    if _FROM_THE_PROMPT.search(wording):
+        return RejectedPromptError(message, status)
+    if _FROM_A_PARSER.search(wording) and status >= HTTPStatus.INTERNAL_SERVER_ERROR:
         return UnreadableCallError(message, status, unfinished=bool(_UNFINISHED.search(message)))
     return UpstreamError(message, status)
 

@@ -20,7 +20,6 @@ from versus_proxy.ollama.checkpoints import Checkpoints
 from versus_proxy.ollama.client import Ollama, Tap
 from versus_proxy.ollama.counters import Counters, fetch_vocabulary
 from versus_proxy.ollama.rendering import Renderer, load
-from versus_proxy.ollama.stuck import StuckRunners
 from versus_proxy.ollama.windows import Windows
 from versus_proxy.settings import Settings
 from versus_proxy.state import StateFolder
@@ -41,7 +40,6 @@ class OllamaUpstream:
     counters: Counters
     renderer: Renderer
     checkpoints: Checkpoints
-    runners: StuckRunners
     listener: Listener | None = None
 
     def on_behalf(self, headers: Mapping[str, str], listener: Listener | None = None) -> Self:
@@ -83,7 +81,7 @@ class OllamaUpstream:
     def generate(self, chat: Chat) -> AsyncGenerator[list[Event]]:
         # Always streamed, also for a client that isn't, so that the reply can be watched.
         chat = chat.with_fields(stream=True)
-        return self.runners.generate(self.client, chat, self.listener(chat) if self.listener else None)
+        return self.client.stream(chat, self.listener(chat) if self.listener else None)
 
 
 OllamaGuard = Guard[OllamaUpstream]
@@ -94,5 +92,5 @@ def guard_over(client: Ollama, settings: Settings, state: StateFolder, log: Filt
     renderer = Renderer()
     windows = Windows(state.windows, catalog, log)
     checkpoints = Checkpoints(state.checkpoints, catalog, renderer)
-    upstream = OllamaUpstream(client, catalog, windows, Counters(log), renderer, checkpoints, StuckRunners(catalog))
+    upstream = OllamaUpstream(client, catalog, windows, Counters(log), renderer, checkpoints)
     return Guard(upstream, Calibration(state.corrections, log), settings)

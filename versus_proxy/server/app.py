@@ -24,7 +24,7 @@ from versus_proxy.settings import Settings
 from versus_proxy.settings.watch import SettingsWatch
 from versus_proxy.state import StateFolder
 from versus_proxy.status.board import Board
-from versus_proxy.status.log import make_logger
+from versus_proxy.status.log import frames_of, make_logger
 
 ADMISSION = web.RequestKey("admission", Admission)
 
@@ -117,7 +117,11 @@ class Proxy:
         exchange.seconds = exchange.elapsed
         exchange.request_bytes = len(body)
         if exchange.dialect:
-            self._board.observe(exchange)
+            try:
+                self._board.observe(exchange)
+            except Exception as error:
+                # The reply's last bytes are still to be sent.
+                self._log.error("a turn could not be reported", traceback=frames_of(error))
         if exchange.transcript:
             exchange.transcript.body = body
             await self._recorder.record(exchange, guard.settings, guard.upstream.client)

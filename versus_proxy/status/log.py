@@ -16,7 +16,7 @@ from versus_proxy.diagnose.wording import count_repairs
 from versus_proxy.exchange import LONGEST_NAME, Exchange
 from versus_proxy.guard.upstream import UnreachableError
 from versus_proxy.status.conversations import Placed
-from versus_proxy.status.outcomes import Outcome
+from versus_proxy.status.outcomes import Outcome, failed_retry
 
 LISTED_REPAIRS = 40
 
@@ -74,7 +74,7 @@ def _changes(exchange: Exchange) -> Json:
     for repair in count_repairs(exchange.repairs)[:LISTED_REPAIRS]:
         tool = f"({repair.tool[:LONGEST_NAME]})" if repair.tool else ""
         repairs.append(f"{repair.kind}{tool}:{repair.count}")
-    generations = len(exchange.turn.attempts) if exchange.turn else 0
+    generations = len(exchange.attempts)
     return {
         "hidden_tools": len(exchange.hidden_tools) or None,
         "abridged_tools": len(exchange.abridged) or None,
@@ -96,6 +96,8 @@ def _failure(exchange: Exchange, outcome: Outcome) -> Json:
         failure["error"] = error.message if isinstance(error, UnreachableError) else error.code
     if outcome.result == "error" and not isinstance(error, UnreachableError):
         failure["reason"] = outcome.message
+    elif failed_retry(exchange):
+        failure["reason"] = failed_retry(exchange)
     return failure
 
 

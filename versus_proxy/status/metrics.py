@@ -33,8 +33,9 @@ class Metrics:
         model = exchange.guarded_model.name if exchange.guarded_model else ""
         self._requests.labels(model, exchange.dialect, exchange.action or "none", exchange.ending).inc()
         self._seconds.labels(model).observe(exchange.seconds)
-        self._tokens.labels(model, "prompt").inc(max(0, exchange.prompt_tokens or 0))
-        self._tokens.labels(model, "reply").inc(max(0, exchange.reply_tokens or 0))
+        prompts = [attempt.finished.prompt_tokens or 0 for attempt in exchange.attempts if attempt.finished]
+        self._tokens.labels(model, "prompt").inc(max(0, sum(prompts)))
+        self._tokens.labels(model, "reply").inc(max(0, sum(attempt.reply_tokens for attempt in exchange.attempts)))
         for kind, count in exchange.repair_counts.items():
             self._repairs.labels(model, kind).inc(count)
         if exchange.abridged:

@@ -49,12 +49,21 @@ def outcome_of(exchange: Exchange) -> Outcome:
     if decision and exchange.clipped_from:
         return _clipped(exchange, decision)
     sentences = [_as_sentence(notice[:1].upper() + notice[1:]) for notice in exchange.notices]
-    notices = " ".join(sentences)[:LONGEST_SENTENCE]
+    notices = " ".join([*sentences, failed_retry(exchange)]).strip()[:LONGEST_SENTENCE]
     if exchange.ending != "done":
         return Outcome(exchange.ending, notices)
     if exchange.action == "unguarded":
         return Outcome("unguarded", "It went to Ollama as it came, and nothing guarded it.")
     return Outcome(exchange.action or "load", notices)
+
+
+def failed_retry(exchange: Exchange) -> str:
+    """Why asking again came to nothing, if Ollama failed at that."""
+    error = exchange.attempts[-1].failure if exchange.attempts else None
+    if not error:
+        return ""
+    known = _known_error(error)
+    return f"Asking again failed with status {error.status}. {known[0] if known else ''}".strip()
 
 
 def _clipped(exchange: Exchange, decision: Decision) -> Outcome:

@@ -71,7 +71,7 @@ def summary_of(exchange: Exchange, number: int, caller: Caller, placed: Placed |
         "hidden_tools": len(exchange.hidden_tools),
         "abridged_tools": len(exchange.abridged),
         "repairs": [asdict(replace(repair, tool=repair.tool[:LONGEST_TOOL_NAME])) for repair in repairs],
-        "generations": len(exchange.turn.attempts) if exchange.turn else 0,
+        "generations": len(exchange.attempts),
     }
     if decision := exchange.decision:
         was_shortened = decision.cuts or decision.abridged or exchange.clipped_from

@@ -5,7 +5,7 @@ from versus_proxy.trim.shown import ShownStep
 
 RECENT_STEPS = 3
 # Of what the logbook leaves, the share that a cut frees. Each cut makes Ollama read the rest of the prompt again.
-FREED_SHARE = 0.6
+FREED_SHARE = 0.75
 # A plain chat's recent exchanges keep this share of the room.
 RECENT_SHARE_OF_A_PLAIN_CHAT = 0.5
 # Results that can't be whole anyway leave the rest of that room to the steps around them.

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
-from typing import Literal
+from dataclasses import replace
 
 from versus_proxy.chat import Chat, ProxyError
 from versus_proxy.chat.events import Event, Finished, joined
@@ -10,19 +10,22 @@ from versus_proxy.chat.repairs import Repair
 from versus_proxy.guard.decisions import Fitted
 from versus_proxy.guard.history import mends
 from versus_proxy.guard.upstream import PromptTooLongError, UnreadableCallError, UpstreamError
+from versus_proxy.history.steps import read_steps
 from versus_proxy.settings import Policy
 from versus_proxy.turn.calls.judge import CallJudge
-from versus_proxy.turn.faults import Fault
+from versus_proxy.turn.faults import NOTHING_MORE, Fault
 from versus_proxy.turn.follow_ups.forcing import with_call_forced
 from versus_proxy.turn.watch.loops import LoopWatch
 from versus_proxy.turn.watch.mender import Mender
 from versus_proxy.turn.watch.shown import Shown
 from versus_proxy.turn.watch.swallowed import wants_raw_tokens
 
-Ending = Literal["done", "wall", "loop", "botched", "blocked"]
-
 # A reply that ends in a parser's error comes with no count. By ours, this share of its limit is the whole of it.
 NEARLY_ALL = 0.9
+# The tags of an empty thought, and the token that ends a reply.
+TOKENS_OF_A_SILENCE = 6
+# After these, the client's text is complete, and another generation can only add calls.
+ASKING_FOR_CALLS = ("wall", "unclear_call", "no_call")
 
 
 class Attempt:
@@ -33,50 +36,40 @@ class Attempt:
         # The faults of the generations before this one.
         self.earlier = earlier
         self.chunks = 0
+        # The one that counts most: an earlier generation's, if this one did nothing about it.
         self.fault: Fault | None = None
         # Ollama's own end, and the events that came in one chunk with it.
         self.finished: Finished | None = None
         self.closing: list[Event] = []
         self.too_long: PromptTooLongError | None = None
         self.parser_error: UnreadableCallError | None = None
-        # Ollama refused the request, and generated nothing.
-        self.was_rejected = False
+        # Ollama failed when it was asked again.
+        self.failure: UpstreamError | None = None
+        # It ended in mid-answer, and a second start can't be joined to that.
+        self.broke_off = False
+        self.said_more = False
 
         chat = fitted.asked
         self.mends = mends(policy) and chat.route == "chat" and not chat.renders_only
         self._shown = shown
         self._judge = CallJudge(fitted, policy, earlier)
         self._mender = Mender(fitted, self._judge, shown, mends=self.mends)
+        self.gate = self._mender.gate
         self._loops = LoopWatch(chat) if policy.stop_loops and not fitted.observed else None
         self._looped = False
-        shown.begin_generation()
+        shown.begin_generation(calls_only=any(fault.kind in ASKING_FOR_CALLS for fault in earlier))
+
+    @property
+    def faults(self) -> list[Fault]:
+        """Those of its calls, unless the whole generation went wrong."""
+        if not self.fault:
+            return []
+        return self.gate.faults if self.fault in self.gate.faults else [self.fault]
 
     @property
     def repairs(self) -> list[Repair]:
-        if self.fault and (self.mends or self.fault.kind == "blocked_call"):
-            return [*self._mender.repairs, Repair(self.fault.kind, self.fault.tool)]
-        return self._mender.repairs
-
-    @property
-    def calls_were_sound(self) -> list[bool]:
-        return self._mender.calls_were_sound
-
-    @property
-    def ending(self) -> Ending:
-        match self.fault:
-            case None:
-                return "done"
-            case Fault(kind="wall"):
-                return "wall"
-            case Fault(kind="loop" | "repeated_call"):
-                return "loop"
-            case Fault(kind="blocked_call"):
-                return "blocked"
-        return "botched"
-
-    @property
-    def looped_in_answer(self) -> bool:
-        return bool(self._loops and self._loops.in_answer)
+        reported = [fault for fault in self.faults if self.mends or fault.kind == "blocked_call"]
+        return [*self.gate.repairs, *(Repair(fault.kind, fault.tool) for fault in reported)]
 
     @property
     def reply_tokens(self) -> int:
@@ -93,7 +86,7 @@ class Attempt:
             chat = chat.with_fields(logprobs=True)
         owes_a_call = chat.tool_choice == "required" and not self._shown.calls
         if owes_a_call and self.earlier:
-            chat = with_call_forced(chat, self.fitted.model)
+            chat = with_call_forced(chat, self.fitted)
         return chat
 
     async def watch(self, reply: AsyncGenerator[list[Event]]) -> AsyncGenerator[list[Event]]:
@@ -125,7 +118,7 @@ class Attempt:
             if not (self.mends or self._can_tell_of_the_wall()):
                 raise
         except UpstreamError as error:
-            self._note_rejection(error)
+            self._note_failure(error)
             return
         if not (self.finished or self.parser_error or self._looped):
             if not (self._loops and self._loops.ends_in_one_token):
@@ -137,7 +130,9 @@ class Attempt:
             yield self.closing
             self.closing = []
             yield late
+        self.said_more = self._shown.has_new_text
         self.fault = self._diagnose(cut_off)
+        self.broke_off = self._broke_off(cut_off)
 
     def _take(self, events: list[Event]) -> list[Event]:
         self.chunks += 1
@@ -151,18 +146,15 @@ class Attempt:
             self._looped = self._loops.feed(said)
         return passed
 
-    def _note_rejection(self, error: UpstreamError) -> None:
-        """Raises `error` unless the turn has something better to do than to pass it on."""
-        if self.chunks:
-            raise error
+    def _note_failure(self, error: UpstreamError) -> None:
+        """Raises `error` unless the turn may have something better to do than to pass it on."""
         if self.earlier:
-            # Ollama won't run our correction, so the fault stands.
+            self.failure = error
             self.fault = self.earlier[-1]
-        elif isinstance(error, PromptTooLongError):
+        elif isinstance(error, PromptTooLongError) and not self.chunks:
             self.too_long = error
         else:
             raise error
-        self.was_rejected = True
 
     def _can_tell_of_the_wall(self) -> bool:
         return self._was_cut_off() and self.fitted.capped and self.fitted.chat.takes_notices
@@ -178,32 +170,46 @@ class Attempt:
         limit = min(self.fitted.room, self.fitted.budget.reply_limit or self.fitted.room)
         return tokens >= NEARLY_ALL * limit
 
+    def _broke_off(self, cut_off: bool) -> bool:
+        if self._loops and self._loops.in_answer:
+            return True
+        if not (cut_off and self.finished and self._shown.spoke) or self.gate.faults:
+            return False
+        return not self.fitted.asked.tools or self._mender.was_cut_in_its_text(self.finished)
+
     def _diagnose(self, cut_off: bool) -> Fault | None:
-        fault = self._mender.fault
         if self._looped:
             return Fault("loop")
-        if fault and cut_off and fault.kind == "unreadable_call":
-            return Fault("wall" if self.fitted.capped else "cut_call", fault.tool)
-        if fault:
-            return fault
-        if cut_off:
-            return Fault("wall") if self.fitted.capped else None
-        return self._what_is_lacking()
+        faults = self.gate.faults
+        if faults and cut_off and faults[-1].kind in ("unreadable_call", "unclear_call"):
+            return replace(faults[-1], kind="wall" if self.fitted.capped else "cut_call")
+        if faults:
+            return next((fault for fault in faults if not fault.fallback), faults[0])
+        if cut_off and self.fitted.capped:
+            return Fault("wall")
+        if self.gate.good_calls:
+            return None
+        return self._what_is_lacking(cut_off)
 
-    def _what_is_lacking(self) -> Fault | None:
-        chat = self.fitted.asked
-        if self._shown.calls:
-            return None
-        if chat.tool_choice == "required":
-            return Fault("no_call", detail=self._judge.choices())
-        if self._shown.has_new_text:
-            return None
-        if self.earlier and self.earlier[-1].kind != "wall":
+    def _what_is_lacking(self, cut_off: bool) -> Fault | None:
+        if self.earlier and not self.said_more and not self._shown.calls:
             return self.earlier[-1]
-        # A client that ends the history with the start of the reply may find that there is nothing to add.
-        if not self.mends or chat.messages[-1].get("role") == "assistant":
+        if cut_off or self._shown.calls:
             return None
-        return self.earlier[-1] if self._shown.spoke else Fault("empty_reply")
+        if self.fitted.asked.tool_choice == "required":
+            fallback = NOTHING_MORE if self._shown.spoke else None
+            return Fault("no_call", detail=self._judge.choices(), fallback=fallback)
+        return None if self.said_more or self._may_be_silent() else Fault("empty_reply")
+
+    def _may_be_silent(self) -> bool:
+        chat = self.fitted.asked
+        # A client that ends the history with the start of the reply may find that there is nothing to add.
+        if not (self.mends and chat.tools) or chat.messages[-1].get("role") == "assistant":
+            return True
+        if self._shown.latest_thinking.strip() or self.reply_tokens > TOKENS_OF_A_SILENCE:
+            return False
+        latest = read_steps(chat.clients_messages)[-1]
+        return bool(latest.actions) and not latest.user_speaks
 
 
 def _unfinished() -> ProxyError:

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
+from versus_proxy.chat.events import Text, ToolCall
 from versus_proxy.chat.repairs import FaultKind
 
 
 @dataclass(frozen=True, slots=True)
 class Fault:
-    """Why a generation is of no use."""
+    """What is wrong with one call, or with a generation as a whole."""
 
     kind: FaultKind
     # An offered tool's name, or empty.
@@ -16,6 +17,10 @@ class Fault:
     detail: str = ""
     # A call rule's own words.
     reason: str = ""
+    # What the history has of a file that the model can no longer see.
+    unseen: str = ""
+    # What Ollama alone would have delivered, and we do if nothing better comes. None if that must be withheld.
+    fallback: Text | ToolCall | None = None
 
     @property
     def correction(self) -> str:
@@ -23,7 +28,10 @@ class Fault:
 
     @property
     def notice(self) -> str:
-        return self._filled(_NOTICES[self.kind])
+        problem = self._filled(_PROBLEMS[self.kind])
+        if self.fallback:
+            return f"{problem}. The client got the rest of the reply as Ollama alone would have sent it"
+        return problem + self._filled(_CONSEQUENCES.get(self.kind, _NOT_RUN))
 
     @property
     def has_correction(self) -> bool:
@@ -34,35 +42,50 @@ class Fault:
         return words.format(call=call, reason=self.reason.rstrip("."))
 
 
+# The fallback of a reply that the client has in full already.
+NOTHING_MORE = Text("")
+
 _CORRECTIONS: dict[FaultKind, str] = {
     "empty_reply": "Your last reply had no answer and no tool call. Give one of them now.",
     "unreadable_call": "Your {call} could not be read, so it was not run. Write it again, whole and well formed.",
+    "unclear_call": "Your reply ended in text like a {call}, which was not run. If you meant it, make that call now.",
     "unknown_tool": "You called a tool that is not on offer, so nothing was run.",
     "missing_argument": "Your {call} was not run, because an argument is missing. Make it again with all of them.",
     "wrong_argument": "Your {call} was not run, because its arguments don't fit. Make it again with that put right.",
     "no_call": "This reply must be a tool call.",
     "unwanted_call": "Your {call} was not run, because it is not allowed in this reply.",
     "blocked_call": "Your {call} was not run, because a rule of the user's forbids it: {reason}.",
+    "copied_call": "Your {call} was not run, because it holds one of these notes in place of real text.",
+    "copied_answer": "Your reply copied a note or a record that is not yours. Do the work itself, in your own words.",
+    "blind_overwrite": "Your {call} was not run, because it replaces a whole file whose text you can no longer see.",
+    "blind_edit": "Your {call} was not run, because its old text is not in the file as you last saw it.",
     "loop": "You were repeating yourself, and were stopped. Don't go over it again: take the next step now.",
-    "wall": "Your last reply was cut off, and a tool call that you had begun was not run. Go on from there.",
+    "wall": "Your last reply was cut off. If you had begun a tool call, it was not run: make it now.",
 }
-_ADVICE = "Try again, or check it with versus-proxy probe"
-_NOTICES: dict[FaultKind, str] = {
-    "empty_reply": f"the model gave no answer and no tool call. {_ADVICE}",
-    "unreadable_call": f"the model's {{call}} could not be read, so it was not run. {_ADVICE}",
-    "unknown_tool": f"the model called a tool that is not on offer, so that call was not run. {_ADVICE}",
-    "missing_argument": f"the model's {{call}} lacked a required argument, so it was not run. {_ADVICE}",
-    "wrong_argument": f"the model's {{call}} had arguments that don't fit the tool, so it was not run. {_ADVICE}",
-    "no_call": f"the request demands a tool call, and the model made none. {_ADVICE}",
-    "unwanted_call": f"the model made a {{call}} that the request's tool_choice forbids, so it was not run. {_ADVICE}",
-    "blocked_call": "the model's {call} was stopped by a rule in call_rules, and was not run: {reason}",
-    "repeated_call": (
-        "the model keeps making the same {call} and getting the same result, so it was stopped. "
-        "Tell it what to do instead, or to go on"
-    ),
-    "cut_call": (
-        "the reply reached the client's own limit on its length in the middle of a {call}, which was not run. "
-        "Raise that limit (max_tokens or num_predict), or ask for smaller steps"
-    ),
-    "loop": f"the model kept repeating itself, so it was stopped. {_ADVICE}",
+_PROBLEMS: dict[FaultKind, str] = {
+    "empty_reply": "the model gave no answer and no tool call",
+    "unreadable_call": "the model's {call} could not be read",
+    "unknown_tool": "the model called a tool that is not on offer",
+    "missing_argument": "the model's {call} lacked a required argument",
+    "wrong_argument": "the model's {call} had arguments that don't fit the tool",
+    "no_call": "the request demands a tool call, and the model made none",
+    "unwanted_call": "the model made a {call} that the request's tool_choice forbids",
+    "blocked_call": "the model's {call} was stopped by a rule in call_rules",
+    "copied_call": "the model's {call} held a copy of one of the proxy's notes",
+    "copied_answer": "the model copied the proxy's notes into its answer",
+    "blind_overwrite": "the model's {call} would have replaced a file that is too large to show it",
+    "blind_edit": "the model's {call} had old text that it was never shown",
+    "cut_call": "the reply reached the client's own limit on its length in the middle of a {call}",
+    "loop": "the model kept repeating itself",
+}
+_ADVICE = ". Try again, or check it with versus-proxy probe"
+_NOT_RUN = f", so it was not run{_ADVICE}"
+_CONSEQUENCES: dict[FaultKind, str] = {
+    "empty_reply": _ADVICE,
+    "no_call": _ADVICE,
+    "copied_answer": _ADVICE,
+    "blocked_call": ", and was not run: {reason}",
+    "blind_overwrite": ", so it was not run. Ask for small edits, or raise --context-length",
+    "cut_call": ", which was not run. Raise that limit (max_tokens or num_predict), or ask for smaller steps",
+    "loop": f", so it was stopped{_ADVICE}. If the repetition was meant, set stop_loops = false",
 }

@@ -9,10 +9,11 @@ from versus_proxy.chat.repairs import Repair
 from versus_proxy.guard.decisions import Fitted, Refusal
 from versus_proxy.guard.guard import Guard
 from versus_proxy.guard.upstream import Upstream
-from versus_proxy.turn.attempt import Attempt, Ending
-from versus_proxy.turn.endings import last_events, notices_after
+from versus_proxy.turn.attempt import Attempt
+from versus_proxy.turn.endings import Conclusion, Ending
 from versus_proxy.turn.follow_ups.correction import with_correction
 from versus_proxy.turn.follow_ups.retries import is_worth_another_try
+from versus_proxy.turn.follow_ups.stuck import may_be_stuck, unless_stuck
 from versus_proxy.turn.follow_ups.too_long import after_rejection
 from versus_proxy.turn.follow_ups.wall import with_more_room
 from versus_proxy.turn.usage import shown_end, shown_prompt_tokens
@@ -27,7 +28,7 @@ class Turn:
         self.decisions: list[Fitted | Refusal] = []
         self.attempts: list[Attempt] = []
         self.ending: Ending | None = None
-        # What the user is told at the end. They quote nothing of the prompt or the reply.
+        # What the user is told. They quote nothing of the prompt or the reply.
         self.notices: list[str] = []
         self._guard = guard
         self._shown = Shown()
@@ -53,8 +54,7 @@ class Turn:
             attempt = self._begin(decision)
             if len(self.attempts) == 1 and not self.chat.renders_only:
                 await guard.prepare(attempt.fitted)
-            generation = guard.upstream.generate(attempt.request())
-            async with aclosing(attempt.watch(generation)) as reply:
+            async with aclosing(attempt.watch(self._generate(attempt))) as reply:
                 async for events in reply:
                     yield events
             # A prompt with a correction in it will never be seen again.
@@ -64,19 +64,28 @@ class Turn:
             if decision and attempt.closing:
                 yield attempt.closing
 
-        self.ending = attempt.ending
-        self.notices = notices_after(attempt)
-        end = await shown_end(self.attempts, guard.settings)
-        for events in last_events(attempt, self._shown, self.notices, end):
+        conclusion = Conclusion(self.attempts, self._shown)
+        self.ending = conclusion.ending
+        self.notices = conclusion.notices
+        for events in conclusion.last_events(await shown_end(self.attempts, guard.settings)):
             yield events
 
     def _begin(self, decision: Fitted | Refusal) -> Attempt:
         self.decisions.append(decision)
         if isinstance(decision, Refusal):
             raise decision.error
+        self.notices = list(decision.notices)
         faults = [attempt.fault for attempt in self.attempts if attempt.fault]
         self.attempts.append(Attempt(decision, self._guard.settings, self._shown, faults))
         return self.attempts[-1]
+
+    def _generate(self, attempt: Attempt) -> AsyncGenerator[list[Event]]:
+        request = attempt.request()
+        generation = self._guard.upstream.generate(request)
+        # Only with raw tokens does the first token make a chunk, whatever the parser does with it.
+        if may_be_stuck(self.attempts[-2:]) and request.body.get("logprobs"):
+            return unless_stuck(generation)
+        return generation
 
     async def _follow_up(self, attempt: Attempt) -> Fitted | Refusal | None:
         """The decision on the next generation, if there is to be one."""
@@ -86,5 +95,5 @@ class Turn:
         if not fault or not is_worth_another_try(attempt, fault, self._shown):
             return None
         if fault.kind == "wall":
-            return await with_more_room(self._guard, attempt.fitted, fault, self._shown)
-        return await with_correction(self._guard, attempt.fitted, fault, self._shown)
+            return await with_more_room(self._guard, attempt, self._shown)
+        return await with_correction(self._guard, attempt, self._shown)

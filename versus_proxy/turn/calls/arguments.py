@@ -1,7 +1,6 @@
-"""Checks a call's arguments against its tool's schema, and converts those of the wrong type that have one reading."""
+"""Checks a call's arguments against its tool's schema, and mends the names and types that have one reading."""
 
 import copy
-import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -9,15 +8,15 @@ from typing import Any
 from jsonschema import Draft202012Validator, ValidationError
 
 from versus_proxy.chat import Json
+from versus_proxy.chat.repairs import MendKind
 from versus_proxy.guard.schemas import TYPES
 from versus_proxy.turn.calls.lenient_json import UnreadableError, read_whole
+from versus_proxy.turn.calls.names import meant_argument
 from versus_proxy.turn.calls.validation import schema_errors
 
 # A converted array may hold items that need converting in their turn.
 ROUNDS = 3
 DETAIL_LIMIT = 200
-# Ollama reads every number as a float, so a larger one has lost its last digits.
-LARGEST_EXACT = 2**53
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,13 +32,17 @@ class Misfit:
 @dataclass(frozen=True, slots=True)
 class Checked:
     arguments: Json
-    converted: bool
+    mends: list[MendKind]
     misfits: list[Misfit]
 
 
 def check_arguments(arguments: Json, schema: object) -> Checked:
-    converted = False
+    mends: list[MendKind] = []
     errors = _errors(arguments, schema)
+    if meant := _meant_names(arguments, errors):
+        arguments = {meant.get(name, name): value for name, value in arguments.items()}
+        mends.append("argument_name")
+        errors = _errors(arguments, schema)
     for _ in range(ROUNDS):
         changes = [(error.absolute_path, value) for error in errors for value in _other_reading(error)]
         if not changes:
@@ -48,9 +51,29 @@ def check_arguments(arguments: Json, schema: object) -> Checked:
         # Deepest first, so that no change removes the place of a later one.
         for path, value in sorted(changes, key=lambda change: -len(change[0])):
             _put(arguments, path, value)
-        converted = True
+        mends.append("argument_type")
         errors = _errors(arguments, schema)
-    return Checked(arguments, converted, [_misfit(error) for error in errors])
+    misfits = [_misfit(error) for error in errors if not _only_wants_a_string(error)]
+    return Checked(arguments, list(dict.fromkeys(mends)), misfits)
+
+
+def _only_wants_a_string(error: ValidationError) -> bool:
+    """The `ollama` package declares each argument that has no type hint as a string, whatever the function takes."""
+    return _is_of_wrong_type(error) and "string" in _wanted_types(error)
+
+
+def _meant_names(arguments: Json, errors: list[ValidationError]) -> dict[str, str]:
+    """Only where the call fails as it is: for want of an argument, or for one too many."""
+    lacking: dict[str, None] = {}
+    known: Json = {}
+    for error in errors:
+        schema: Any = error.schema
+        if not error.absolute_path and error.validator in ("required", "additionalProperties"):
+            known = schema.get("properties", {})
+            wanted = schema["required"] if error.validator == "required" else known
+            lacking |= dict.fromkeys(name for name in wanted if isinstance(name, str) and name not in arguments)
+    meant = {name: other for name in arguments if name not in known and (other := meant_argument(name, lacking))}
+    return meant if len(set(meant.values())) == len(meant) else {}
 
 
 def _errors(arguments: Json, schema: object) -> list[ValidationError]:
@@ -96,20 +119,14 @@ def _wanted_types(error: ValidationError) -> list[str]:
 
 
 def _other_reading(error: ValidationError) -> Iterator[object]:
-    """A text has one reading as JSON, and a whole number or a truth value has one as text."""
-    value: object = error.instance
-    if not error.absolute_path:
+    """A text has one reading as JSON."""
+    if not error.absolute_path or not isinstance(error.instance, str):
         return
-    if isinstance(value, int) and abs(value) < LARGEST_EXACT:
-        reading = json.dumps(value)
-    elif isinstance(value, str):
-        try:
-            reading = read_whole(value)
-        except UnreadableError:
-            return
-    else:
+    try:
+        reading = read_whole(error.instance)
+    except UnreadableError:
         return
-    if isinstance(value, str) and isinstance(reading, str):
+    if isinstance(reading, str):
         return
     known = [name for name in _wanted_types(error) if name in TYPES]
     if any(Draft202012Validator.TYPE_CHECKER.is_type(reading, name) for name in known):

@@ -1,6 +1,7 @@
 """Finds calls that a model wrote as text, while the text streams.
 
-Text is a call only if it ends the reply and isn't quoted. Without a tag it must also be the whole reply.
+Text is a call only if it ends the reply. After prose it must also be in the model's own notation, name an offered tool,
+and be neither quoted nor part of a sentence.
 """
 
 import re
@@ -44,8 +45,10 @@ _NEXT_HEAD = re.compile(r"[<\[`]|\S*\Z")
 class CallFinder:
     """Passes text on at once, but holds it back from a possible opener until it proves to be prose."""
 
-    def __init__(self, is_offered: Callable[[str], bool]) -> None:
+    def __init__(self, is_offered: Callable[[str], bool], own_tags: tuple[str, ...] | None) -> None:
+        """`own_tags` open a call in the model's notation, if that is known."""
         self.prose = Prose()
+        self._own_tags = own_tags
         self._is_offered = is_offered
         self._held = ""
         self._unread: list[str] = []
@@ -54,6 +57,11 @@ class CallFinder:
         self._bare = False
         self._until_reading = 0.0
         self._false_starts = 0
+
+    @property
+    def is_sure(self) -> bool:
+        """Whether calls in the held text can only be meant as calls."""
+        return self.prose.blank or (self._own_tags is not None and not self.prose.leads_in())
 
     def feed(self, text: str) -> str:
         """The text that may be shown."""
@@ -82,7 +90,7 @@ class CallFinder:
             return None
         self._gather()
         reading = read_calls(self._held)
-        if self._bare and not all(self._is_offered(call.name) for call in reading.calls):
+        if (self._bare or not self.prose.blank) and not self._all_offered(reading):
             return None
         if reading.broken is None:
             return None if reading.rest else reading
@@ -121,13 +129,20 @@ class CallFinder:
         return found.start()
 
     def _may_be_calls(self, reading: Reading) -> bool:
-        if not self.prose.blank and self.prose.is_quoting():
+        if not self.prose.blank and not (self._may_follow_prose() and self._all_offered(reading)):
             return False
         if reading.unfinished:
             return True
         if reading.broken is not None:
             return self._is_offered(reading.broken)
         return len(reading.rest) < LONGEST_HEAD and bool(_NEXT_HEAD.match(reading.rest))
+
+    def _may_follow_prose(self) -> bool:
+        is_foreign = self._own_tags is not None and not self._held.startswith(self._own_tags)
+        return not (is_foreign or self.prose.is_quoting() or self.prose.is_mid_sentence())
+
+    def _all_offered(self, reading: Reading) -> bool:
+        return all(self._is_offered(call.name) for call in reading.calls)
 
     def _release(self, length: int) -> str:
         released = self._held[:length]

@@ -1,21 +1,26 @@
 """Decides on each call of a reply: pass it, mend it, or find fault with it."""
 
+import secrets
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 
 from versus_proxy.chat import Call, Json, Tool, call_arguments, to_json, tool_name
+from versus_proxy.chat.events import ToolCall
 from versus_proxy.chat.messages import FREE_TEXT
-from versus_proxy.chat.repairs import Repair
+from versus_proxy.chat.repairs import MendKind, Repair
 from versus_proxy.guard.decisions import Fitted
 from versus_proxy.guard.history import mends
-from versus_proxy.guard.repeats import worn_out_calls
+from versus_proxy.history.files import effect_of
 from versus_proxy.settings import Policy
-from versus_proxy.turn.calls.arguments import Misfit, check_arguments
+from versus_proxy.turn.calls.arguments import Checked, Misfit, check_arguments
 from versus_proxy.turn.calls.names import meant_tool
+from versus_proxy.turn.calls.notations import WrittenCall
+from versus_proxy.turn.calls.overwrites import blind_change
 from versus_proxy.turn.calls.rules import broken_rule
-from versus_proxy.turn.faults import Fault
+from versus_proxy.turn.faults import NOTHING_MORE, Fault
+from versus_proxy.turn.watch.copies import Copies
 
+ID_BYTES = 4
 # What a correction may hold: so many characters of the call, so many misfits, and so many tools' names.
 QUOTE_LIMIT = 300
 MOST_MISFITS = 3
@@ -29,9 +34,11 @@ class Accepted:
 
 
 class CallJudge:
-    """Holds calls to the request's tools and demands, and to the user's rules."""
+    """Withholds a call that would do damage or is forbidden. Any other fault is in the end the client's to judge."""
 
     def __init__(self, fitted: Fitted, policy: Policy, earlier: Iterable[Fault]) -> None:
+        self.copies = Copies(fitted)
+        self._fitted = fitted
         self._chat = fitted.asked
         self._policy = policy
         self._tools = {tool_name(tool): tool for tool in self._chat.tools}
@@ -44,48 +51,79 @@ class CallJudge:
             return ""
         return meant_tool(name, self._tools) or ""
 
-    def judge(self, call: Call, *, rescued: bool = False) -> Accepted | Fault:
-        """A call that Ollama didn't itself find is `rescued`, and must fit its schema in every point."""
-        # Some clients describe their tools in the prompt, and leave it to the model's parser to find the calls.
-        knows_tools = self._tools or self._chat.hidden_tools or self._chat.tool_choice == "none"
-        verdict = self._mended(call, rescued) if mends(self._policy) and knows_tools else Accepted(call, [])
+    def is_offered(self, name: str) -> bool:
+        return bool(self.offered_name(name))
+
+    def judge(self, call: Call, *, strictly: bool = False) -> Accepted | Fault:
+        """`strictly`, it must fit its schema in every point."""
+        if not mends(self._policy):
+            return self._forbidden(call) or Accepted(call, [])
+        if unwanted := self._unwanted(tool_name(call)):
+            return unwanted
+        mended, fault = self._mended(call, strictly)
+        fault = self._forbidden(mended.call) or self._damaging(mended.call) or fault
+        if fault and fault.fallback:
+            return replace(fault, fallback=ToolCall(call))
+        return fault or mended
+
+    def judge_written(self, written: WrittenCall, kind: MendKind) -> Accepted | Fault:
+        """For a call that Ollama didn't itself find."""
+        if written.ends_oddly and _may_be_cut_short(written):
+            return Fault("unreadable_call", self.offered_name(written.name), fallback=NOTHING_MORE)
+        call: Call = {
+            "id": f"call_{secrets.token_hex(ID_BYTES)}",
+            "function": {"index": 0, "name": written.name, "arguments": written.arguments},
+        }
+        verdict = self.judge(call, strictly=True)
         if isinstance(verdict, Fault):
             return verdict
-        return self._objection(verdict.call) or verdict
-
-    def _mended(self, call: Call, rescued: bool) -> Accepted | Fault:
-        if self._chat.tool_choice == "none":
-            return Fault("unwanted_call", detail="Answer in words.")
-        name = self.offered_name(tool_name(call))
-        if not name:
-            return Fault("unknown_tool", detail=f"It was {tool_name(call)[:QUOTE_LIMIT]!r}. {self.choices()}")
-        if self._chat.chosen_tools and name not in self._chat.chosen_tools:
-            return Fault("unwanted_call", name, self.choices())
-
-        tool = self._tools[name]
-        schema: object = tool["function"].get("parameters", {})
-        if schema == FREE_TEXT and self._chat.translated_from == "openai-responses" and call_arguments(call):
-            # The client gets the text alone, whatever the model called it.
-            schema = {}
-        checked = check_arguments(call_arguments(call), schema)
-        misfits = [misfit for misfit in checked.misfits if misfit.grave or rescued or name in self._abridged]
-        if name in self._abridged:
-            misfits += _invented(checked.arguments, tool)
-        if misfits:
-            return self._misfit_fault(call, tool, misfits)
-
-        repairs = [Repair("tool_name", name)] if name != tool_name(call) else []
-        if checked.converted:
-            repairs.append(Repair("argument_type", name))
-        if repairs:
-            call = {**call, "function": {**call["function"], "name": name, "arguments": checked.arguments}}
-        return Accepted(call, repairs)
+        return Accepted(verdict.call, [*verdict.repairs, Repair(kind, tool_name(verdict.call))])
 
     def choices(self) -> str:
         names = [name for name in self._tools if name in (self._chat.chosen_tools or self._tools)]
         if not names:
             return "Answer in words."
         return f"The tools are: {', '.join(names)}." if len(names) <= MOST_NAMES else "Use a name from your tools."
+
+    def _unwanted(self, written_name: str) -> Fault | None:
+        if self._chat.tool_choice == "none":
+            return Fault("unwanted_call", detail="Answer in words.")
+        name = self.offered_name(written_name)
+        if not name and meant_tool(written_name, self._chat.hidden_tools):
+            return self._unknown(written_name)
+        if self._chat.chosen_tools and name not in self._chat.chosen_tools:
+            return Fault("unwanted_call", name, self.choices())
+        return None
+
+    def _unknown(self, written_name: str) -> Fault:
+        return Fault("unknown_tool", detail=f"It was {written_name[:QUOTE_LIMIT]!r}. {self.choices()}")
+
+    def _mended(self, call: Call, strictly: bool) -> tuple[Accepted, Fault | None]:
+        """The call as far as it can be mended, and what is still wrong with it."""
+        name = self.offered_name(tool_name(call))
+        if not name:
+            # Some clients describe their tools in the prompt, and leave it to the model's parser to find the calls.
+            unknown = replace(self._unknown(tool_name(call)), fallback=NOTHING_MORE) if self._tools else None
+            return Accepted(call, []), unknown
+        tool = self._tools[name]
+        checked = self._checked(call_arguments(call), tool)
+        misfits = [misfit for misfit in checked.misfits if misfit.grave or strictly or name in self._abridged]
+        if name in self._abridged:
+            misfits += _invented(checked.arguments, tool)
+        fault = self._misfit_fault(call, tool, misfits) if misfits else None
+
+        repairs = [Repair("tool_name", name)] if name != tool_name(call) else []
+        repairs += [Repair(kind, name) for kind in checked.mends]
+        if repairs:
+            call = {**call, "function": {**call["function"], "name": name, "arguments": checked.arguments}}
+        return Accepted(call, repairs), fault
+
+    def _checked(self, arguments: Json, tool: Tool) -> Checked:
+        schema: object = tool["function"].get("parameters", {})
+        if schema == FREE_TEXT and self._chat.translated_from == "openai-responses" and arguments:
+            # The client gets the text alone, whatever the model called it.
+            schema = {}
+        return check_arguments(arguments, schema)
 
     def _misfit_fault(self, call: Call, tool: Tool, misfits: list[Misfit]) -> Fault:
         name = tool_name(tool)
@@ -94,21 +132,27 @@ class CallJudge:
         if name in self._abridged:
             detail += f" The tool's full definition: {to_json(tool['function']).decode()}"
         is_missing = any(misfit.missing for misfit in misfits)
-        return Fault("missing_argument" if is_missing else "wrong_argument", name, detail)
+        return Fault("missing_argument" if is_missing else "wrong_argument", name, detail, fallback=NOTHING_MORE)
 
-    def _objection(self, call: Call) -> Fault | None:
+    def _forbidden(self, call: Call) -> Fault | None:
         name = tool_name(call)
-        known_name = name if name in self._tools else ""
-        if rule := broken_rule(self._policy.call_rules, name, call_arguments(call), self._chat.clients_messages):
-            return Fault("blocked_call", known_name, f"{_quoted(call)} Find another way.", rule.reason)
-        if (name, call_arguments(call)) in self._worn_out:
-            return Fault("repeated_call", known_name)
-        return None
+        rule = broken_rule(self._policy.call_rules, name, call_arguments(call), self._chat.clients_messages)
+        if not rule:
+            return None
+        return Fault("blocked_call", self.offered_name(name), f"{_quoted(call)} Find another way.", rule.reason)
 
-    @cached_property
-    def _worn_out(self) -> list[tuple[str, Json]]:
-        stops_repeats = self._policy.stop_loops and mends(self._policy)
-        return worn_out_calls(self._chat.clients_messages) if stops_repeats else []
+    def _damaging(self, call: Call) -> Fault | None:
+        name = self.offered_name(tool_name(call))
+        if self.copies.in_arguments(call_arguments(call)):
+            return Fault("copied_call", name, "Such notes are never part of a file. Write all of the real text.")
+        fault = blind_change(effect_of(tool_name(call), call_arguments(call)), self._fitted)
+        return replace(fault, tool=name) if fault else None
+
+
+def _may_be_cut_short(written: WrittenCall) -> bool:
+    """A file or a command can hold closing tags of its own, and then its end is not where it seems."""
+    last_value = next(reversed(written.arguments.values()), "")
+    return len(last_value.split()) > 1 or bool(effect_of(written.name, written.arguments).changed)
 
 
 def _invented(arguments: Json, tool: Tool) -> list[Misfit]:

@@ -1,7 +1,9 @@
-"""Which offered tool a model meant by a name that is slightly off. Never the nearest one: only the one it must be."""
+"""Which tool or argument a model meant by a name that is slightly off. Never the nearest: only the one it must be."""
 
 import re
 from collections.abc import Collection
+
+from versus_proxy.history.files import role_of
 
 # What templates put before every tool's name, and what gpt-oss lets slip in after it.
 _DECORATION = re.compile(r"^(?:functions?|tools?|default_api)[.:/]|<\|.*|\(\)$", re.DOTALL)
@@ -19,6 +21,19 @@ def meant_tool(name: str, offered: Collection[str]) -> str | None:
     if not matches:
         matches = [tool for tool in offered if _plain(_SERVER_PREFIX.sub("", tool)) == wanted]
     return matches[0] if len(matches) == 1 else None
+
+
+def meant_argument(name: str, lacking: Collection[str]) -> str | None:
+    matches = [other for other in lacking if _plain(other) == _plain(name)]
+    if not matches and (role := _sure_role(name)):
+        matches = [other for other in lacking if _sure_role(other) == role]
+    return matches[0] if len(matches) == 1 else None
+
+
+def _sure_role(argument: str) -> str | None:
+    """Names such as `code` and `search` mean too many things."""
+    role = role_of(argument)
+    return role if role in ("path", "command", "content") or argument.startswith(("old", "new")) else None
 
 
 def _plain(name: str) -> str:

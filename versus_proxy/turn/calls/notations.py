@@ -13,7 +13,7 @@ ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
 # What may stand around and between calls without meaning anything.
 _WRAPPING = re.compile(
     r"""(?: \s++ | [\]},;] | ```(?:json|xml|tool_call)?
-          | </?(?:tool_calls?|tools|function_calls?)> | </function> | </parameter>
+          | </?(?:tool_calls?|tools|function_calls?)> | </function>
           | <\|tool_call> | <tool_call\|> | <\|tool_response> | \[TOOL_CALLS\]
           | <\|(?:python_tag|eom_id|call|end)\|> | <\|start\|>assistant
     )*+""",
@@ -23,9 +23,11 @@ _JSON_NAME = re.compile(rf"""["']name["']\s*:\s*["']({NAME})["']""")
 # How far into a JSON call its name is looked for, when the call can't be read.
 _NAME_WITHIN = 300
 
+_VALUE_ENDS = ("</parameter>", "</arg_value>")
 _PARAMETER = re.compile(r"\s*+<parameter=([^<>\n]{1,128})>")
 _PARAMETER_TAG = re.compile(r"<parameter|</parameter>")
 _FUNCTION_END = re.compile(r"(?:\s*+</parameter>)*+\s*+(?:</function>|</tool_call>)")
+_CLEAN_END = re.compile(r"\s*+</function>")
 _PAIR = re.compile(r"\s*+<arg_key>([^<>\n]{1,128})</arg_key>\s*+<arg_value>")
 _PAIR_TAG = re.compile(r"<arg_key>|</arg_value>")
 _PAIRS_END = re.compile(r"\s*+</tool_call>")
@@ -36,6 +38,8 @@ _BEGUN_TAG = re.compile(r"(?:\s*+</parameter>|\s*+<arg_key>[^<>]*+</arg_key>)*+\
 class WrittenCall:
     name: str
     arguments: Json
+    # A closing tag is missing, or there is one too many.
+    ends_oddly: bool = field(default=False, compare=False)
 
 
 @dataclass(slots=True)
@@ -65,6 +69,10 @@ def read_calls(text: str) -> Reading:
         reading.calls += calls
         position = _past_wrapping(text, end)
     reading.rest = text[position:]
+    is_unsettled = reading.broken is not None or reading.rest.startswith(_VALUE_ENDS)
+    if reading.calls and is_unsettled and any(end in text[:position] for end in _VALUE_ENDS):
+        # Nothing is escaped between tags, so what seemed to be the end of a call may be part of a value.
+        return Reading(rest=text, broken=reading.calls[0].name, unfinished=reading.unfinished)
     return reading
 
 
@@ -128,20 +136,20 @@ def _name_then_json(head: re.Match[str]) -> _Read:
 
 
 def _parameters(head: re.Match[str]) -> _Read:
-    arguments, end = _tagged_values(head, _PARAMETER, _PARAMETER_TAG, _FUNCTION_END)
+    arguments, ending = _tagged_values(head, _PARAMETER, _PARAMETER_TAG, _FUNCTION_END)
     # One line break on each side belongs to the tags.
     arguments = {key: value.removeprefix("\n").removesuffix("\n") for key, value in arguments.items()}
-    return [WrittenCall(head[1], arguments)], end
+    return [WrittenCall(head[1], arguments, ends_oddly=not _CLEAN_END.match(ending[0]))], ending.end()
 
 
 def _pairs(head: re.Match[str]) -> _Read:
-    arguments, end = _tagged_values(head, _PAIR, _PAIR_TAG, _PAIRS_END)
-    return [WrittenCall(head[1], arguments)], end
+    arguments, ending = _tagged_values(head, _PAIR, _PAIR_TAG, _PAIRS_END)
+    return [WrittenCall(head[1], arguments)], ending.end()
 
 
 def _tagged_values(
     head: re.Match[str], opening: re.Pattern[str], next_tag: re.Pattern[str], ending: re.Pattern[str]
-) -> tuple[dict[str, str], int]:
+) -> tuple[dict[str, str], re.Match[str]]:
     text, position = head.string, head.end()
     values: dict[str, str] = {}
     while key := opening.match(text, position):
@@ -154,7 +162,7 @@ def _tagged_values(
         values[key[1]] = text[key.end() : tag.start()]
         position = tag.end()
     if end := ending.match(text, position):
-        return values, end.end()
+        return values, end
     raise UnfinishedError if _BEGUN_TAG.match(text, position) else UnreadableError
 
 

@@ -42,6 +42,11 @@ class Prose:
         line = self._line.rstrip()
         return bool(line) and not line.endswith(_ENDS_A_CLAUSE)
 
+    def leads_in(self) -> bool:
+        """Whether what comes next follows a colon on its line."""
+        self._catch_up()
+        return self._line.rstrip().endswith((":", "："))
+
     def is_quoting(self) -> bool:
         if self.in_code() or _SET_OFF.match(self._line) or self._line.endswith(_OPEN_QUOTE):
             return True

@@ -1,9 +1,10 @@
 """Applies the user's call rules."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from versus_proxy.chat import Json, Message
+from versus_proxy.chat.messages import strings_in
 from versus_proxy.history.steps import read_steps
 from versus_proxy.settings.call_rules import CallRule, is_found
 from versus_proxy.settings.schema import matches
@@ -14,24 +15,11 @@ def broken_rule(rules: Sequence[CallRule], name: str, arguments: Json, history: 
     if not rules:
         return None
     # As JSON, a pattern can name an argument. On its own, a string has no escapes, and ^ and $ are its ends.
-    texts = [json.dumps(arguments, ensure_ascii=False), *_strings(arguments)]
+    texts = [json.dumps(arguments, ensure_ascii=False), *strings_in(arguments)]
     for rule in rules:
         if any(is_found(rule.pattern, text) for text in texts) and _is_in_force(rule, history):
             return rule
     return None
-
-
-def _strings(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict):
-        for item in value.values():
-            yield from _strings(item)
-    elif isinstance(value, list):
-        # Some shell tools take a command as a list of its words.
-        yield " ".join(item for item in value if isinstance(item, str))
-        for item in value:
-            yield from _strings(item)
 
 
 def _is_in_force(rule: CallRule, history: list[Message]) -> bool:

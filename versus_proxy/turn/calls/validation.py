@@ -1,5 +1,6 @@
 """Runs a client's JSON Schema safely: it can't make us fetch a URL, backtrack in a pattern or work for long."""
 
+import json
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -58,6 +59,29 @@ def _additional(validator: Any, allowed: Any, value: Any, schema: Any) -> Iterat
         yield from _STOCK["additionalProperties"](validator, allowed, value, schema)
 
 
+def _required(validator: Any, names: Any, value: Any, schema: Any) -> Iterator[ValidationError]:
+    """Schemas made from functions list as required what the function does without."""
+    properties = schema.get("properties", {})
+    needed = [name for name in names if not _can_be_left_out(properties.get(name))]
+    yield from _STOCK["required"](validator, needed, value, schema)
+
+
+def _can_be_left_out(schema: object) -> bool:
+    if not isinstance(schema, dict):
+        return False
+    types = [branch.get("type") for branch in [schema, *schema.get("anyOf", ())]]
+    is_nullable = any(kind == "null" or (isinstance(kind, list) and "null" in kind) for kind in types)
+    return "default" in schema or is_nullable or bool(schema.get("nullable"))
+
+
+def _enum(validator: Any, allowed: Any, value: Any, schema: Any) -> Iterator[ValidationError]:
+    """Some put an array's choices beside its type, and some write them all as strings."""
+    if value not in allowed:
+        for item in value if isinstance(value, list) else [value]:
+            if json.dumps(item) not in allowed:
+                yield from _STOCK["enum"](validator, allowed, item, schema)
+
+
 def _skip(*_: Any) -> None:
     return None
 
@@ -74,6 +98,8 @@ def _timed(keyword: _Keyword) -> _Keyword:
 _KEYWORDS: dict[str, Any] = {
     **_STOCK,
     **dict.fromkeys(_SKIPPED, _skip),
+    "required": _required,
+    "enum": _enum,
     "pattern": _pattern,
     "$ref": _reference,
     "additionalProperties": _additional,

@@ -5,49 +5,67 @@ from versus_proxy.chat.messages import as_reminder
 from versus_proxy.guard.decisions import Fitted
 from versus_proxy.guard.guard import Guard
 from versus_proxy.guard.upstream import Upstream
-from versus_proxy.turn.faults import Fault
+from versus_proxy.turn.attempt import Attempt
 from versus_proxy.turn.watch.shown import Shown
 
 # For templates that demand a reply between two messages of the user's.
 NOTHING_SAID = "…"
 # Up to this length, the text of the failed reply is quoted in the correction.
 QUOTE_LIMIT = 400
+MOST_FAULTS = 3
+SHOWING_THE_FILE = "Below is what you saw of it and did to it, oldest first. Make your change, and keep the rest."
+TOO_LARGE_TO_SHOW = "It is too large to show you. Read the part that you need, and edit that in place."
 
 
-async def with_correction(guard: Guard[Upstream], fitted: Fitted, fault: Fault, shown: Shown) -> Fitted | None:
+async def with_correction(guard: Guard[Upstream], attempt: Attempt, shown: Shown) -> Fitted | None:
     """None if the window has no room for it."""
-    messages = correction(fitted.chat.messages[-1], fault, shown)
-    if corrected := guard.with_appended(fitted, messages):
-        return corrected
-    needed = sum(map(fitted.sizer.costs.message, messages)) + fitted.budget.reserve
-    return guard.with_appended(await guard.with_more_room(fitted, needed), messages)
+    fitted = attempt.fitted
+    if unseen := "".join(dict.fromkeys(fault.unseen for fault in attempt.faults)):
+        messages = correction(attempt, shown, SHOWING_THE_FILE, unseen)
+        # The reply must have room to write the file again.
+        room = max(fitted.budget.reserve, fitted.sizer.costs.text(unseen))
+        shown_in_full = await _with_room_for(guard, fitted, messages, room)
+        if shown_in_full and (shown_in_full.room >= fitted.sizer.costs.text(unseen) or not _overwrites(attempt)):
+            return shown_in_full
+    messages = correction(attempt, shown, TOO_LARGE_TO_SHOW if unseen else "")
+    return guard.with_appended(fitted, messages) or await _with_room_for(guard, fitted, messages, fitted.budget.reserve)
 
 
-def correction(last: Message, fault: Fault, shown: Shown) -> list[Message]:
-    """The messages to put after `last`."""
+def correction(attempt: Attempt, shown: Shown, advice: str = "", unseen: str = "") -> list[Message]:
+    """The messages to put at the end of the attempt's prompt."""
     said = shown.latest_text.strip()
-    words = [fault.correction]
-    if shown.calls:
-        names = ", ".join(dict.fromkeys(map(tool_name, shown.calls)))
-        words.append(f"Your calls before that ({names}) stand and will be run; don't make them again.")
+    words = list(dict.fromkeys(fault.correction for fault in attempt.faults))[:MOST_FAULTS]
+    if standing := [*shown.calls, *attempt.gate.good_calls]:
+        names = ", ".join(dict.fromkeys(map(tool_name, standing)))
+        words.append(f"Your other calls ({names}) stand and will be run; don't make them again.")
     if said:
         words.append("The user has seen your text; don't say it again.")
 
-    if last.get("role") == "tool" and len(said) <= QUOTE_LIMIT:
-        # After a user's message, Qwen 3.5 and Gemma 4 drop the thinking of earlier steps, and the cache with it.
-        if said:
-            words.append(f"It was: {said}")
-        result: Message = {"role": "tool", "content": _wrapped(words)}
+    last = attempt.fitted.chat.messages[-1]
+    # After a user's message, Qwen 3.5 and Gemma 4 drop the thinking of earlier steps, and the cache with it.
+    as_a_result = last.get("role") == "tool" and len(said) <= QUOTE_LIMIT
+    if said and as_a_result:
+        words.append(f"It was: {said}")
+    content = as_reminder(marker(" ".join([*words, advice]).strip()) + unseen)
+    if as_a_result:
+        result: Message = {"role": "tool", "content": content}
         if "tool_call_id" in last:
             result["tool_call_id"] = last["tool_call_id"]
         if "tool_name" in last:
             result["tool_name"] = last["tool_name"]
         return [result]
-    request: Message = {"role": "user", "content": _wrapped(words)}
+    request: Message = {"role": "user", "content": content}
     if last.get("role") == "assistant":
         return [request]
     return [{"role": "assistant", "content": said or NOTHING_SAID}, request]
 
 
-def _wrapped(words: list[str]) -> str:
-    return as_reminder(marker(" ".join(words)))
+async def _with_room_for(guard: Guard[Upstream], fitted: Fitted, messages: list[Message], room: int) -> Fitted | None:
+    needed = sum(map(fitted.sizer.costs.message, messages)) + room
+    if fitted.room < needed:
+        fitted = await guard.with_more_room(fitted, needed)
+    return guard.with_appended(fitted, messages)
+
+
+def _overwrites(attempt: Attempt) -> bool:
+    return any(fault.kind == "blind_overwrite" for fault in attempt.faults)

@@ -5,20 +5,20 @@ from versus_proxy.turn.faults import Fault
 from versus_proxy.turn.watch.shown import Shown
 
 MOST_RETRIES = 2
-TRIED_ONLY_ONCE = ("loop", "wall")
+TRIED_ONLY_ONCE = ("loop", "wall", "unclear_call")
 
 
 def is_worth_another_try(attempt: Attempt, fault: Fault, shown: Shown) -> bool:
-    if not fault.has_correction or attempt.was_rejected or len(attempt.earlier) >= MOST_RETRIES:
+    if not fault.has_correction or attempt.failure or len(attempt.earlier) >= MOST_RETRIES:
         return False
     # Rules apply with repairs off too.
     if fault.kind == "blocked_call":
         return True
-    if not attempt.mends or attempt.looped_in_answer:
+    if not attempt.mends or attempt.broke_off:
         return False
     # A program can't read two starts as one reply.
     if shown.spoke and not attempt.fitted.chat.takes_notices:
         return False
-    if fault.kind in TRIED_ONLY_ONCE:
+    if fault.kind in TRIED_ONLY_ONCE or (fault.kind == "copied_answer" and fault.fallback):
         return not shown.calls and all(earlier.kind != fault.kind for earlier in attempt.earlier)
     return True

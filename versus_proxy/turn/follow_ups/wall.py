@@ -5,7 +5,7 @@ from dataclasses import replace
 from versus_proxy.guard.decisions import Fitted
 from versus_proxy.guard.guard import Guard
 from versus_proxy.guard.upstream import Upstream
-from versus_proxy.turn.faults import Fault
+from versus_proxy.turn.attempt import Attempt
 from versus_proxy.turn.follow_ups.correction import correction
 from versus_proxy.turn.watch.shown import Shown
 
@@ -16,15 +16,16 @@ WINDOW_SHARE = 0.5
 LEAST_GAIN = 1.1
 
 
-async def with_more_room(guard: Guard[Upstream], fitted: Fitted, fault: Fault, shown: Shown) -> Fitted | None:
+async def with_more_room(guard: Guard[Upstream], attempt: Attempt, shown: Shown) -> Fitted | None:
     """None if no more room can be had."""
+    fitted = attempt.fitted
     wanted = max(ROOM_GROWTH * fitted.room, int(WINDOW_SHARE * fitted.budget.window))
     roomier = await guard.with_more_room(fitted, wanted)
     if roomier.room < LEAST_GAIN * fitted.room:
         return None
     if shown.spoke:
-        # The client has that text, so the model must go on from it.
-        continued = guard.with_appended(roomier, correction(roomier.chat.messages[-1], fault, shown))
+        # The client has that text, so only a call may follow it.
+        continued = guard.with_appended(roomier, correction(attempt, shown))
         if not continued:
             return None
         roomier = continued

@@ -1,13 +1,20 @@
 """Watches one generation for loops: in its thinking, in its answer and in a call that the parser holds back."""
 
+import re
+
 from versus_proxy.chat import Chat
 from versus_proxy.chat.events import Said
-from versus_proxy.turn.watch.cycles import CycleDetector
+from versus_proxy.turn.watch.cycles import CycleDetector, Patience
 
+IN_THINKING = Patience(rounds=100, least=4000, most=12_000)
+IN_AN_ANSWER = Patience(rounds=500, least=8500, most=24_000)
+MOST_WHEN_ASKED_FOR = 64_000
 # Ollama ends a reply without a word after about 30 equal tokens. Its parsers may have kept some of them back.
 SAME_TOKENS = 20
 # The end of the user's message is where a request for repetition would be.
 REQUEST_LIMIT = 2000
+
+_COUNT = re.compile(r"(?<![\w.])(?:\d{1,2},\d{3}|\d{1,5})(?!\d)", re.ASCII)
 
 
 class LoopWatch:
@@ -16,10 +23,13 @@ class LoopWatch:
     def __init__(self, chat: Chat) -> None:
         requests = (message.get("content", "") for message in reversed(chat.messages) if message.get("role") == "user")
         request = next(requests, "")[-REQUEST_LIMIT:]
+        # Any number in it may say how often to repeat something.
+        count = max((int(number.replace(",", "")) for number in _COUNT.findall(request)), default=0)
+        asked_for = Patience(count + 1, 0, MOST_WHEN_ASKED_FOR)
         self.in_answer = False
-        self._thinking = CycleDetector(quick=True)
-        self._answer = CycleDetector(request=request)
-        self._unseen = CycleDetector(data_only=True, request=request)
+        self._thinking = CycleDetector(IN_THINKING)
+        self._answer = CycleDetector(IN_AN_ANSWER, asked_for)
+        self._unseen = CycleDetector(IN_AN_ANSWER, asked_for)
         self._last_token = ""
         self._same_tokens = 0
 

@@ -17,6 +17,7 @@ class Shown:
         self._thoughts: list[list[str]] = []
         self._earlier_calls: list[Call] = []
         self._spoke_earlier = False
+        self._muted = False
         self._text_echo = EchoFilter([])
         self._thinking_echo = EchoFilter([])
 
@@ -33,9 +34,10 @@ class Shown:
     def spoke(self) -> bool:
         return self._spoke_earlier or bool(self.latest_text.strip())
 
-    def begin_generation(self) -> None:
+    def begin_generation(self, *, calls_only: bool) -> None:
         texts = ["".join(pieces) for pieces in self._texts]
         self._spoke_earlier = any(text.strip() for text in texts)
+        self._muted = calls_only and self._spoke_earlier
         self._earlier_calls = list(self.calls)
         self.has_new_text = False
         self._text_echo = EchoFilter(texts)
@@ -58,8 +60,13 @@ class Shown:
     def end_generation(self) -> list[Event]:
         return self._new_text(Text(self._text_echo.flush()))
 
+    def text_at_end(self, event: Text) -> list[Event]:
+        """For text that an earlier generation held back."""
+        self._spoke_earlier = self._spoke_earlier or bool(event.text.strip())
+        return [event] if event.text else []
+
     def had_earlier(self, call: Call) -> bool:
-        return any(_essence(call) == _essence(earlier) for earlier in self._earlier_calls)
+        return is_among(call, self._earlier_calls)
 
     def add_call(self, call: Call) -> Call:
         """The call with its place in the whole reply, which Ollama counts within one generation."""
@@ -69,9 +76,15 @@ class Shown:
         return call
 
     def _new_text(self, event: Text) -> list[Event]:
+        if self._muted:
+            return []
         if event.text.strip():
             self.has_new_text = True
         return [event] if event.text else []
+
+
+def is_among(call: Call, others: list[Call]) -> bool:
+    return any(_essence(call) == _essence(other) for other in others)
 
 
 def _essence(call: Call) -> object:

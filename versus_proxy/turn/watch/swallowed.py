@@ -12,6 +12,7 @@ from versus_proxy.guard.instructions import uses_jinja
 from versus_proxy.guard.model import Model
 from versus_proxy.turn.calls.lenient_json import GEMMA_QUOTE
 from versus_proxy.turn.calls.notations import read_calls
+from versus_proxy.turn.calls.prose import Prose
 
 # The shortest call has more tokens than this, and the tags around thinking have fewer.
 FEWEST_CALL_TOKENS = 12
@@ -22,6 +23,8 @@ _CALL_START = re.compile(
     r"<tool_call>|<\|tool_call|\[TOOL_CALLS\]|<｜tool▁call|<\|START_ACTION|<function_calls>|<start_function_call>"
     r"|(?:<\|channel\|>\w+\s*|(?<=assistant )|^\s*)to=[\w.]"
 )
+# A tag, and then the first word after it, which opens no bracket.
+_TAG_THEN_WORDS = re.compile(r"\s*+[<\[][^\s>\]]++[>\]](?!\s*+\Z)[^\w<{\[]++([\w.-]*+)(?![(\[{<])")
 _CLOSED_GEMMA_CALL = re.compile(r"\}\s*<tool_call\|>")
 
 
@@ -32,6 +35,22 @@ def wants_raw_tokens(model: Model, *, asking_again: bool) -> bool:
     # Here they would slow every good reply markedly.
     is_costly = model.features.llama_server or model.mlx
     return asking_again or not is_costly
+
+
+def is_a_mention(raw: str, before: Prose, is_offered: Callable[[str], bool]) -> bool:
+    """Whether what a parser swallowed was prose about calls, or an example of one."""
+    if before.blank:
+        return False
+    if before.is_quoting():
+        return True
+    reading = read_calls(raw)
+    if reading.broken is not None:
+        return False
+    if reading.calls:
+        names_no_tool = not any(is_offered(call.name) for call in reading.calls)
+        return names_no_tool or bool(reading.rest)
+    words = _TAG_THEN_WORDS.match(raw)
+    return words is not None and before.is_mid_sentence() and not is_offered(words[1])
 
 
 class Swallowed:
@@ -82,17 +101,18 @@ class Swallowed:
         reading = read_calls(self._from_call_start(self._of_calls))
         return bool(reading.calls) and not reading.rest
 
-    def seems_to_hold_a_call(self, finished: Finished, count_seen: Callable[[], int]) -> bool:
-        """Without raw tokens: the reply ended in a silence as long as a call, and has that many tokens too many."""
-        tokens = finished.reply_tokens or 0
-        seconds = finished.chunk.get("eval_duration", 0) / NANOSECONDS
+    def ends_in_silence(self, finished: Finished) -> bool:
+        """Whether nothing came for as long as a call takes to write."""
+        seconds: float = finished.chunk.get("eval_duration", 0) / NANOSECONDS
         try:
             silence = _time(finished.chunk.get("created_at")) - _time(self._last_seen_at)
         except ValueError:
             return False
-        if seconds <= 0 or silence / seconds * tokens < FEWEST_CALL_TOKENS:
-            return False
-        return tokens - max(self._seen_chunks, count_seen()) >= FEWEST_CALL_TOKENS
+        return seconds > 0 and silence / seconds * (finished.reply_tokens or 0) >= FEWEST_CALL_TOKENS
+
+    def hides_tokens(self, finished: Finished, seen_tokens: int) -> bool:
+        """Whether Ollama counted a call's worth more than it passed on."""
+        return (finished.reply_tokens or 0) - max(self._seen_chunks, seen_tokens) >= FEWEST_CALL_TOKENS
 
     def _from_call_start(self, text: str) -> str:
         start = _CALL_START.search(text) if self.known else None

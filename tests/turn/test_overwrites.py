@@ -1,0 +1,103 @@
+"""A file that the trim took out of view is shown again before the model replaces it."""
+
+import pytest
+
+from tests.conversations import code, tool, tool_round
+from tests.turn.helpers import call, reply, task
+
+TEXT = {"type": "string"}
+TOOLS = [
+    tool("read_file"),
+    tool("write_file", path=TEXT, content=TEXT),
+    tool("append_file", path=TEXT, content=TEXT),
+    tool("edit_file", path=TEXT, old=TEXT, new=TEXT),
+    tool("bash", command=TEXT),
+    tool("apply_patch", input=TEXT),
+]
+BILLING = "".join(f"def rate_{n}(): return {n} / 100\n" for n in range(60))
+READ = tool_round(100, BILLING, arguments={"path": "/app/billing.py"})
+EDIT = tool_round(101, "ok", "edit_file", arguments={"path": "billing.py", "old": "return 7 / 100", "new": "return 0"})
+OTHER_WORK = [message for n in range(12) for message in tool_round(n, code(500, n))]
+WRITE = reply(call("write_file", path="billing.py", content="from memory"))
+INFORMED = reply(call("write_file", path="billing.py", content="with all of it"))
+
+
+def job(*history):
+    return task(*history, tools=TOOLS)
+
+
+@pytest.mark.parametrize(
+    "blind",
+    [
+        WRITE,
+        reply(call("bash", command="cat > billing.py <<'EOF'\nfrom memory\nEOF")),
+        reply(call("apply_patch", input="*** Begin Patch\n*** Add File: billing.py\n+from memory\n*** End Patch")),
+    ],
+)
+async def test_the_model_is_shown_the_file_and_the_edits_since_and_asked_again(run, blind):
+    ran = await run(job(*READ, *EDIT, *OTHER_WORK), blind, INFORMED)
+    assert BILLING not in repr(ran.sent[0].messages).replace("\\n", "\n")
+    assert ran.correction.index(BILLING.strip()) < ran.correction.index('"new":"return 0"')
+    assert ([arguments["content"] for _, arguments in ran.calls], ran.kinds) == (
+        ["with all of it"],
+        ["blind_overwrite"],
+    )
+
+
+async def test_a_model_that_has_seen_the_file_again_may_write_what_it_likes(run):
+    ran = await run(job(*READ, *EDIT, *OTHER_WORK), WRITE, WRITE)
+    assert (len(ran.calls), ran.turn.ending) == (1, "done")
+
+
+async def test_a_part_that_was_read_again_is_not_the_whole_file(run):
+    part = tool_round(102, BILLING[:90], arguments={"path": "billing.py", "limit": 3})
+    assert (await run(job(*READ, *OTHER_WORK, *part), WRITE, INFORMED)).kinds == ["blind_overwrite"]
+
+
+async def test_a_file_that_cannot_fit_must_be_edited_in_place(run):
+    history = tool_round(100, BILLING * 9, arguments={"path": "billing.py"})
+    ran = await run(job(*history), WRITE, WRITE, WRITE)
+    assert "edit that in place" in ran.correction
+    assert ran.calls == [] and "too large to show" in ran.said.text
+
+
+async def test_an_edit_from_memory_brings_the_file_and_is_in_the_end_the_clients_to_judge(run):
+    guess = reply(call("edit_file", path="billing.py", old="def total(): pass", new="x"))
+    ran = await run(job(*READ, *OTHER_WORK), guess, guess)
+    assert BILLING.strip() in ran.correction
+    assert (len(ran.calls), ran.kinds) == (1, ["blind_edit"])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        call("write_file", path="new.py", content="x"),
+        call("write_file", path="tests/billing.py", content="x"),
+        call("append_file", path="billing.py", content="x"),
+        call("edit_file", path="billing.py", old="def rate_3(): return 3 / 100", new="x"),
+        call("edit_file", path="never_read.py", old="def total(): pass", new="x"),
+        call("bash", command="echo x >> billing.py"),
+        call("bash", command="python generate.py > billing.py"),
+    ],
+)
+async def test_other_changes_cost_no_second_generation(run, change):
+    ran = await run(job(*READ, *OTHER_WORK), reply(change))
+    assert (len(ran.calls), ran.kinds) == (1, [])
+
+
+@pytest.mark.parametrize(
+    "again",
+    [
+        {"name": "read_file", "arguments": {"path": "billing.py"}},
+        {"name": "read_file", "arguments": {"path": "billing.py", "startLine": 1, "endLine": 200}},
+        {"name": "bash", "arguments": {"command": "sed -n '1,200p' billing.py"}},
+    ],
+)
+async def test_a_file_that_is_in_view_again_may_be_replaced_at_once(run, again):
+    latest = tool_round(102, BILLING.replace("7 / 100", "0"), **again)
+    assert (await run(job(*READ, *EDIT, *OTHER_WORK, *latest), WRITE)).kinds == []
+
+
+async def test_a_file_that_was_only_searched_was_never_in_view(run):
+    search = tool_round(100, BILLING, "bash", arguments={"command": "grep rate billing.py"})
+    assert (await run(job(*search, *OTHER_WORK), WRITE)).kinds == []
