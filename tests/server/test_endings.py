@@ -187,7 +187,7 @@ async def test_a_collapse_in_the_thinking_is_stopped_too(fake_proxy):
     proxy = await fake_proxy()
     proxy.upstream.reply = replying(*[piece(thinking=" client ver")] * 900, last())
     lines = (await proxy.chat(say("fake", stream=True))).lines
-    assert len(lines) < 400 and len(proxy.upstream.generations) == 2 and text_of(lines).startswith("[versus-proxy")
+    assert len(lines) < 1200 and len(proxy.upstream.generations) == 3 and text_of(lines).startswith("[versus-proxy")
 
 
 async def test_after_a_trim_the_client_sees_its_own_historys_size_up_to_the_window(live_proxy):

@@ -32,7 +32,7 @@ async def test_a_fault_is_corrected_at_the_end_of_the_same_prompt(run, kind):
     assert (ran.calls, ran.said.text.strip(), ran.kinds, ran.turn.ending) == ([READ], "", [kind], "done")
     assert (second.messages[:-2], second.tools) == (first.messages, first.tools)
     assert [message["role"] for message in second.messages[-2:]] == ["assistant", "user"]
-    assert second.body["logprobs"]
+    assert ("logprobs" in second.body) == (kind != "loop")
 
 
 @pytest.mark.parametrize("kind", ["unknown_tool", "missing_argument", "wrong_argument"])
@@ -61,7 +61,7 @@ async def test_a_call_to_a_tool_that_the_user_hid_is_never_delivered(run, name):
 @pytest.mark.parametrize("kind", ["empty_reply", "unreadable_call", "loop"])
 async def test_a_fault_that_leaves_nothing_to_deliver_ends_in_plain_words(run, kind):
     ran = await run(task(), *[FAULTS[kind]] * 3)
-    assert len(ran.sent) == (2 if kind == "loop" else 3)
+    assert len(ran.sent) == 3
     assert ran.said.text.strip() == f"[versus-proxy: {ran.turn.notices[0]}]" and "out of room" not in ran.said.text
     assert (ran.calls, ran.said.finished.reason) == ([], "stop")
     assert ("stop_loops" in ran.said.text) == (kind == "loop")
@@ -184,6 +184,20 @@ async def test_a_call_to_an_abridged_tool_that_does_not_fit_brings_its_full_defi
     ran = await run(say("fake", tools=tools), reply(call(name, path="a", deep=1)), reply(call(name, path="a", depth=1)))
     assert "How far down." not in repr(ran.sent[0].body) and "How far down." in ran.correction
     assert (ran.sent[1].tools, ran.calls) == (ran.sent[0].tools, [(name, {"path": "a", "depth": 1})])
+
+
+async def test_a_step_that_is_only_announced_is_asked_for_once(run):
+    announced = reply(piece("Now I will read the file:\n"))
+    acted = await run(task(), announced, reply(piece("Sorry."), call(path="a.py")))
+    assert (acted.said.text, acted.calls, acted.kinds) == ("Now I will read the file:\n", [READ], ["announced_call"])
+    for second in (announced, reply(piece("No need.")), [UpstreamError("out of memory", 500)]):
+        ran = await run(task(), announced, second)
+        assert (ran.said.text, ran.turn.ending, len(ran.sent)) == ("Now I will read the file:\n", "done", 2)
+
+
+@pytest.mark.parametrize(("request_", "text"), [(say("fake"), "Dear Sir:"), (task(), "It starts:\n```\ndef f():")])
+async def test_another_reply_may_end_on_a_colon(run, request_, text):
+    assert (await run(request_, reply(piece(text)))).kinds == []
 
 
 async def test_a_repeated_text_leaves_no_spaces_behind(run):

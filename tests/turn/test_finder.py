@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from versus_proxy.guard.notation import PYTHON_STYLE
 from versus_proxy.turn.calls.finder import CallFinder
 from versus_proxy.turn.calls.lenient_json import UnfinishedError, UnreadableError, read_whole
 from versus_proxy.turn.calls.notations import WrittenCall
@@ -13,6 +14,7 @@ from versus_proxy.turn.calls.notations import WrittenCall
 JSON = '{"name": "read_file", "arguments": {"path": "a.py"}}'
 XML = "<function=read_file>\n<parameter=path>\na.py\n</parameter>\n</function>"
 WRITE = "<function=write_file>\n<parameter=path>\na\n</parameter>\n<parameter=content>\n"
+INVOKE = '<invoke name="read_file">\n<parameter name="path" string="true">a.py</parameter>\n</invoke>'
 READ = WrittenCall("read_file", {"path": "a.py"})
 TAGGED = [
     f"<tool_call>\n{JSON}\n</tool_call>",
@@ -31,8 +33,13 @@ TAGGED = [
     '<|tool_call>call:read_file{path:<|"|>a.py<|"|>}<tool_call|>',
     '[TOOL_CALLS]read_file[ARGS]{"path": "a.py"}',
     "<tool_call>read_file\n<arg_key>path</arg_key>\n<arg_value>a.py</arg_value>\n</tool_call>",
+    '<|tool_call_start|>[read_file(path="a.py")]<|tool_call_end|>',
+    INVOKE,
+    f"<minimax:tool_call>\n{INVOKE}\n</minimax:tool_call>",
+    f"<function_calls>{INVOKE}</function_calls>".replace("<", "<｜DSML｜").replace("｜DSML｜/", "/｜DSML｜"),
 ]
 WHOLE_REPLY = [JSON, f"\n[{JSON}]", f"```json\n{JSON}\n```", f'{{"type": "function", "function": {JSON}}}']
+WHOLE_REPLY += [f"</tool_response>\n{JSON}\n</tool_call>", f"</think>\n\n{JSON}", f"<call><|x|>{JSON}</think>"]
 
 
 EVERY_TAG = ("<", "[")
@@ -98,6 +105,9 @@ def test_a_call_is_found_after_an_example():
         f"A weather bot sends this.\n{XML.replace('read_file', 'get_weather')}",
         f"{JSON}\n\nis the call.",
         '{"name": "Alice", "arguments": {"for": 1}}',
+        f"<pre>{JSON}</pre> is the call.",
+        f"<p>Send this.</p><pre>{JSON}</pre>",
+        '[read_file(path="a.py")]',
         '{"name": "read_file", "version": "1.0"}',
         '{"name": "read_file", "arguments": {"path": "a.py"}, "result": "ok"}',
         '{"name": "read_file", "parameters": {"type": "object", "properties": {}}}',
@@ -112,7 +122,14 @@ def test_examples_and_json_answers_stay_text(text, step):
 
 
 @pytest.mark.parametrize(
-    "text", ["Plain words, a < b, and [1].", '{"name": "Alice", "age": ', "```python\nx", f"{XML}\n{'So on. ' * 9}"]
+    "text",
+    [
+        "Plain words, a < b, and [1].",
+        "<html>\n<body>\nHi",
+        '{"name": "Alice", "age": ',
+        "```python\nx",
+        f"{XML}\n{'So on. ' * 9}",
+    ],
 )
 def test_text_is_held_no_longer_than_it_may_be_a_call(text):
     assert run(text)[0] == text
@@ -139,6 +156,19 @@ def test_no_beginning_of_a_call_is_taken_for_a_different_call(call):
 def test_a_call_with_no_one_reading_is_broken(text):
     shown, reading, _ = run(text)
     assert (shown, reading.calls, reading.broken) == ("", [], "write_file")
+
+
+def test_a_bare_python_list_is_a_call_from_a_model_that_writes_them_so():
+    text = """[read_file(path="a.py"), write_file(path='b', content="x = [f()]\\n", lines=[1, 2], force=true)]"""
+    written = WrittenCall("write_file", {"path": "b", "content": "x = [f()]\n", "lines": [1, 2], "force": True})
+    assert run(text, own_tags=(PYTHON_STYLE,))[1].calls == [READ, written]
+    assert run("[len(line) for line in lines]", own_tags=(PYTHON_STYLE,))[0] == "[len(line) for line in lines]"
+
+
+@pytest.mark.parametrize("arguments", ['"a.py"', "path=open('x').read()", "path=b'a'", "**given", 'path="a'])
+def test_python_that_is_not_named_literals_is_no_call(arguments):
+    reading = run(f"<|tool_call_start|>[read_file({arguments})]<|tool_call_end|>")[1]
+    assert (reading.calls, reading.broken) == ([], "read_file")
 
 
 def test_lenient_json_keeps_every_character_of_a_string():

@@ -7,7 +7,10 @@ import pytest
 from tests.conversations import say
 from tests.turn.helpers import OLD_OLLAMA, QWEN, call, raw, reply, task
 from tests.upstreams import last, piece
+from versus_proxy.chat import Chat
+from versus_proxy.chat.events import Text
 from versus_proxy.guard.upstream import UnreadableCallError
+from versus_proxy.turn.watch.stray_thought import with_thought_moved
 
 XML = "<function=read_file>\n<parameter=path>\na.py\n</parameter>\n</function>"
 JSON = '{"name": "read_file", "arguments": {"path": "a.py"}}'
@@ -171,6 +174,21 @@ async def test_nothing_is_rescued_with_repairs_off_in_structured_output_or_witho
     ran = await run(request_, reply(piece(JSON)), facts=OLD_OLLAMA, **settings)
     assert (ran.said.text, ran.calls, ran.kinds) == (JSON, [], [])
     assert "logprobs" not in ran.sent[0].body
+
+
+@pytest.mark.parametrize(
+    ("asked", "text"),
+    [
+        ("Hi", "A thought ends with </think>\nand then the answer comes."),
+        ("Hi", "The tag is:\n</think>\nIt ends a thought."),
+        ("Hi", "So.\n```\n</think>\n```"),
+        ("Hi", "<think>\nHm.\n</think>\nYes."),
+        ("Hi", "It is done.\n</think>\n"),
+        ("Put </think> between two lines.", "One.\n</think>\nTwo."),
+    ],
+)
+def test_text_about_a_closing_tag_is_no_stray_thought(asked, text):
+    assert with_thought_moved([Text(text)], Chat(say("fake", asked))) is None
 
 
 async def test_a_client_that_offers_no_tools_gets_the_calls_that_the_parser_found(run):

@@ -12,6 +12,7 @@ MendKind = Literal[
     "call_from_thinking",
     "call_from_parser",
     "text_from_parser",
+    "thinking_from_text",
     "tool_name",
     "argument_name",
     "argument_type",
@@ -22,6 +23,7 @@ FaultKind = Literal[
     "empty_reply",
     "unreadable_call",
     "unclear_call",
+    "announced_call",
     "unknown_tool",
     "missing_argument",
     "wrong_argument",
@@ -33,6 +35,7 @@ FaultKind = Literal[
     "blind_overwrite",
     "blind_edit",
     "cut_call",
+    "long_thought",
     "loop",
     "wall",
 ]

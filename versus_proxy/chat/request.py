@@ -26,6 +26,8 @@ class Chat:
     tool_choice: ToolChoice = "auto"
     chosen_tools: frozenset[str] = frozenset()
     one_call: bool = False
+    # In tokens, from a dialect that has a field for it.
+    thinking_budget: int | None = None
     hidden_tools: tuple[str, ...] = ()
     # What the client sent that Ollama has no way to take. The user is told.
     left_out: tuple[str, ...] = ()

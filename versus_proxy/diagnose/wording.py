@@ -29,6 +29,7 @@ REPAIR_WORDS = {
     "call_from_thinking": "A call left in the thinking was made a real call",
     "call_from_parser": "A call that Ollama's parser lost was recovered",
     "text_from_parser": "Text that Ollama's parser lost was recovered",
+    "thinking_from_text": "A thought in the answer was moved to the thinking",
     "tool_name": "A misspelt tool name was corrected",
     "argument_name": "A misspelt argument name was corrected",
     "argument_type": "An argument was given its right type",
@@ -36,6 +37,7 @@ REPAIR_WORDS = {
     "empty_reply": "A reply was empty",
     "unreadable_call": "A call could not be read",
     "unclear_call": "The model was asked whether it meant some text as a call",
+    "announced_call": "The model announced a step and stopped",
     "unknown_tool": "The model called a tool that doesn't exist",
     "missing_argument": "A call lacked a required argument",
     "wrong_argument": "A call had a wrong argument",
@@ -49,6 +51,7 @@ REPAIR_WORDS = {
     # Only recordings hold this one.
     "repeated_call": "The model made the same call yet again",
     "cut_call": "A call was cut off",
+    "long_thought": "A long thought was closed, so that the model had room to act",
     "loop": "The model kept repeating itself",
     "wall": "A reply reached the end of the window",
 }

@@ -1,6 +1,7 @@
 """Anthropic's `/v1/messages`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from versus_proxy.chat import Chat, Json, ProxyError
 from versus_proxy.chat.events import Event, Finished, Said, joined
@@ -42,14 +43,18 @@ class Anthropic(Translation):
         if request.get("max_tokens", 1) < 1:
             raise ProxyError("max_tokens must be positive")
         config = fields(request.get("output_config"), {"effort": str}, "output_config")
-        switch = fields(request.get("thinking"), {"type": str}, "thinking").get("type", "")
-        return self.chat(
+        thinking = fields(request.get("thinking"), {"type": str, "budget_tokens": int}, "thinking")
+        if thinking.get("budget_tokens", 0) < 0:
+            raise ProxyError("thinking.budget_tokens must be positive")
+        switch = thinking.get("type", "")
+        chat = self.chat(
             read_messages(request, self.left_out),
             {"num_predict": request.get("max_tokens"), "stop": request.get("stop_sequences")},
             tools=[read_tool(tool, f"tools[{i}]") for i, tool in enumerate(request.get("tools", ()))],
             format=output_format(config.get("format") or request.get("output_format"), "output_config.format"),
             think={"enabled": True, "disabled": False}.get(switch, _EFFORTS.get(config.get("effort", "").lower())),
         )
+        return replace(chat, thinking_budget=thinking.get("budget_tokens"))
 
     def encode_events(self, events: Sequence[Event]) -> bytes:
         said = joined(events)

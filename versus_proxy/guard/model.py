@@ -15,6 +15,8 @@ class Features:
     llama_server: bool = True
     # `think: false` leaves `format` in force.
     formats_without_thinking: bool = True
+    # Its Gemma 4 renderer writes a thought that no call follows.
+    writes_lone_thoughts: bool = True
     survives_parser_errors: bool = True
     # The dialects whose route in Ollama can't search the web.
     no_search_in: frozenset[str] = frozenset()

@@ -1,4 +1,4 @@
-"""How a model was trained to open a tool call."""
+"""The notation that a model was trained to write."""
 
 from versus_proxy.guard.model import Model
 
@@ -6,13 +6,21 @@ _TOOL_CALL = "<tool_call>"
 _FUNCTION = "<function="
 _GEMMA = "<|tool_call>"
 _MISTRAL = "[TOOL_CALLS]"
-_IN_TEMPLATES = (_TOOL_CALL, _FUNCTION, _GEMMA, _MISTRAL, "<|python_tag|>", "<tool_calls>", "<function_call")
+PYTHON_STYLE = "<|tool_call_start|>"
+_MINIMAX = ("<minimax:tool_call>", "<invoke ")
+_DEEPSEEK = "<｜DSML｜"
+_OTHERS = ("<|python_tag|>", "<tool_calls>", "<function_call")
+_IN_TEMPLATES = (_TOOL_CALL, _FUNCTION, _GEMMA, _MISTRAL, PYTHON_STYLE, *_MINIMAX, _DEEPSEEK, *_OTHERS)
 # By the start of the name of a parser, a renderer or an architecture. The first that matches counts.
 _FAMILIES = {
     ("qwen3-coder", "qwen3.", "qwen35", "ornith", "nemotron"): (_TOOL_CALL, _FUNCTION),
     ("qwen", "glm", "laguna", "poolside"): (_TOOL_CALL,),
     ("gemma4",): (_GEMMA,),
     ("ministral", "mistral"): (_MISTRAL,),
+    ("lfm",): (PYTHON_STYLE,),
+    ("minimax",): _MINIMAX,
+    ("deepseek",): (_DEEPSEEK, "<invoke ", "<function_calls>"),
+    ("glimmer",): ("<atem:",),
 }
 
 
@@ -22,6 +30,11 @@ def call_tags(model: Model) -> tuple[str, ...] | None:
         return _of_family(built_in) or ()
     in_template = tuple(tag for tag in _IN_TEMPLATES if tag in model.template)
     return in_template or _of_family(model.architecture)
+
+
+def is_harmony(model: Model) -> bool:
+    """gpt-oss's format, in which each thought, call and answer is a message in a channel."""
+    return "<|channel|>" in model.template and ".Thinking" in model.template
 
 
 def _of_family(name: str) -> tuple[str, ...] | None:

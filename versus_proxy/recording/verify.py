@@ -130,8 +130,11 @@ class Verifier:
 
 async def _ending_of(turn: Turn) -> str | None:
     try:
-        async for _ in turn.run():
-            pass
+        if turn.chat.stream:
+            async for _ in turn.run():
+                pass
+        else:
+            await turn.whole_reply()
     except NotRecordedError:
         return "unknown"
     except ProxyError:

@@ -58,8 +58,7 @@ async def _serve(request: web.Request, guard: OllamaGuard, exchange: Exchange) -
     exchange.turn = turn
     if chat.stream and not chat.renders_only:
         return await _stream(turn, StreamedReply(request, dialect, exchange), guard.settings)
-    events = [event async for together in turn.run() for event in together]
-    return whole_reply(exchange, dialect.encode_reply(events))
+    return whole_reply(exchange, dialect.encode_reply(await turn.whole_reply()))
 
 
 def _decode(raw: bytes, dialect: Dialect, exchange: Exchange) -> Chat | None:

@@ -43,6 +43,7 @@ class Policy(Keeping):
     deny_tools: Names = ()
     description_limit: SizeOrOff = None
     stop_loops: bool = True
+    thinking_budget: SizeOrOff = None
     steady_vscode: bool = False
     repair: bool = True
     call_rules: tuple[CallRule, ...] = ()

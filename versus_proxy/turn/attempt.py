@@ -11,6 +11,7 @@ from versus_proxy.guard.decisions import Fitted
 from versus_proxy.guard.history import mends
 from versus_proxy.guard.upstream import PromptTooLongError, UnreadableCallError, UpstreamError
 from versus_proxy.history.steps import read_steps
+from versus_proxy.history.summaries import asks_for_summary
 from versus_proxy.settings import Policy
 from versus_proxy.turn.calls.judge import CallJudge
 from versus_proxy.turn.faults import NOTHING_MORE, Fault
@@ -19,13 +20,14 @@ from versus_proxy.turn.watch.loops import LoopWatch
 from versus_proxy.turn.watch.mender import Mender
 from versus_proxy.turn.watch.shown import Shown
 from versus_proxy.turn.watch.swallowed import wants_raw_tokens
+from versus_proxy.turn.watch.thought import ThoughtWatch
 
 # A reply that ends in a parser's error comes with no count. By ours, this share of its limit is the whole of it.
 NEARLY_ALL = 0.9
 # The tags of an empty thought, and the token that ends a reply.
 TOKENS_OF_A_SILENCE = 6
 # After these, the client's text is complete, and another generation can only add calls.
-ASKING_FOR_CALLS = ("wall", "unclear_call", "no_call")
+ASKING_FOR_CALLS = ("wall", "unclear_call", "announced_call", "no_call")
 
 
 class Attempt:
@@ -35,6 +37,8 @@ class Attempt:
         self.fitted = fitted
         # The faults of the generations before this one.
         self.earlier = earlier
+        # Those of them for which the model was corrected.
+        self.corrected = [fault for fault in earlier if not fault.thought]
         self.chunks = 0
         # The one that counts most: an earlier generation's, if this one did nothing about it.
         self.fault: Fault | None = None
@@ -57,6 +61,8 @@ class Attempt:
         self.gate = self._mender.gate
         self._loops = LoopWatch(chat) if policy.stop_loops and not fitted.observed else None
         self._looped = False
+        self.thought = ThoughtWatch(fitted, policy, earlier)
+        self._thought_too_long = False
         shown.begin_generation(calls_only=any(fault.kind in ASKING_FOR_CALLS for fault in earlier))
 
     @property
@@ -68,7 +74,7 @@ class Attempt:
 
     @property
     def repairs(self) -> list[Repair]:
-        reported = [fault for fault in self.faults if self.mends or fault.kind == "blocked_call"]
+        reported = [fault for fault in self.faults if self.mends or fault.kind in ("blocked_call", "long_thought")]
         return [*self.gate.repairs, *(Repair(fault.kind, fault.tool) for fault in reported)]
 
     @property
@@ -76,16 +82,16 @@ class Attempt:
         """Ollama's count, or ours for a reply that it didn't finish."""
         if self.finished:
             return self.finished.reply_tokens or 0
-        return max(self.chunks, self._mender.swallowed.tokens)
+        return max(self.chunks, self._mender.swallowed.tokens, self.thought.tokens)
 
     def request(self) -> Chat:
         chat = self.fitted.outgoing()
         if not (self.mends and chat.tools) or chat.structured:
             return chat
-        if wants_raw_tokens(self.fitted.model, asking_again=bool(self.earlier)):
+        if wants_raw_tokens(self.fitted.model, asking_again=bool(self.corrected)):
             chat = chat.with_fields(logprobs=True)
         owes_a_call = chat.tool_choice == "required" and not self._shown.calls
-        if owes_a_call and self.earlier:
+        if owes_a_call and self.corrected:
             chat = with_call_forced(chat, self.fitted)
         return chat
 
@@ -111,7 +117,7 @@ class Attempt:
         try:
             async for events in reply:
                 yield self._take(events)
-                if self._looped:
+                if self._looped or self._thought_too_long:
                     break
         except UnreadableCallError as error:
             self.parser_error = error
@@ -120,7 +126,7 @@ class Attempt:
         except UpstreamError as error:
             self._note_failure(error)
             return
-        if not (self.finished or self.parser_error or self._looped):
+        if not (self.finished or self.parser_error or self._looped or self._thought_too_long):
             if not (self._loops and self._loops.ends_in_one_token):
                 raise _unfinished()
             self._looped = True
@@ -144,7 +150,12 @@ class Attempt:
             return []
         if self._loops:
             self._looped = self._loops.feed(said)
+        if said.thinking and self.thought.feed(said.thinking):
+            self._thought_too_long = self._has_only_thought()
         return passed
+
+    def _has_only_thought(self) -> bool:
+        return not (self._shown.latest_text.strip() or self.gate.were_sound or self._shown.calls)
 
     def _note_failure(self, error: UpstreamError) -> None:
         """Raises `error` unless the turn may have something better to do than to pass it on."""
@@ -178,8 +189,11 @@ class Attempt:
         return not self.fitted.asked.tools or self._mender.was_cut_in_its_text(self.finished)
 
     def _diagnose(self, cut_off: bool) -> Fault | None:
-        if self._looped:
-            return Fault("loop")
+        if self._looped and self._loops:
+            is_closed = self.mends and self.thought.can_be_stopped and self._has_only_thought()
+            return Fault("loop", thought=self._loops.without_loop(self._shown.latest_thinking) if is_closed else "")
+        if self._thought_too_long:
+            return Fault("long_thought", thought=self._shown.latest_thinking)
         faults = self.gate.faults
         if faults and cut_off and faults[-1].kind in ("unreadable_call", "unclear_call"):
             return replace(faults[-1], kind="wall" if self.fitted.capped else "cut_call")
@@ -192,21 +206,29 @@ class Attempt:
         return self._what_is_lacking(cut_off)
 
     def _what_is_lacking(self, cut_off: bool) -> Fault | None:
-        if self.earlier and not self.said_more and not self._shown.calls:
-            return self.earlier[-1]
+        if self.corrected and not self.said_more and not self._shown.calls:
+            return self.corrected[-1]
         if cut_off or self._shown.calls:
             return None
         if self.fitted.asked.tool_choice == "required":
             fallback = NOTHING_MORE if self._shown.spoke else None
             return Fault("no_call", detail=self._judge.choices(), fallback=fallback)
-        return None if self.said_more or self._may_be_silent() else Fault("empty_reply")
+        if self.said_more:
+            return Fault("announced_call", fallback=NOTHING_MORE) if self._only_announces() else None
+        return None if self._may_be_silent() else Fault("empty_reply")
+
+    def _only_announces(self) -> bool:
+        chat = self.fitted.asked
+        if not (self.mends and chat.tools) or chat.structured or asks_for_summary(chat.clients_messages):
+            return False
+        return self._mender.ends_on_a_colon()
 
     def _may_be_silent(self) -> bool:
         chat = self.fitted.asked
         # A client that ends the history with the start of the reply may find that there is nothing to add.
         if not (self.mends and chat.tools) or chat.messages[-1].get("role") == "assistant":
             return True
-        if self._shown.latest_thinking.strip() or self.reply_tokens > TOKENS_OF_A_SILENCE:
+        if self._shown.thought.strip() or self.reply_tokens > TOKENS_OF_A_SILENCE:
             return False
         latest = read_steps(chat.clients_messages)[-1]
         return bool(latest.actions) and not latest.user_speaks

@@ -58,7 +58,7 @@ class Conclusion:
     def _standing_fault(self) -> Fault | None:
         fault = self._final.fault or next(iter(self._owed.passed_on), None)
         # Asked whether it meant a call, the model made none, so its reply was right as it was.
-        return None if fault and fault.kind == "unclear_call" else fault
+        return None if fault and fault.kind in ("unclear_call", "announced_call") else fault
 
     def _raise_if_unusable(self) -> None:
         """An error is better than a reply with nothing in it that the client could use."""
@@ -74,7 +74,7 @@ class Conclusion:
             raise ProxyError(self.notices[-1], HTTPStatus.BAD_GATEWAY.value, "unusable_reply")
 
     def _reason(self) -> str | None:
-        if self._fault and self._fault.kind in ("wall", "cut_call"):
+        if self._fault and self._fault.kind in ("wall", "cut_call", "long_thought"):
             return "length"
         if self._final.finished:
             return self._final.finished.reason

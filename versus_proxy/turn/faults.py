@@ -19,6 +19,8 @@ class Fault:
     reason: str = ""
     # What the history has of a file that the model can no longer see.
     unseen: str = ""
+    # The thinking that we stopped, on which the model is to act.
+    thought: str = ""
     # What Ollama alone would have delivered, and we do if nothing better comes. None if that must be withheld.
     fallback: Text | ToolCall | None = None
 
@@ -49,6 +51,7 @@ _CORRECTIONS: dict[FaultKind, str] = {
     "empty_reply": "Your last reply had no answer and no tool call. Give one of them now.",
     "unreadable_call": "Your {call} could not be read, so it was not run. Write it again, whole and well formed.",
     "unclear_call": "Your reply ended in text like a {call}, which was not run. If you meant it, make that call now.",
+    "announced_call": "You announced a step and stopped. If it needs a tool call, make that call now.",
     "unknown_tool": "You called a tool that is not on offer, so nothing was run.",
     "missing_argument": "Your {call} was not run, because an argument is missing. Make it again with all of them.",
     "wrong_argument": "Your {call} was not run, because its arguments don't fit. Make it again with that put right.",
@@ -77,12 +80,14 @@ _PROBLEMS: dict[FaultKind, str] = {
     "blind_edit": "the model's {call} had old text that it was never shown",
     "cut_call": "the reply reached the client's own limit on its length in the middle of a {call}",
     "loop": "the model kept repeating itself",
+    "long_thought": "the model's thinking was stopped, and it could not be made to act on it",
 }
 _ADVICE = ". Try again, or check it with versus-proxy probe"
 _NOT_RUN = f", so it was not run{_ADVICE}"
 _CONSEQUENCES: dict[FaultKind, str] = {
     "empty_reply": _ADVICE,
     "no_call": _ADVICE,
+    "long_thought": _ADVICE,
     "copied_answer": _ADVICE,
     "blocked_call": ", and was not run: {reason}",
     "blind_overwrite": ", so it was not run. Ask for small edits, or raise --context-length",

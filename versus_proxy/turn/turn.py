@@ -11,6 +11,7 @@ from versus_proxy.guard.guard import Guard
 from versus_proxy.guard.upstream import Upstream
 from versus_proxy.turn.attempt import Attempt
 from versus_proxy.turn.endings import Conclusion, Ending
+from versus_proxy.turn.follow_ups.closing import with_thought_ended
 from versus_proxy.turn.follow_ups.correction import with_correction
 from versus_proxy.turn.follow_ups.retries import is_worth_another_try
 from versus_proxy.turn.follow_ups.stuck import may_be_stuck, unless_stuck
@@ -18,6 +19,7 @@ from versus_proxy.turn.follow_ups.too_long import after_rejection
 from versus_proxy.turn.follow_ups.wall import with_more_room
 from versus_proxy.turn.usage import shown_end, shown_prompt_tokens
 from versus_proxy.turn.watch.shown import Shown
+from versus_proxy.turn.watch.stray_thought import with_thought_moved
 
 
 class Turn:
@@ -70,6 +72,14 @@ class Turn:
         for events in conclusion.last_events(await shown_end(self.attempts, guard.settings)):
             yield events
 
+    async def whole_reply(self) -> list[Event]:
+        """For a client that doesn't stream, so that nothing has been sent before all is known."""
+        events = [event async for together in self.run() for event in together]
+        if self.attempts[-1].mends and (moved := with_thought_moved(events, self.chat)):
+            self.attempts[-1].gate.repairs.append(Repair("thinking_from_text"))
+            return moved
+        return events
+
     def _begin(self, decision: Fitted | Refusal) -> Attempt:
         self.decisions.append(decision)
         if isinstance(decision, Refusal):
@@ -94,6 +104,8 @@ class Turn:
         fault = attempt.fault
         if not fault or not is_worth_another_try(attempt, fault, self._shown):
             return None
+        if fault.thought:
+            return await with_thought_ended(self._guard, self.attempts)
         if fault.kind == "wall":
             return await with_more_room(self._guard, attempt, self._shown)
         return await with_correction(self._guard, attempt, self._shown)

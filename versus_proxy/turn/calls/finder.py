@@ -9,7 +9,8 @@ from collections.abc import Callable
 
 import regex
 
-from versus_proxy.turn.calls.notations import ARGUMENT_KEYS, NAME, Reading, read_calls
+from versus_proxy.guard.notation import PYTHON_STYLE
+from versus_proxy.turn.calls.notations import ANY_TAG, ARGUMENT_KEYS, NAME, PREFIX, Reading, read_calls
 from versus_proxy.turn.calls.prose import Prose
 
 # Held text is read again each time that it has grown by this share, which keeps the work linear.
@@ -27,6 +28,8 @@ _TAGGED = rf"""
   | <tool_call>{_GAP}{NAME}{_GAP}<arg_key>
   | <\|tool_call>call:
   | \[TOOL_CALLS\]{NAME}\[ARGS\]
+  | <\|tool_call_start\|>{_GAP}\[{NAME}\(
+  | (?:<{PREFIX}(?:tool_calls?|function_calls)>{_GAP})?<{PREFIX}invoke[ ]name=
 """
 _QUOTE = "[\"']"
 _BARE = rf"""
@@ -36,7 +39,9 @@ _BARE = rf"""
     {_QUOTE}(?:{"|".join(ARGUMENT_KEYS)}){_QUOTE}
 """
 _OPENER = regex.compile(_TAGGED, regex.VERBOSE)
-_FIRST_OPENER = regex.compile(rf"{_GAP}(?:```(?:json|xml|tool_call)?{_GAP})?(?:{_TAGGED}|{_BARE})", regex.VERBOSE)
+_LEAD = rf"{_GAP}(?:{ANY_TAG}{_GAP}){{0,4}}(?:```(?:json|xml|tool_call)?{_GAP})?"
+_FIRST_OPENER = regex.compile(rf"{_LEAD}(?:{_TAGGED}|{_BARE})", regex.VERBOSE)
+_FIRST_IN_PYTHON_STYLE = regex.compile(rf"{_LEAD}(?:{_TAGGED}|{_BARE}|\[(?P<bare>{NAME})\()", regex.VERBOSE)
 _MAY_OPEN = re.compile(r"[<\[]")
 _PROSE_AFTER_CLOSER = re.compile(r"(?:</tool_call>|</function>|<tool_call\|>)\s*+[^\s<][^<]*+\Z")
 _NEXT_HEAD = re.compile(r"[<\[`]|\S*\Z")
@@ -49,6 +54,7 @@ class CallFinder:
         """`own_tags` open a call in the model's notation, if that is known."""
         self.prose = Prose()
         self._own_tags = own_tags
+        self._first_opener = _FIRST_IN_PYTHON_STYLE if PYTHON_STYLE in (own_tags or ()) else _FIRST_OPENER
         self._is_offered = is_offered
         self._held = ""
         self._unread: list[str] = []
@@ -113,7 +119,7 @@ class CallFinder:
         """Where the text to hold starts."""
         if self._false_starts > MAX_FALSE_STARTS:
             return len(self._held)
-        if self.prose.blank and (first := _FIRST_OPENER.match(self._held, partial=True)):
+        if self.prose.blank and (first := self._first_opener.match(self._held, partial=True)):
             if first.partial:
                 return 0
             self._bare = bool(first["bare"])

@@ -6,24 +6,25 @@ from dataclasses import dataclass, field
 
 from versus_proxy.chat import Json
 from versus_proxy.turn.calls.lenient_json import UnfinishedError, UnreadableError, read_value, read_whole
+from versus_proxy.turn.calls.python_style import read_python_calls
 
 NAME = r"[\w.:/-]{1,128}"
 ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
 
+# What MiniMax, DeepSeek and others put before a tag's name.
+PREFIX = r"(?:\w{1,16}:|｜DSML｜)?"
+# But for those in which a call's values stand.
+ANY_TAG = rf"<(?!/?{PREFIX}(?:parameter|arg_key|arg_value)>)[/\w|｜▁:-]{{1,40}}>"
+
 # What may stand around and between calls without meaning anything.
 _WRAPPING = re.compile(
-    r"""(?: \s++ | [\]},;] | ```(?:json|xml|tool_call)?
-          | </?(?:tool_calls?|tools|function_calls?)> | </function>
-          | <\|tool_call> | <tool_call\|> | <\|tool_response> | \[TOOL_CALLS\]
-          | <\|(?:python_tag|eom_id|call|end)\|> | <\|start\|>assistant
-    )*+""",
-    re.VERBOSE,
+    rf"(?:\s++|[\]}},;]|```(?:json|xml|tool_call)?|<\|start\|>assistant|\[TOOL_CALLS\]|(?!<\|channel\|>){ANY_TAG})*+"
 )
 _JSON_NAME = re.compile(rf"""["']name["']\s*:\s*["']({NAME})["']""")
 # How far into a JSON call its name is looked for, when the call can't be read.
 _NAME_WITHIN = 300
 
-_VALUE_ENDS = ("</parameter>", "</arg_value>")
+_VALUE_END = re.compile(rf"</{PREFIX}parameter>|</arg_value>")
 _PARAMETER = re.compile(r"\s*+<parameter=([^<>\n]{1,128})>")
 _PARAMETER_TAG = re.compile(r"<parameter|</parameter>")
 _FUNCTION_END = re.compile(r"(?:\s*+</parameter>)*+\s*+(?:</function>|</tool_call>)")
@@ -31,6 +32,9 @@ _CLEAN_END = re.compile(r"\s*+</function>")
 _PAIR = re.compile(r"\s*+<arg_key>([^<>\n]{1,128})</arg_key>\s*+<arg_value>")
 _PAIR_TAG = re.compile(r"<arg_key>|</arg_value>")
 _PAIRS_END = re.compile(r"\s*+</tool_call>")
+_NAMED_VALUE = re.compile(rf'\s*+<{PREFIX}parameter name="([^<>"\n]{{1,128}})"[^<>]{{0,40}}>')
+_NAMED_VALUE_TAG = re.compile(rf"<{PREFIX}parameter |</{PREFIX}parameter>")
+_INVOKE_END = re.compile(rf"\s*+</{PREFIX}invoke>")
 _BEGUN_TAG = re.compile(r"(?:\s*+</parameter>|\s*+<arg_key>[^<>]*+</arg_key>)*+\s*+(?:<[^>]*+|<arg_key>[^>]*+)?\Z")
 
 
@@ -69,8 +73,8 @@ def read_calls(text: str) -> Reading:
         reading.calls += calls
         position = _past_wrapping(text, end)
     reading.rest = text[position:]
-    is_unsettled = reading.broken is not None or reading.rest.startswith(_VALUE_ENDS)
-    if reading.calls and is_unsettled and any(end in text[:position] for end in _VALUE_ENDS):
+    is_unsettled = reading.broken is not None or _VALUE_END.match(reading.rest)
+    if reading.calls and is_unsettled and _VALUE_END.search(text, 0, position):
         # Nothing is escaped between tags, so what seemed to be the end of a call may be part of a value.
         return Reading(rest=text, broken=reading.calls[0].name, unfinished=reading.unfinished)
     return reading
@@ -147,6 +151,16 @@ def _pairs(head: re.Match[str]) -> _Read:
     return [WrittenCall(head[1], arguments)], ending.end()
 
 
+def _invocation(head: re.Match[str]) -> _Read:
+    arguments, ending = _tagged_values(head, _NAMED_VALUE, _NAMED_VALUE_TAG, _INVOKE_END)
+    return [WrittenCall(head[1], arguments)], ending.end()
+
+
+def _python_calls(head: re.Match[str]) -> _Read:
+    calls, end = read_python_calls(head.string, head.start())
+    return [WrittenCall(name, arguments) for name, arguments in calls], end
+
+
 def _tagged_values(
     head: re.Match[str], opening: re.Pattern[str], next_tag: re.Pattern[str], ending: re.Pattern[str]
 ) -> tuple[dict[str, str], re.Match[str]]:
@@ -181,6 +195,10 @@ _NOTATIONS: list[tuple[re.Pattern[str], _Reader]] = [
         (rf"({NAME})\[ARGS\]\s*+", _name_then_json),
         # gpt-oss
         (rf"(?:<\|channel\|>\w++\s*+)?to=({NAME})[^{{}}]{{0,80}}?<\|message\|>\s*+", _name_then_json),
+        # MiniMax, DeepSeek
+        (rf'<{PREFIX}invoke name="({NAME})">', _invocation),
+        # LFM
+        (rf"\[({NAME})\(", _python_calls),
         # GLM
         (rf"({NAME})\s*+(?=<arg_key>|</tool_call>)", _pairs),
     ]

@@ -4,6 +4,7 @@ import re
 
 # Only the end of a very long line is kept.
 LINE_LIMIT = 2000
+COLONS = (":", "：")
 
 _FENCE = re.compile(r"\s*(?:[-*>]\s+|\d+\.\s+)?(`{3,}|~{3,})([^`]*)$")
 _SET_OFF = re.compile(r"    |\t| {0,3}[>|]")
@@ -45,7 +46,7 @@ class Prose:
     def leads_in(self) -> bool:
         """Whether what comes next follows a colon on its line."""
         self._catch_up()
-        return self._line.rstrip().endswith((":", "："))
+        return self._line.rstrip().endswith(COLONS)
 
     def is_quoting(self) -> bool:
         if self.in_code() or _SET_OFF.match(self._line) or self._line.endswith(_OPEN_QUOTE):

@@ -24,11 +24,11 @@ async def with_correction(guard: Guard[Upstream], attempt: Attempt, shown: Shown
         messages = correction(attempt, shown, SHOWING_THE_FILE, unseen)
         # The reply must have room to write the file again.
         room = max(fitted.budget.reserve, fitted.sizer.costs.text(unseen))
-        shown_in_full = await _with_room_for(guard, fitted, messages, room)
+        shown_in_full = await with_room_for(guard, fitted, messages, room)
         if shown_in_full and (shown_in_full.room >= fitted.sizer.costs.text(unseen) or not _overwrites(attempt)):
             return shown_in_full
     messages = correction(attempt, shown, TOO_LARGE_TO_SHOW if unseen else "")
-    return guard.with_appended(fitted, messages) or await _with_room_for(guard, fitted, messages, fitted.budget.reserve)
+    return guard.with_appended(fitted, messages) or await with_room_for(guard, fitted, messages, fitted.budget.reserve)
 
 
 def correction(attempt: Attempt, shown: Shown, advice: str = "", unseen: str = "") -> list[Message]:
@@ -40,14 +40,15 @@ def correction(attempt: Attempt, shown: Shown, advice: str = "", unseen: str = "
         words.append(f"Your other calls ({names}) stand and will be run; don't make them again.")
     if said:
         words.append("The user has seen your text; don't say it again.")
-
-    last = attempt.fitted.chat.messages[-1]
-    # After a user's message, Qwen 3.5 and Gemma 4 drop the thinking of earlier steps, and the cache with it.
-    as_a_result = last.get("role") == "tool" and len(said) <= QUOTE_LIMIT
-    if said and as_a_result:
+    if said and _follows_as_a_result(attempt.fitted, said):
         words.append(f"It was: {said}")
-    content = as_reminder(marker(" ".join([*words, advice]).strip()) + unseen)
-    if as_a_result:
+    return as_next_messages(attempt.fitted, " ".join([*words, advice]).strip(), said, unseen)
+
+
+def as_next_messages(fitted: Fitted, words: str, said: str = "", unseen: str = "") -> list[Message]:
+    last = fitted.chat.messages[-1]
+    content = as_reminder(marker(words) + unseen)
+    if _follows_as_a_result(fitted, said):
         result: Message = {"role": "tool", "content": content}
         if "tool_call_id" in last:
             result["tool_call_id"] = last["tool_call_id"]
@@ -60,11 +61,16 @@ def correction(attempt: Attempt, shown: Shown, advice: str = "", unseen: str = "
     return [{"role": "assistant", "content": said or NOTHING_SAID}, request]
 
 
-async def _with_room_for(guard: Guard[Upstream], fitted: Fitted, messages: list[Message], room: int) -> Fitted | None:
+async def with_room_for(guard: Guard[Upstream], fitted: Fitted, messages: list[Message], room: int) -> Fitted | None:
     needed = sum(map(fitted.sizer.costs.message, messages)) + room
     if fitted.room < needed:
         fitted = await guard.with_more_room(fitted, needed)
     return guard.with_appended(fitted, messages)
+
+
+def _follows_as_a_result(fitted: Fitted, said: str) -> bool:
+    """After a user's message, Qwen 3.5 and Gemma 4 drop the thinking of earlier steps, and the cache with it."""
+    return fitted.chat.messages[-1].get("role") == "tool" and len(said) <= QUOTE_LIMIT
 
 
 def _overwrites(attempt: Attempt) -> bool:

@@ -1,15 +1,20 @@
 """Whether a generation that was of no use is worth another."""
 
+from versus_proxy.guard.upstream import RejectedPromptError
 from versus_proxy.turn.attempt import Attempt
 from versus_proxy.turn.faults import Fault
 from versus_proxy.turn.watch.shown import Shown
 
 MOST_RETRIES = 2
-TRIED_ONLY_ONCE = ("loop", "wall", "unclear_call")
+TRIED_ONLY_ONCE = ("loop", "wall", "unclear_call", "announced_call")
 
 
 def is_worth_another_try(attempt: Attempt, fault: Fault, shown: Shown) -> bool:
-    if not fault.has_correction or attempt.failure or len(attempt.earlier) >= MOST_RETRIES:
+    if fault.thought:
+        # A server that rejects a closed thought may still answer with thinking off.
+        was_rejected = isinstance(attempt.failure, RejectedPromptError)
+        return attempt.thought.can_be_stopped and (was_rejected or not attempt.failure)
+    if not fault.has_correction or attempt.failure or len(attempt.corrected) >= MOST_RETRIES:
         return False
     # Rules apply with repairs off too.
     if fault.kind == "blocked_call":

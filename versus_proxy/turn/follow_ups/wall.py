@@ -6,6 +6,7 @@ from versus_proxy.guard.decisions import Fitted
 from versus_proxy.guard.guard import Guard
 from versus_proxy.guard.upstream import Upstream
 from versus_proxy.turn.attempt import Attempt
+from versus_proxy.turn.follow_ups.closing import closed_thought
 from versus_proxy.turn.follow_ups.correction import correction
 from versus_proxy.turn.watch.shown import Shown
 
@@ -20,7 +21,10 @@ async def with_more_room(guard: Guard[Upstream], attempt: Attempt, shown: Shown)
     """None if no more room can be had."""
     fitted = attempt.fitted
     wanted = max(ROOM_GROWTH * fitted.room, int(WINDOW_SHARE * fitted.budget.window))
-    roomier = await guard.with_more_room(fitted, wanted)
+    # What the model has thought need not be thought again.
+    closing = [] if shown.spoke else closed_thought(fitted, shown.thought)
+    needed = sum(map(fitted.sizer.costs.message, closing))
+    roomier = await guard.with_more_room(fitted, wanted + needed)
     if roomier.room < LEAST_GAIN * fitted.room:
         return None
     if shown.spoke:
@@ -29,6 +33,8 @@ async def with_more_room(guard: Guard[Upstream], attempt: Attempt, shown: Shown)
         if not continued:
             return None
         roomier = continued
+    elif closing and roomier.room - needed >= LEAST_GAIN * (fitted.room - attempt.thought.tokens):
+        roomier = guard.with_appended(roomier, closing) or roomier
     # The reply is capped by this figure, and a mere bound would leave some of the room unused.
     if roomier.size.label != "exact":
         roomier = replace(roomier, size=await roomier.sizer.exact(roomier.chat))

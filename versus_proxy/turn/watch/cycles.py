@@ -26,6 +26,8 @@ class CycleDetector:
     """Says when a cycle has outlasted each of its patiences. Each character costs a logarithmic time."""
 
     def __init__(self, *patiences: Patience) -> None:
+        # Of the cycle that was found: the length of all but its first round.
+        self.repeated = 0
         self._patiences = patiences
         self._text = ""
         self._pending = ""
@@ -50,6 +52,7 @@ class CycleDetector:
                 length = max(limit, REPEATS * period, at_least)
                 tail = self._text[-length:]
                 if len(tail) == length and tail[period:] == tail[:-period]:
+                    self.repeated = length - period
                     return True
             span *= 2
             every *= 2

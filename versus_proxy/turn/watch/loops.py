@@ -37,6 +37,10 @@ class LoopWatch:
     def ends_in_one_token(self) -> bool:
         return self._same_tokens >= SAME_TOKENS
 
+    def without_loop(self, thinking: str) -> str:
+        """A model that reads its loop goes on with it."""
+        return thinking[: len(thinking) - self._thinking.repeated]
+
     def feed(self, said: Said) -> bool:
         raw = "".join(token["token"] for token in said.logprobs)
         if written := raw or said.thinking + said.text:

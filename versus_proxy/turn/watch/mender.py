@@ -12,6 +12,7 @@ from versus_proxy.guard.upstream import UnreadableCallError
 from versus_proxy.turn.calls.finder import CallFinder
 from versus_proxy.turn.calls.judge import Accepted, CallJudge
 from versus_proxy.turn.calls.notations import Reading, read_calls
+from versus_proxy.turn.calls.prose import COLONS
 from versus_proxy.turn.faults import NOTHING_MORE, Fault
 from versus_proxy.turn.watch.copies import CopyFilter
 from versus_proxy.turn.watch.gate import CallGate
@@ -71,6 +72,9 @@ class Mender:
         """As against in a call that the parser holds."""
         is_mid_text = self._in_text.prose.is_mid_sentence() or self._in_text.prose.in_code()
         return is_mid_text and not self.swallowed.hides_tokens(finished, self._seen_tokens())
+
+    def ends_on_a_colon(self) -> bool:
+        return self._shown.latest_text.rstrip().endswith(COLONS) and not self._in_text.prose.in_code()
 
     def _thinking(self, event: Thinking) -> list[Event]:
         text = self._in_thinking.feed(event.text) if self._finds_calls else event.text

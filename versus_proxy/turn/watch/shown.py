@@ -31,6 +31,11 @@ class Shown:
         return "".join(self._thoughts[-1])
 
     @property
+    def thought(self) -> str:
+        """The longest of the turn."""
+        return max(map("".join, self._thoughts), key=len)
+
+    @property
     def spoke(self) -> bool:
         return self._spoke_earlier or bool(self.latest_text.strip())
 

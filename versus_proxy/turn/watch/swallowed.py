@@ -20,7 +20,7 @@ NANOSECONDS = 1e9
 
 # Where one of Ollama's parsers starts to keep text back.
 _CALL_START = re.compile(
-    r"<tool_call>|<\|tool_call|\[TOOL_CALLS\]|<｜tool▁call|<\|START_ACTION|<function_calls>|<start_function_call>"
+    r"<tool_call>|<\|tool_call|\[TOOL_CALLS\]|<｜tool▁call|<\|START_ACTION|<(?:atem:)?function_calls>|<start_function_call>"
     r"|(?:<\|channel\|>\w+\s*|(?<=assistant )|^\s*)to=[\w.]"
 )
 # A tag, and then the first word after it, which opens no bracket.
