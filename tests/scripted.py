@@ -41,7 +41,7 @@ class ScriptedUpstream:
         self.open_generations = 0
         self._counter = TokenCounter("quarters", quarters)
 
-    async def describe(self, name):
+    async def describe(self, name, runner=""):
         return self.model
 
     def default_window(self, model):
@@ -49,6 +49,9 @@ class ScriptedUpstream:
 
     async def real_window(self, model, chat, expected, *, doubt=False):
         return Window(self.window, "server default") if expected.servers else expected
+
+    async def loaded_window(self, model, chat, expected):
+        return None
 
     async def load(self, chat):
         pass

@@ -62,6 +62,7 @@ class Exchange:
     request_bytes: int = 0
     upstream_address: str = ""
     model: str = ""
+    decoded: Chat | None = None
     turn: Turn | None = None
     # It went to Ollama as it came. If it was for a local model, `estimate` has its size.
     unguarded: bool = False
@@ -77,9 +78,11 @@ class Exchange:
 
     @property
     def chat(self) -> Chat | None:
-        """As the client sent it, if it got as far as the guard."""
+        """As the client sent it, if it got as far as the guard or failed on the way."""
         if self.turn:
             return self.turn.chat
+        if self.error and self.decoded and self.decoded.messages:
+            return self.decoded
         return self.estimate.asked if self.estimate else None
 
     @property

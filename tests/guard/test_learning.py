@@ -204,12 +204,35 @@ async def test_a_new_chat_is_not_told_to_compact(start):
     assert "Shorten the message" in (await start().fit(Chat(say("fake", code(9000))))).error.message
 
 
-async def test_an_mlx_model_runs_to_its_trained_length_unless_a_window_is_set(fake_proxy, tmp_path):
-    for settings, window in (({}, "262144"), ({"context_length": 8192}, "8192")):
+async def test_an_mlx_model_runs_in_the_window_that_ps_shows_unless_one_is_set(fake_proxy):
+    for settings, window in (({}, "4096"), ({"context_length": 8192}, "8192")):
         proxy = await fake_proxy(**settings)
         proxy.upstream.answers["/api/show"]["details"] = {"format": "safetensors"}
         assert (await proxy.chat(say("fake"))).headers["X-Versus-Window"] == window
-    assert not list(tmp_path.glob("state/windows/*"))
+
+
+@pytest.mark.parametrize("knows_default", [True, False])
+@pytest.mark.parametrize(
+    ("asked", "settings", "window"), [(8192, {}, 8192), (2048, {}, 4096), (8192, {"context_length": 6000}, 6000)]
+)
+async def test_a_request_that_states_no_window_runs_in_the_loaded_one_if_that_is_larger(
+    own_ollama, start_proxy, knows_default, asked, settings, window
+):
+    proxy = await start_proxy(own_ollama.url, **settings)
+    if knows_default:
+        await proxy.chat(say("talker"))
+    await proxy.chat(say("talker", options={"num_ctx": asked}))
+    assert (await proxy.chat(say("talker", "A title, please."))).headers["X-Versus-Window"] == str(window)
+    assert own_ollama.call("/api/ps")["models"][0]["context_length"] == window
+
+
+async def test_every_side_request_names_the_runner_that_the_chat_does(fake_proxy):
+    proxy = await fake_proxy()
+    tag = proxy.upstream.answers["/api/tags"]["models"][0]
+    proxy.upstream.answers["/api/tags"] = {"models": [tag | {"runner": "mlx", "digest": "a"}, tag | {"runner": "ggml"}]}
+    await proxy.chat(agent_chat("fake", 9, runner="ggml"))
+    bodies = [body for path, body in proxy.upstream.requests if path in ("/api/chat", "/api/show")]
+    assert len(bodies) > 3 and {body.get("runner") for body in bodies} == {"ggml"}
 
 
 async def test_a_window_that_ollama_lowered_for_one_model_is_kept_for_that_model(fake_proxy):

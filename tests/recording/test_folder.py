@@ -1,5 +1,6 @@
 """Files that vanish, rotate and make room."""
 
+import errno
 import random
 import shutil
 
@@ -60,3 +61,22 @@ async def test_a_limit_deletes_the_oldest_of_the_proxys_own_files(fake_proxy, fo
     assert rest == [str(turn) for turn in range(30 - len(rest), 30)]
     assert 800_000 < sum(file.stat().st_size for file in folder.glob("2*.versus")) <= 1_000_000
     assert proxy.logged("deleted the oldest")
+
+
+@pytest.mark.parametrize("stray", [b"\x00\x05\x16\x07 Mac OS X", b'{"format":"versus-pro'])
+async def test_a_file_that_is_no_recording_is_skipped_with_a_warning(fake_proxy, folder, stray):
+    await (await fake_proxy(record=folder)).chat(say("fake"))
+    (folder / "._a.versus").write_bytes(stray)
+    result = await run_command("recording", "verify", folder)
+    assert result.exit_code == 0 and "1 the same" in result.output and "._a.versus" in result.output
+
+
+async def test_a_folder_that_takes_no_vocabulary_is_not_tried_with_each_chat(fake_proxy, folder, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("versus_proxy.recording.recorder.save_vocabulary", full)
+    proxy = await fake_proxy(record=folder)
+    for _ in range(3):
+        assert (await proxy.chat(say("fake"))).status == 200
+    assert len(proxy.logged("can't record the vocabulary")) == 1

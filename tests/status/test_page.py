@@ -9,7 +9,8 @@ from playwright.async_api import async_playwright, expect
 
 from tests.conversations import TOOLS, code, say, tool, tool_round
 from tests.fixtures import until
-from tests.status.helpers import Gate, agent, counting_reply, rounds, user
+from tests.status.helpers import Gate, agent, counting_reply, failing, rounds, user
+from tests.status.test_answers import SESSION, wordy
 from tests.upstreams import last, piece, replying
 from versus_proxy.status.board import Board
 
@@ -103,7 +104,7 @@ async def test_each_ending_has_its_mark_and_its_words_and_names_stay_text(proxy,
     history = [user("Go"), *rounds(range(12), tokens=300)]
     await proxy.chat(agent(*history[:3], tools=tools))
     await proxy.chat(agent(*history, tools=tools))
-    for chunks in ([piece("Cut"), last(2000, "length")], [piece("so it goes ")] * 500):
+    for chunks in ([piece("Cut"), last(2000, "length")], [piece("so it goes ")] * 900):
         proxy.upstream.reply = replying(*chunks)
         await proxy.chat(agent(*history, tools=tools))
     await proxy.chat(agent(*history, user("Go on"), system={"role": "system", "content": code(9000)}, tools=tools))
@@ -123,7 +124,7 @@ async def test_each_ending_has_its_mark_and_its_words_and_names_stay_text(proxy,
 
 async def test_a_running_request_and_a_proxy_that_hangs_are_visible(proxy, open_page, monkeypatch):
     page = await open_page(proxy)
-    await expect(page.locator("main")).to_contain_text("No chats yet")
+    await expect(page.locator("main")).to_contain_text("No chats yet since the proxy started")
     gate = Gate()
     gate.rest.set()
     proxy.upstream.reply = gate
@@ -139,6 +140,26 @@ async def test_a_running_request_and_a_proxy_that_hangs_are_visible(proxy, open_
         hanging.setattr(Board, "status", lambda *_: asyncio.Event().wait())
         await expect(page.locator("#health.down")).to_contain_text("The proxy hangs")
     await expect(page.locator("main:not(.stale)")).to_contain_text("No request is running")
+
+
+async def test_each_card_answers_the_three_questions_without_a_click(fake_proxy, open_page):
+    proxy = await fake_proxy()
+    for turns in range(9):
+        await proxy.chat(wordy(turns), headers=SESSION)
+    proxy.upstream.reply = replying(piece('{"name": "read_file", "arguments": {"path": "a"}}'), last())
+    for length in range(3):
+        for task in ("Search the parser", "Search the docs"):
+            await proxy.chat(agent(user(task), *rounds(range(length), len(task))), headers=SESSION)
+    proxy.upstream.reply = failing("cudaMalloc failed", 502)
+    await proxy.chat(agent(user("Search the docs"), *rounds(range(3), 15)), headers=SESSION)
+
+    page = await open_page(proxy)
+    await expect(page.locator(".conversation")).to_have_count(3)
+    await expect(page.locator("[data-conversation='1'] .heading")).to_have_attribute("aria-expanded", "false")
+    main, one, other = (page.locator(f"[data-conversation='{number}'] .answers dd") for number in (1, 2, 3))
+    await expect(main).to_have_text([re.compile(r"Cut on \d turns, first at turn \d"), "None.", re.compile("^Raise")])
+    await expect(one).to_have_text(["All kept.", "A call written as text was made a real call (3 turns).", "None."])
+    await expect(other.first).to_contain_text("cudaMalloc failed")
 
 
 async def test_the_page_says_when_state_found_no_room(proxy, open_page):

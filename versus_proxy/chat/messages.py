@@ -9,6 +9,8 @@ from versus_proxy.chat.wire import Json, to_json
 
 # The type of a tool that only Ollama's own OpenAI and Anthropic routes can run.
 WEB_SEARCH = "web_search"
+# The tool with which a model has its client load deferred tools.
+TOOL_SEARCH = "tool_search"
 # The schema of a tool that takes free text, which a model can only give as an argument.
 FREE_TEXT = {"type": "object", "required": ["input"], "properties": {"input": {"type": "string"}}}
 # The tag in which agents put what is neither the user's words nor a tool's.

@@ -26,7 +26,8 @@ class Chat:
     tool_choice: ToolChoice = "auto"
     chosen_tools: frozenset[str] = frozenset()
     one_call: bool = False
-    # In tokens, from a dialect that has a field for it.
+    # From the dialects that have fields for them: the level of thinking as the client named it, and a limit in tokens.
+    effort: str | None = None
     thinking_budget: int | None = None
     hidden_tools: tuple[str, ...] = ()
     # What the client sent that Ollama has no way to take. The user is told.
@@ -39,6 +40,11 @@ class Chat:
     @property
     def model(self) -> str:
         return str(self.body["model"])
+
+    @property
+    def runner(self) -> str:
+        """Ollama 0.40 may hold a model in one form for each of its runners."""
+        return str(self.body.get("runner", ""))
 
     @property
     def messages(self) -> list[Message]:

@@ -2,8 +2,10 @@
 
 import asyncio
 import os
+import shlex
 import shutil
 import signal
+import subprocess
 import tempfile
 import threading
 from collections.abc import AsyncIterator, Iterator
@@ -56,7 +58,23 @@ def run(
         arguments = arguments[1:]
     choice = Choice(client, model, profile, managed)
     status = asyncio.run(_run(choice, watch, program, arguments, own_proxy=any(flags.values())))
+    if AGENTS[client].resume:
+        # The agent's own hint leaves us out, or names a file that is gone by now.
+        say(f"To go on with this conversation through the proxy: {_resume_command(choice, flags)}", err=True)
     raise SystemExit(status if status >= 0 else ENDED_BY_SIGNAL - status)
+
+
+def _resume_command(choice: Choice, flags: dict[str, Any]) -> str:
+    from versus_proxy.clients.launch import AGENTS
+
+    words = ["versus-proxy", "run"]
+    for name, value in {"model": choice.model, "profile": choice.profile, **flags}.items():
+        if value is not None:
+            words += [f"--{name.replace('_', '-')}", str(value)]
+    if choice.managed is not None:
+        words.append("--managed" if choice.managed else "--honest")
+    words += [choice.client, *AGENTS[choice.client].resume]
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
 async def _run(
@@ -80,7 +98,10 @@ async def _run(
 
         kind = "managed" if target.is_managed else "honest"
         say(f"{target.model}, window {target.budget.window:,} ({kind}). Watch it at {url}/versus/", err=True)
-        for warning in setup_for(choice.client, target).warnings:
+        made = setup_for(choice.client, target)
+        for note in made.side_request_notes:
+            say(note, err=True)
+        for warning in made.warnings:
             say(f"Warning: {warning}", "yellow", err=True)
         return await _exit_status([program, *overrides.arguments, *arguments], overrides.variables)
 

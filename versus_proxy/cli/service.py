@@ -100,7 +100,10 @@ $settings = New-ScheduledTaskSettingsSet -ExecutionTimeLimit 0 -AllowStartIfOnBa
 Register-ScheduledTask -TaskName versus-proxy -Action $action -Trigger $trigger -Settings $settings -Force
 Start-ScheduledTask -TaskName versus-proxy\
 """
-    notes = ["Enable it by pasting those lines into PowerShell. Remove it:  Unregister-ScheduledTask versus-proxy"]
+    notes = [
+        "Enable it by pasting those lines into PowerShell. Remove it:  Unregister-ScheduledTask versus-proxy",
+        "Stop it:  Stop-ScheduledTask versus-proxy    Start it again:  Start-ScheduledTask versus-proxy",
+    ]
     return Setup({"PowerShell": script}, notes)
 
 

@@ -4,6 +4,7 @@ import asyncio
 import os
 import sys
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
@@ -28,6 +29,11 @@ KEY_PLACEHOLDER = "YOUR_VERSUS_API_KEY"
 @click.option("--url", metavar="URL", help="The proxy, as the client reaches it.  [default: http://127.0.0.1:11435]")
 @click.option("--file", "file_name", metavar="NAME", help="Print only this file, such as settings.json.")
 @click.option(
+    "--output",
+    type=click.Path(path_type=Path),
+    help="Save it as UTF-8 in this file, or its files in this folder. Nothing is overwritten.",
+)
+@click.option(
     "--system",
     type=click.Choice(["systemd", "launchd", "windows"], case_sensitive=False),
     help="For `service`: what starts the proxy.  [default: this machine's]",
@@ -42,11 +48,12 @@ def setup(
     managed: bool | None,
     url: str | None,
     file_name: str | None,
+    output: Path | None,
     system: str | None,
     as_json: bool,
     **flags: Any,
 ) -> None:
-    """Print a client's configuration with the real numbers, or a service that starts the proxy. It edits no file.
+    """Print a client's configuration with the real numbers, or a service that starts the proxy. It changes no file.
 
     The numbers come from the running proxy, or from the settings if none runs or any is given here.
     """
@@ -68,10 +75,12 @@ def setup(
         facts = _facts(client, target)
     if file_name:
         made = _only(made, file_name)
+    if output:
+        _save(made, output)
     if as_json:
         show_json(facts | {"files": made.files, "notes": made.notes, "warnings": made.warnings})
     else:
-        _show(made)
+        _show(made, is_saved=bool(output))
 
 
 def _target(choice: Choice, settings: "Settings", url: str | None, *, ask_proxy: bool) -> "Target":
@@ -111,22 +120,47 @@ def _file_name(place: str) -> str:
 def _only(made: "Setup", name: str) -> "Setup":
     for place, text in made.files.items():
         if name.lower() in (place.lower(), _file_name(place).lower()):
-            return replace(made, files={place: text})
+            return replace(made, files={place: text}, alone=None)
     names = ", ".join(map(_file_name, made.files))
     raise click.ClickException(f"--file: this set-up has no {name}; it has {names}")
 
 
-def _show(made: "Setup") -> None:
+def _save(made: "Setup", output: Path) -> None:
+    from versus_proxy.cli.report import say
+
+    # PowerShell leaves ~ to the program.
+    output = output.expanduser()
+    if len(made.files) > 1 and not output.is_dir():
+        raise click.ClickException(f"--output: this set-up has {len(made.files)} files; name a folder, or add --file")
+    paths = {output / _file_name(place) if output.is_dir() else output: text for place, text in made.files.items()}
+    if taken := [path for path in paths if path.exists()]:
+        raise click.ClickException(f"{taken[0]} exists already. Leave out --output, and merge the text into it")
+    for path, text in paths.items():
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("x", encoding="utf-8") as file:
+                file.write(f"{text}\n")
+        except OSError as error:
+            raise click.ClickException(f"can't write {path}: {error.strerror}") from None
+        say(f"Saved {path}", "bold", err=True)
+
+
+def _show(made: "Setup", *, is_saved: bool) -> None:
     from versus_proxy.cli.report import say
 
     # Only the configuration goes to stdout, so that it can be redirected.
-    for place, text in made.files.items():
+    files = {} if is_saved else made.files
+    if files and made.alone and not sys.stdout.isatty():
+        first, *others = files
+        files = {first: made.alone}
+        say(f"This works alone, and better with {' and '.join(others)}. --output FOLDER saves all.", "yellow", err=True)
+    for place, text in files.items():
         say(f"Put this in {place}:", "bold", err=True)
         click.echo(text)
     for note in made.notes:
         say(note, err=True)
     for warning in made.warnings:
         say(f"Warning: {warning}", "yellow", err=True)
-    if len(made.files) > 1 and not sys.stdout.isatty():
+    if len(files) > 1 and not sys.stdout.isatty():
         options = " or ".join(f"--file {_file_name(place)}" for place in made.files)
         say(f"That was {len(made.files)} files. To save one, add {options}.", "yellow", err=True)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from versus_proxy.chat import Json, ProxyError
 from versus_proxy.clients import setups
+from versus_proxy.clients.codex import codex
 from versus_proxy.clients.target import Setup, Target, as_json
 
 QWEN_SETTINGS_VARIABLE = "QWEN_CODE_SYSTEM_SETTINGS_PATH"
@@ -31,6 +32,8 @@ class Agent:
     program: str
     # Is given a private folder that lasts for the run.
     overrides: Callable[[Target, Path], Overrides]
+    # With these it goes on with its last conversation.
+    resume: tuple[str, ...] = ()
 
 
 def _claude_code(target: Target, folder: Path) -> Overrides:
@@ -40,7 +43,8 @@ def _claude_code(target: Target, folder: Path) -> Overrides:
 
 
 def _codex(target: Target, folder: Path) -> Overrides:
-    config = tomllib.loads(_only_file(setups.codex(target)))
+    text, catalog = codex(target).files.values()
+    config = tomllib.loads(text) | {"model_catalog_json": _write(folder / "models.json", catalog)}
     arguments = [f"--config={key}={as_json(value)}" for key, value in _dotted(config).items()]
     return Overrides(arguments, {"VERSUS_API_KEY": target.api_key} if target.api_key else {})
 
@@ -76,13 +80,13 @@ def _aider(target: Target, folder: Path) -> Overrides:
 
 
 AGENTS = {
-    "claude-code": Agent("claude", _claude_code),
-    "codex": Agent("codex", _codex),
-    "opencode": Agent("opencode", _opencode),
-    "qwen-code": Agent("qwen", _qwen_code),
+    "claude-code": Agent("claude", _claude_code, ("--continue",)),
+    "codex": Agent("codex", _codex, ("resume", "--last")),
+    "opencode": Agent("opencode", _opencode, ("--continue",)),
+    "qwen-code": Agent("qwen", _qwen_code, ("--continue",)),
     "cline": Agent("cline", _cline),
-    "continue": Agent("cn", _continue),
-    "aider": Agent("aider", _aider),
+    "continue": Agent("cn", _continue, ("--resume",)),
+    "aider": Agent("aider", _aider, ("--restore-chat-history",)),
 }
 
 

@@ -1,11 +1,13 @@
 """Each client's configuration for one model behind the proxy."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from versus_proxy.chat import Json
+from versus_proxy.clients.codex import codex
 from versus_proxy.clients.target import Setup, Target, as_json
 from versus_proxy.clients.vscode import vscode
-from versus_proxy.clients.windows import codex_compacts_at, explain_choice, window_warnings
+from versus_proxy.clients.windows import explain_choice, window_warnings
 
 # Loading a model and reading a long prompt can be silent for longer than a client waits by default.
 PATIENCE_MS = 30 * 60 * 1000
@@ -18,7 +20,9 @@ def setup_for(client: str, target: Target) -> Setup:
     warnings = [*window_warnings(client, target), *own.warnings]
     if client != "aider" and "tools" not in target.capabilities:
         warnings.append(f"{target.model} can't call tools, so it can't work as an agent. Name another with --model.")
-    return Setup(own.files, [window, explain_choice(client, target), *own.notes], warnings)
+    return replace(
+        own, notes=[window, explain_choice(client, target), *own.notes, *own.side_request_notes], warnings=warnings
+    )
 
 
 def opencode(target: Target) -> Setup:
@@ -29,27 +33,9 @@ def opencode(target: Target) -> Setup:
         "options": {"baseURL": f"{target.url}/v1", "apiKey": target.key},
         "models": {target.model: model},
     }
-    config = {"model": f"versus/{target.model}", "provider": {"versus": provider}}
-    return Setup({"opencode.json": as_json(config)})
-
-
-def codex(target: Target) -> Setup:
-    config = f"""\
-model = {as_json(target.model)}
-model_provider = "versus"
-model_context_window = {target.told_window}
-model_auto_compact_token_limit = {codex_compacts_at(target.told_budget, target.reply_limit)}
-web_search = "disabled"
-
-[model_providers.versus]
-name = "Ollama through versus-proxy"
-base_url = {as_json(f"{target.url}/v1")}
-wire_api = "responses"\
-"""
-    if target.api_key:
-        config += '\nenv_key = "VERSUS_API_KEY"'
-    note = "Live web search is off, because requests that offer it can't be guarded."
-    return Setup({"~/.codex/config.toml": config}, [note])
+    config: Json = {"model": f"versus/{target.model}", "provider": {"versus": provider}}
+    config |= {"agent": {"title": {"disable": True}}}
+    return Setup({"opencode.json": as_json(config)}, turned_off="titles")
 
 
 def claude_code_variables(target: Target) -> dict[str, str]:
@@ -65,11 +51,18 @@ def claude_code_variables(target: Target) -> dict[str, str]:
         # Both put text that changes with each request into the prompt.
         "CLAUDE_CODE_ATTRIBUTION_HEADER": "0",
         "CLAUDE_CODE_TOTAL_TOKENS_REMINDER": "off",
+        "CLAUDE_CODE_DISABLE_TERMINAL_TITLE": "1",
+        "CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION": "false",
+        "CLAUDE_CODE_ENABLE_AWAY_SUMMARY": "0",
+        "CLAUDE_CODE_DISABLE_AGENT_PROGRESS_SUMMARIES": "1",
     }
 
 
 def claude_code(target: Target) -> Setup:
-    return Setup({".claude/settings.local.json": as_json({"env": claude_code_variables(target)})})
+    # Auto mode has the model check each command in a prompt of 31,000 tokens, and objects to any address but its own.
+    config = {"env": claude_code_variables(target), "permissions": {"disableAutoMode": "disable"}}
+    turned_off = "titles, suggestions, recaps and auto mode"
+    return Setup({".claude/settings.local.json": as_json(config)}, turned_off=turned_off)
 
 
 def qwen_code(target: Target) -> Setup:
@@ -85,8 +78,10 @@ def qwen_code(target: Target) -> Setup:
         "modelProviders": {"openai": [model]},
         "security": {"auth": {"selectedType": "openai"}},
         "model": {"name": target.model},
+        "memory": {"enableManagedAutoMemory": False, "enableManagedAutoDream": False},
+        "ui": {"enableFollowupSuggestions": False},
     }
-    return Setup({"~/.qwen/settings.json": as_json(config)})
+    return Setup({"~/.qwen/settings.json": as_json(config)}, turned_off="automatic memory and suggestions")
 
 
 def cline(target: Target) -> Setup:

@@ -71,3 +71,12 @@ class Setup:
     files: dict[str, str]
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    # The first file in a form that works without the others, where there is one.
+    alone: str | None = None
+    # The client's side requests that it turns off.
+    turned_off: str = ""
+
+    @property
+    def side_request_notes(self) -> list[str]:
+        why = "each makes the model read a prompt of its own, and may push yours out of the cache"
+        return [f"Turned off: {self.turned_off}, since {why}."] if self.turned_off else []

@@ -6,7 +6,7 @@ from dataclasses import replace
 from versus_proxy.chat import Chat, Json, ProxyError
 from versus_proxy.chat.events import Event, Finished, Said, joined
 from versus_proxy.chat.reading import Kind, fields
-from versus_proxy.dialects.anthropic_request import read_messages, read_tool
+from versus_proxy.dialects.anthropic_request import read_messages, read_tools
 from versus_proxy.dialects.parts import output_format
 from versus_proxy.dialects.translation import Translation
 from versus_proxy.dialects.writing import (
@@ -50,11 +50,11 @@ class Anthropic(Translation):
         chat = self.chat(
             read_messages(request, self.left_out),
             {"num_predict": request.get("max_tokens"), "stop": request.get("stop_sequences")},
-            tools=[read_tool(tool, f"tools[{i}]") for i, tool in enumerate(request.get("tools", ()))],
+            tools=read_tools(request, self.left_out),
             format=output_format(config.get("format") or request.get("output_format"), "output_config.format"),
             think={"enabled": True, "disabled": False}.get(switch, _EFFORTS.get(config.get("effort", "").lower())),
         )
-        return replace(chat, thinking_budget=thinking.get("budget_tokens"))
+        return replace(chat, thinking_budget=thinking.get("budget_tokens"), effort=config.get("effort"))
 
     def encode_events(self, events: Sequence[Event]) -> bytes:
         said = joined(events)

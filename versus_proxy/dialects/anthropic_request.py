@@ -1,5 +1,6 @@
 """The content blocks and tools of an Anthropic request, as native messages and tools."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from versus_proxy.chat import Call, Json, Message, ProxyError, Tool
@@ -7,6 +8,7 @@ from versus_proxy.chat.messages import WEB_SEARCH, without_billing_line
 from versus_proxy.chat.reading import Kind, expect, fields
 from versus_proxy.dialects.parts import (
     left_out_marker,
+    loaded_note,
     native_call,
     native_message,
     native_tool,
@@ -16,7 +18,9 @@ from versus_proxy.dialects.parts import (
 from versus_proxy.dialects.writing import json_text
 
 _BLOCK: dict[str, Kind] = {"source": object, "input": object, "content": object}
-_BLOCK |= dict.fromkeys(("type", "text", "thinking", "id", "name", "tool_use_id"), str)
+_BLOCK |= dict.fromkeys(("type", "text", "thinking", "id", "name", "tool_use_id", "tool_name"), str)
+# Anthropic's own search among deferred tools, which we can't run.
+_HOSTED_SEARCH = "tool_search_tool"
 
 
 @dataclass(slots=True)
@@ -47,8 +51,29 @@ def read_messages(request: Json, left_out: list[str]) -> list[Message]:
     return messages
 
 
-def read_tool(given: object, where: str) -> Tool:
-    tool = fields(given, {"type": str, "name": str, "description": object, "input_schema": object}, where)
+def read_tools(request: Json, left_out: list[str]) -> list[Tool]:
+    """A deferred tool is shown once a search has found it."""
+    kinds: dict[str, Kind] = {"type": str, "name": str, "description": object, "input_schema": object}
+    given = {f"tools[{i}]": tool for i, tool in enumerate(request.get("tools", ()))}
+    tools = {where: fields(tool, kinds, where) for where, tool in given.items()}
+    hosted = [where for where, tool in tools.items() if tool.get("type", "").startswith(_HOSTED_SEARCH)]
+    left_out += [_HOSTED_SEARCH] * len(hosted)
+    deferred = [] if hosted else [where for where, tool in tools.items() if tool.get("defer_loading")]
+    found = set(_tools_named_in(request.get("messages"))) if deferred else set()
+    hidden = {*hosted, *(where for where in deferred if tools[where].get("name") not in found)}
+    return [_tool(tool, where) for where, tool in tools.items() if where not in hidden]
+
+
+def _tools_named_in(blocks: object) -> Iterator[str]:
+    for block in blocks if isinstance(blocks, list) else ():
+        match block:
+            case {"type": "tool_reference", "tool_name": str(name)} | {"type": "tool_use", "name": str(name)}:
+                yield name
+            case {"content": inner}:
+                yield from _tools_named_in(inner)
+
+
+def _tool(tool: Json, where: str) -> Tool:
     if tool.get("type", "").startswith(WEB_SEARCH):
         return web_search_tool()
     name = expect(tool.get("name"), str, f"{where}.name")
@@ -66,6 +91,15 @@ def _read(given: object, left_out: list[str], where: str) -> _Content:
                 content.texts.append(block.get("text", ""))
             case {"type": "document", "source": {"type": "text", "data": str(text)}}:
                 content.texts.append(text)
+            case {"type": "document", "source": {"type": "content", "content": inner}}:
+                _add_quoted(content, block.get("title"), _read(inner, left_out, f"{here}.source.content"))
+            case {"type": "search_result"}:
+                heading = f"{block.get('title')} ({block.get('source')})"
+                _add_quoted(content, heading, _read(block.get("content"), left_out, f"{here}.content"))
+            case {"type": "compaction"}:
+                _add_quoted(content, None, _read(block.get("content"), left_out, f"{here}.content"))
+            case {"type": "tool_reference", "tool_name": name}:
+                content.texts.append(loaded_note(name))
             case {"type": "thinking" | "redacted_thinking"}:
                 content.thinking.append(block.get("thinking", ""))
             case {"type": "image", "source": {"type": "base64", "data": str(data)}}:
@@ -86,6 +120,11 @@ def _read(given: object, left_out: list[str], where: str) -> _Content:
                 left_out.append(kind)
                 content.texts.append(left_out_marker(f"{kind} block"))
     return content
+
+
+def _add_quoted(content: _Content, heading: object, inner: _Content) -> None:
+    content.texts += [f"{text}\n" for text in [heading, *inner.texts] if text]
+    content.images += inner.images
 
 
 def _search_results(found: object) -> str:

@@ -16,6 +16,7 @@ LARGEST_NUMBER = 2**53
 
 _SHARED: dict[str, Kind] = {
     "model": str,
+    "runner": str,
     "stream": bool,
     "format": object,
     "keep_alive": (str, int, float),

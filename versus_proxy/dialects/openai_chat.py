@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 from versus_proxy.chat import Call, Chat, Json, Message, ProxyError, tool_name
 from versus_proxy.chat.events import Event, Finished, Said, joined
@@ -9,7 +10,9 @@ from versus_proxy.chat.messages import as_continuation
 from versus_proxy.chat.reading import Kind, expect, fields
 from versus_proxy.dialects.native import checked_generate
 from versus_proxy.dialects.parts import (
+    free_text_tool,
     image_data,
+    left_out_marker,
     native_call,
     native_message,
     output_format,
@@ -21,6 +24,7 @@ from versus_proxy.dialects.writing import (
     calls_of,
     debug_info,
     end_of,
+    free_text,
     json_text,
     new_id,
     openai_error,
@@ -44,6 +48,7 @@ class OpenAIChat(Translation):
         self._created = int(time.time())
         self._role: Json = {"role": "assistant"}
         self._calls = 0
+        self._custom_tools: set[str] = set()
 
     def decode(self, body: Json) -> Chat:
         request = self.read(body, _CHAT)
@@ -51,15 +56,16 @@ class OpenAIChat(Translation):
         called: dict[str, str] = {}
         given = enumerate(request.get("messages", ()))
         effort = request.get("reasoning", {}).get("effort") or request.get("reasoning_effort")
-        return self.chat(
-            [part for i, message in given for part in _messages(message, called, f"messages[{i}]")],
+        chat = self.chat(
+            [part for i, message in given for part in _messages(message, called, self.left_out, f"messages[{i}]")],
             {"num_predict": request.get("max_completion_tokens", request.get("max_tokens"))},
-            tools=request.get("tools"),
+            tools=[self._tool(tool, f"tools[{i}]") for i, tool in enumerate(request.get("tools", ()))],
             format=output_format(request.get("response_format"), "response_format"),
             think=think_level(effort, "reasoning_effort"),
             logprobs=request.get("logprobs"),
             top_logprobs=request.get("top_logprobs"),
         )
+        return replace(chat, effort=effort)
 
     def encode_events(self, events: Sequence[Event]) -> bytes:
         said = joined(events)
@@ -98,6 +104,14 @@ class OpenAIChat(Translation):
         self._role = {}
         return self._stream("chat.completion.chunk", [{"delta": delta, "finish_reason": None}], None)
 
+    def _tool(self, given: object, where: str) -> object:
+        if not isinstance(given, dict) or given.get("type") != "custom":
+            return given
+        tool = fields(given.get("custom", given), {"name": str}, f"{where}.custom")
+        name = expect(tool.get("name"), str, f"{where}.custom.name")
+        self._custom_tools.add(name)
+        return free_text_tool(name, tool, f"{where}.custom")
+
     def _note_extra_choices(self) -> None:
         if self.request.get("n", 1) > 1:
             self.left_out.append("n")
@@ -105,8 +119,10 @@ class OpenAIChat(Translation):
     def _tool_calls(self, said: Said) -> Json:
         calls = []
         for call_id, name, arguments in calls_of(said):
-            function = {"name": name, "arguments": json_text(arguments)}
-            calls.append({"id": call_id, "index": self._calls, "type": "function", "function": function})
+            made = {"type": "function", "function": {"name": name, "arguments": json_text(arguments)}}
+            if name in self._custom_tools:
+                made = {"type": "custom", "custom": {"name": name, "input": free_text(arguments)}}
+            calls.append({"id": call_id, "index": self._calls} | made)
             self._calls += 1
         return {"tool_calls": calls} if calls else {}
 
@@ -175,7 +191,7 @@ class OpenAICompletion(OpenAIChat):
         return choice
 
 
-def _messages(given: object, called: dict[str, str], where: str) -> list[Message]:
+def _messages(given: object, called: dict[str, str], left_out: list[str], where: str) -> list[Message]:
     """Like Ollama, make a message of each content part, so that the prompt is the same."""
     message = fields(given, _MESSAGE, where)
     role, content = role_of(message, where), message.get("content") or ""
@@ -186,7 +202,7 @@ def _messages(given: object, called: dict[str, str], where: str) -> list[Message
         {"tool_call_id": call_id, "tool_name": message.get("name") or called.get(call_id)} if role == "tool" else {}
     )
     given_parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
-    parts = [_part(part, f"{where}.content[{i}]") for i, part in enumerate(given_parts)]
+    parts = [_part(part, left_out, f"{where}.content[{i}]") for i, part in enumerate(given_parts)]
     first, *rest = (native_message(role, text, images=images, **answer) for text, images in parts)
     messages = [first, *map(as_continuation, rest)]
     last = messages[-1]
@@ -195,7 +211,7 @@ def _messages(given: object, called: dict[str, str], where: str) -> list[Message
     return messages
 
 
-def _part(given: object, where: str) -> tuple[str, list[str]]:
+def _part(given: object, left_out: list[str], where: str) -> tuple[str, list[str]]:
     match expect(given, dict, where):
         case {"type": "text", "text": str(text)} | {"type": "refusal", "refusal": str(text)}:
             return text, []
@@ -203,11 +219,16 @@ def _part(given: object, where: str) -> tuple[str, list[str]]:
             return "", [image_data(url, f"{where}.image_url")]
         case {"type": "input_audio", "input_audio": {"data": str(data)}}:
             return "", [data]
-    raise ProxyError(f"{where} must be a text, image_url or input_audio part")
+        case {"type": "file" | "input_file"}:
+            left_out.append("file")
+            return left_out_marker("file"), []
+    raise ProxyError(f"{where} must be a text, image_url, input_audio or file part")
 
 
 def _call(given: object, where: str) -> Call:
-    call = fields(given, {"id": str, "function": dict}, where)
+    call = fields(given, {"id": str, "function": dict, "custom": dict}, where)
+    if custom := fields(call.get("custom"), {"name": str, "input": str}, f"{where}.custom"):
+        return native_call(call.get("id", ""), custom.get("name"), {"input": custom.get("input", "")}, where)
     function = fields(call.get("function"), {"name": str, "arguments": (str, dict)}, f"{where}.function")
     arguments = function.get("arguments")
     return native_call(call.get("id", ""), function.get("name"), arguments, f"{where}.function.arguments")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import cast
 
 from versus_proxy.chat import Call, Json, Message, ProxyError, Tool, marker
-from versus_proxy.chat.messages import WEB_SEARCH, read_arguments
+from versus_proxy.chat.messages import FREE_TEXT, WEB_SEARCH, read_arguments
 from versus_proxy.chat.reading import expect, fields
 
 _EFFORTS: dict[str, bool | str] = {"none": False, "minimal": "low", "xhigh": "max", "ultra": "max"}
@@ -25,6 +25,15 @@ def native_tool(name: object, description: object, parameters: object, kind: str
     return cast(Tool, {"type": kind, "function": function})
 
 
+def free_text_tool(name: str, tool: Json, where: str) -> Tool:
+    """OpenAI's custom tool. A model can only give its text as an argument."""
+    given = fields(tool.get("format"), {"grammar": dict}, f"{where}.format")
+    description = tool.get("description")
+    if grammar := fields(given.get("grammar", given), {"definition": str}, f"{where}.format").get("definition"):
+        description = f"{description or ''}\nThe input follows this grammar:\n{grammar}".lstrip()
+    return native_tool(name, description, FREE_TEXT)
+
+
 def web_search_tool() -> Tool:
     query = {"type": "object", "required": ["query"], "properties": {"query": {"type": "string"}}}
     return native_tool(WEB_SEARCH, "Look something up on the web.", query, WEB_SEARCH)
@@ -36,6 +45,10 @@ def native_call(call_id: object, name: object, arguments: object, where: str) ->
 
 def left_out_marker(what: str) -> str:
     return marker(f"a {what} was left out, because Ollama can't take it")
+
+
+def loaded_note(name: str) -> str:
+    return f"{name} is loaded, and can be called now.\n"
 
 
 def image_data(url: object, where: str) -> str:

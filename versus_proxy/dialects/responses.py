@@ -2,27 +2,33 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import count
 
 from versus_proxy.chat import Chat, Json, ProxyError
 from versus_proxy.chat.events import Event, Finished, Said, joined
+from versus_proxy.chat.messages import TOOL_SEARCH
 from versus_proxy.chat.reading import Kind
+from versus_proxy.dialects.compaction import compaction_item
 from versus_proxy.dialects.parts import (
     output_format,
     think_level,
 )
-from versus_proxy.dialects.responses_request import Tools, read_messages
+from versus_proxy.dialects.responses_request import read_messages
+from versus_proxy.dialects.responses_tools import Tools
 from versus_proxy.dialects.translation import Translation
 from versus_proxy.dialects.writing import (
     calls_of,
     debug_info,
     end_of,
+    free_text,
     json_text,
     new_id,
     openai_error,
     sse,
     token_counts,
 )
+from versus_proxy.history.summaries import OUR_REQUEST
 
 _REQUEST: dict[str, Kind] = {"input": (str, list), "instructions": str, "max_output_tokens": int, "include": list}
 _REQUEST |= {"reasoning": dict, "text": dict, "top_logprobs": int, "previous_response_id": str, "conversation": object}
@@ -43,6 +49,8 @@ class Responses(Translation):
         self._created = int(time.time())
         self._tools = Tools([], self.left_out)
         self._expects_cut = False
+        # The reply is a summary, which the client wants as one item.
+        self._compacts = False
         self._numbers = count()
         self._started = False
         self._events: list[Json] = []
@@ -59,18 +67,21 @@ class Responses(Translation):
                 raise ProxyError(f"{stored} needs stored responses, and Ollama keeps none; send the whole history")
         self._tools = Tools(request.get("tools", []), self.left_out)
         wants_logprobs = request.get("top_logprobs") or "message.output_text.logprobs" in request.get("include", ())
+        messages = read_messages(request, self._tools, self.left_out)
+        self._compacts = bool(messages) and messages[-1].get("content") == OUR_REQUEST
+        effort = request.get("reasoning", {}).get("effort")
         chat = self.chat(
-            read_messages(request, self.left_out),
+            messages,
             {"num_predict": request.get("max_output_tokens")},
-            tools=self._tools.native,
+            tools=None if self._compacts else self._tools.native,
             format=output_format(request.get("text", {}).get("format"), "text.format"),
-            think=think_level(request.get("reasoning", {}).get("effort"), "reasoning.effort"),
+            think=think_level(effort, "reasoning.effort"),
             logprobs=bool(wants_logprobs) or None,
             top_logprobs=request.get("top_logprobs"),
         )
         # Codex sets no limit, and takes an incomplete response for a broken stream. It gets our notice instead.
         self._expects_cut = "max_output_tokens" in request or chat.structured
-        return chat
+        return replace(chat, effort=effort)
 
     def encode_events(self, events: Sequence[Event]) -> bytes:
         said = joined(events)
@@ -110,6 +121,9 @@ class Responses(Translation):
 
     def _take(self, said: Said) -> None:
         self._start()
+        if self._compacts:
+            self._texts.append(said.text)
+            return
         if thinking := said.thinking:
             self._open("reasoning")
             self._texts.append(thinking)
@@ -140,7 +154,10 @@ class Responses(Translation):
         logprobs = self._logprobs
         self._texts = []
         self._logprobs = []
-        if self._item.get("type") == "reasoning":
+        if self._compacts:
+            self._add(compaction_item(text))
+            self._done()
+        elif self._item.get("type") == "reasoning":
             self._emit_for_item("reasoning_summary_text.done", summary_index=0, text=text)
             self._done(summary=[{"type": "summary_text", "text": text}], encrypted_content=text)
         elif self._item:
@@ -150,8 +167,13 @@ class Responses(Translation):
 
     def _call(self, call_id: str, name: str, arguments: Json) -> None:
         tool = self._tools.declared(name)
-        kind, key = ("custom_tool_call", "input") if tool.custom else ("function_call", "arguments")
-        text = _free_text(arguments) if tool.custom else json_text(arguments)
+        if tool.kind == TOOL_SEARCH:
+            search = {"id": new_id("ts_"), "type": "tool_search_call", "call_id": call_id, "execution": "client"}
+            self._add(search | {"status": "in_progress", "arguments": arguments})
+            self._done(status="completed")
+            return
+        kind, key = ("custom_tool_call", "input") if tool.kind == "custom" else ("function_call", "arguments")
+        text = free_text(arguments) if tool.kind == "custom" else json_text(arguments)
         item = {"id": new_id("fc_"), "type": kind, "status": "in_progress", "call_id": call_id, "name": tool.name}
         self._add(item | {key: ""} | ({"namespace": tool.namespace} if tool.namespace else {}))
         self._emit_for_item(f"{kind}_{key}.delta", delta=text)
@@ -201,12 +223,6 @@ class Responses(Translation):
         data = b"".join(map(sse, self._events))
         self._events.clear()
         return data
-
-
-def _free_text(arguments: Json) -> str:
-    """Models rename the one argument."""
-    values = [arguments["input"]] if "input" in arguments else list(arguments.values())
-    return values[0] if len(values) == 1 and isinstance(values[0], str) else json_text(arguments)
 
 
 def _text_part(text: str, logprobs: list[Json]) -> Json:

@@ -1,106 +1,73 @@
-"""The input items and tools of a Responses request, as native messages and tools."""
+"""The input items of a Responses request, as native messages."""
 
-import json
-from collections.abc import Iterator
-from dataclasses import dataclass
-
-from versus_proxy.chat import Call, Json, Message, ProxyError, Tool
-from versus_proxy.chat.messages import FREE_TEXT, WEB_SEARCH
+from versus_proxy.chat import Call, Json, Message, ProxyError
+from versus_proxy.chat.messages import TOOL_SEARCH
 from versus_proxy.chat.reading import Kind, expect, fields
-from versus_proxy.dialects.parts import (
-    image_data,
-    left_out_marker,
-    native_call,
-    native_message,
-    native_tool,
-    role_of,
-    web_search_tool,
-)
+from versus_proxy.dialects.compaction import read_compaction
+from versus_proxy.dialects.parts import image_data, left_out_marker, loaded_note, native_call, native_message, role_of
+from versus_proxy.dialects.responses_tools import Tools, qualified
+from versus_proxy.history.summaries import OUR_REQUEST
 
 _ITEM: dict[str, Kind] = {"content": (str, list), "output": (str, list), "summary": list, "arguments": (str, dict)}
-_ITEM |= dict.fromkeys(("type", "role", "call_id", "name", "namespace", "input", "encrypted_content"), str)
-_KNOWN_ITEMS = {"message", "reasoning", "function_call", "function_call_output"}
-_KNOWN_ITEMS |= {"custom_tool_call", "custom_tool_call_output"}
-_TOOL: dict[str, Kind] = {"type": str, "name": str, "tools": list, "description": object, "parameters": object}
+_ITEM |= dict.fromkeys(("type", "role", "call_id", "name", "namespace", "input", "encrypted_content", "author"), str)
+_ITEM |= {"tools": list}
+_CALLS = ("function_call", "custom_tool_call", "tool_search_call")
+_OUTPUTS = ("function_call_output", "custom_tool_call_output")
+_KNOWN_ITEMS = {"message", "reasoning", "agent_message", "compaction", "tool_search_output", "additional_tools"}
+_KNOWN_ITEMS |= {*_CALLS, *_OUTPUTS}
 
 
-@dataclass(frozen=True, slots=True)
-class Declared:
-    """A tool as the client knows it."""
-
-    name: str
-    namespace: str = ""
-    # A custom tool takes free text, which a model can only give as an argument.
-    custom: bool = False
-
-
-class Tools:
-    def __init__(self, given: list[object], left_out: list[str]) -> None:
-        self._declared: dict[str, Declared] = {}
-        self._left_out = left_out
-        self.native = [tool for i, one in enumerate(given) for tool in self._read(one, "", f"tools[{i}]")]
-
-    def declared(self, called: str) -> Declared:
-        """Models sometimes leave the namespace out."""
-        by_own_name = [tool for tool in self._declared.values() if tool.name == called]
-        return self._declared.get(called) or (by_own_name[0] if len(by_own_name) == 1 else Declared(called))
-
-    def _read(self, given: object, namespace: str, where: str) -> Iterator[Tool]:
-        tool = fields(given, _TOOL, where)
-        kind, name = tool.get("type", "function"), tool.get("name", "")
-        if kind == "namespace":
-            for i, member in enumerate(tool.get("tools", ())):
-                yield from self._read(member, _qualified(namespace, name), f"{where}.tools[{i}]")
-        elif kind in ("function", "custom"):
-            if not name:
-                raise ProxyError(f"{where}.name is required")
-            self._declared[_qualified(namespace, name)] = Declared(name, namespace, kind == "custom")
-            # Ollama's own route sorts a schema's keys, and the order shows in the prompt.
-            schema = FREE_TEXT if kind == "custom" else json.loads(json.dumps(tool.get("parameters"), sort_keys=True))
-            description = tool.get("description")
-            if grammar := fields(tool.get("format"), {"definition": str}, f"{where}.format").get("definition"):
-                description = f"{description or ''}\nThe input follows this grammar:\n{grammar}".lstrip()
-            yield native_tool(_qualified(namespace, name), description, schema)
-        # Ollama's search always goes out to the web, which a client may have ruled out.
-        elif kind == WEB_SEARCH and tool.get("external_web_access") is not False:
-            yield web_search_tool()
-        else:
-            self._left_out.append(kind)
-
-
-def read_messages(request: Json, left_out: list[str]) -> list[Message]:
+def read_messages(request: Json, tools: Tools, left_out: list[str]) -> list[Message]:
     messages = [native_message("system", request["instructions"])] if request.get("instructions") else []
     given = request.get("input") or []
     thinking = ""
     for i, one in enumerate([{"role": "user", "content": given}] if isinstance(given, str) else given):
         where = f"input[{i}]"
         item = _item(one, where)
-        match item.get("type", "message"):
-            case "reasoning":
-                thinking = (
-                    item.get("encrypted_content") or _content(item.get("content") or item.get("summary"), where)[0]
-                )
-            case "message":
-                _add_message(messages, role_of(item, where), *_content(item.get("content"), f"{where}.content"))
-            case "function_call" | "custom_tool_call":
-                if not messages or messages[-1]["role"] != "assistant":
-                    messages.append(native_message("assistant", ""))
-                messages[-1].setdefault("tool_calls", []).append(_call(item, where))
-            case "function_call_output" | "custom_tool_call_output":
-                text, images = _content(item.get("output"), f"{where}.output")
-                messages.append(native_message("tool", text, images=images, tool_call_id=item.get("call_id")))
-            case "web_search_call":
-                # It holds the query alone; what was found is in the message that follows.
-                continue
-            case other:
-                left_out.append(other)
-                _add_marker(messages, left_out_marker(f"{other} item"))
-        if thinking and item.get("type") != "reasoning" and messages[-1]["role"] == "assistant":
+        if item.get("type") == "reasoning":
+            written = item.get("content") or item.get("summary")
+            thinking = item.get("encrypted_content") or _content(written, where, left_out)[0]
+            continue
+        _add_item(messages, item, where, tools, left_out)
+        if thinking and messages and messages[-1]["role"] == "assistant":
             messages[-1]["thinking"] = thinking
             thinking = ""
     if thinking:
         messages.append(native_message("assistant", "", thinking=thinking))
     return messages
+
+
+def _add_item(messages: list[Message], item: Json, where: str, tools: Tools, left_out: list[str]) -> None:
+    match item.get("type", "message"):
+        case "message":
+            _add_message(messages, role_of(item, where), *_content(item.get("content"), f"{where}.content", left_out))
+        case "agent_message":
+            text, images = _content(item.get("content"), f"{where}.content", left_out)
+            _add_message(messages, "user", f"From the agent {item.get('author', '')}:\n{text}", images)
+        case kind if kind in _CALLS:
+            if not messages or messages[-1]["role"] != "assistant":
+                messages.append(native_message("assistant", ""))
+            messages[-1].setdefault("tool_calls", []).append(_call(item, where))
+        case kind if kind in _OUTPUTS:
+            text, images = _content(item.get("output"), f"{where}.output", left_out)
+            messages.append(native_message("tool", text, images=images, tool_call_id=item.get("call_id")))
+        case "tool_search_output":
+            found = "".join(map(loaded_note, tools.load(item.get("tools", []), f"{where}.tools")))
+            messages.append(native_message("tool", found or "No tool was found.", tool_call_id=item.get("call_id")))
+        case "additional_tools":
+            tools.load(item.get("tools", []), f"{where}.tools")
+        case "compaction":
+            messages += read_compaction(item, where)
+        case "compaction_trigger":
+            messages.append(native_message("user", OUR_REQUEST))
+        case "item_reference":
+            raise ProxyError(f"{where} refers to a stored item, and Ollama keeps none; set store to false")
+        case "web_search_call":
+            # It holds the query alone; what was found is in the message that follows.
+            pass
+        case other:
+            left_out.append(other)
+            _add_marker(messages, left_out_marker(f"{other} item"))
 
 
 def _item(given: object, where: str) -> Json:
@@ -112,7 +79,7 @@ def _item(given: object, where: str) -> Json:
 def _add_message(messages: list[Message], role: str, text: str, images: list[str]) -> None:
     if role == "assistant" and messages and messages[-1].get("tool_calls"):
         # Templates need a call and its result side by side.
-        messages[-1]["content"] = "\n".join(filter(None, [messages[-1]["content"], text]))
+        messages[-1]["content"] = "\n".join(filter(None, [messages[-1].get("content"), text]))
     else:
         messages.append(native_message(role, text, images=images))
 
@@ -127,24 +94,23 @@ def _add_marker(messages: list[Message], text: str) -> None:
 
 def _call(item: Json, where: str) -> Call:
     arguments = {"input": item.get("input", "")} if item["type"] == "custom_tool_call" else item.get("arguments")
-    name = _qualified(item.get("namespace", ""), item.get("name", ""))
+    name = qualified(item.get("namespace", ""), item.get("name", TOOL_SEARCH if "search" in item["type"] else ""))
     return native_call(item.get("call_id"), name, arguments, f"{where}.arguments")
 
 
-def _content(given: str | list[object] | None, where: str) -> tuple[str, list[str]]:
+def _content(given: str | list[object] | None, where: str, left_out: list[str]) -> tuple[str, list[str]]:
     if isinstance(given, str):
         return given, []
     texts, images = [], []
     for i, part in enumerate(given or ()):
         match expect(part, dict, f"{where}[{i}]"):
-            case {"text": str(text)} | {"refusal": str(text)}:
+            case {"text": str(text)} | {"refusal": str(text)} | {"encrypted_content": str(text)}:
                 texts.append(text)
             case {"type": "input_image"} as image:
                 images.append(image_data(image.get("image_url", ""), f"{where}[{i}].image_url"))
+            case {"type": "input_file"}:
+                left_out.append("input_file")
+                texts.append(left_out_marker("file"))
             case _:
-                raise ProxyError(f"{where}[{i}] must be text or an image; Ollama can't take files")
+                raise ProxyError(f"{where}[{i}] must be text, an image or a file")
     return "".join(texts), images
-
-
-def _qualified(namespace: str, name: str) -> str:
-    return f"{namespace}.{name}" if namespace and not name.startswith(f"{namespace}.") else name

@@ -14,7 +14,7 @@ from versus_proxy.settings.options import OPTION_NAMES
 
 _SHARED: dict[str, Kind] = {"stream": bool, "tools": list, "tool_choice": (str, dict), "options": dict}
 _SHARED |= dict.fromkeys(OPTION_NAMES, NUMBER) | {"stop": (str, list), "use_mmap": bool}
-_NATIVE = ("keep_alive", "think", "_debug_render_only")
+_NATIVE = ("keep_alive", "think", "runner", "_debug_render_only")
 _CHOICES: dict[str, ToolChoice] = {"auto": "auto", "none": "none"}
 _CHOICES |= dict.fromkeys(("required", "any", "function", "custom", "tool"), "required")
 

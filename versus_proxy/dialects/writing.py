@@ -15,6 +15,12 @@ def calls_of(said: Said) -> list[tuple[str, str, Json]]:
     return [(call.get("id") or new_id("call_"), tool_name(call), call_arguments(call)) for call in said.calls]
 
 
+def free_text(arguments: Json) -> str:
+    """The input of a custom tool. Models rename its one argument."""
+    values = [arguments["input"]] if "input" in arguments else list(arguments.values())
+    return values[0] if len(values) == 1 and isinstance(values[0], str) else json_text(arguments)
+
+
 def token_counts(finished: Finished) -> tuple[int, int]:
     return finished.prompt_tokens or 0, finished.reply_tokens or 0
 

@@ -92,6 +92,9 @@ class Refusal(_Decided):
 
     error: ProxyError
     action: Action = "refuse"
+    # What the error speaks of: the chat as small as it could be made, and the most that it might have taken.
+    smallest: Chat | None = None
+    limit: int | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

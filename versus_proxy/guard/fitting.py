@@ -104,6 +104,8 @@ class Fitting:
             error=await self._why_not(smallest, limit),
             chat=self.chat,
             asked=self.chat,
+            smallest=smallest.chat,
+            limit=limit,
             size=smallest.size,
             untrimmed=smallest.size.tokens,
             window=self.window,

@@ -47,13 +47,13 @@ class Guard(Generic[U_co]):
         """The guard whose decision `observe` reports."""
         return self.with_settings(on_overflow="trim") if self.settings.on_overflow == "observe" else self
 
-    async def model(self, name: str) -> Model:
+    async def model(self, name: str, runner: str = "") -> Model:
         if name not in self._models:
-            self._models[name] = await self.upstream.describe(name)
+            self._models[name] = await self.upstream.describe(name, runner)
         return self._models[name]
 
-    async def local_model(self, name: str) -> Model:
-        model = await self.model(name)
+    async def local_model(self, name: str, runner: str = "") -> Model:
+        model = await self.model(name, runner)
         if not model.guardable:
             raise ProxyError(f"{name} is not a local chat model, so it has no window to count or guard")
         return model
@@ -99,7 +99,7 @@ class Guard(Generic[U_co]):
 
     async def shaped(self, chat: Chat) -> Chat:
         """The chat with the user's settings applied."""
-        model = await self.local_model(chat.model)
+        model = await self.local_model(chat.model, chat.runner)
         chat = within_abilities(replace(chat, original=chat.clients_messages), model)
         return await maybe_in_thread(lambda: with_settings(chat, model, self.settings), chat)
 
@@ -143,7 +143,7 @@ class Guard(Generic[U_co]):
         return decision
 
     async def _fitting(self, chat: Chat) -> Fitting:
-        model = await self.local_model(chat.model)
+        model = await self.local_model(chat.model, chat.runner)
         if not chat.messages:
             raise ProxyError("there are no messages to count")
         check_count("messages", len(chat.messages))
@@ -151,6 +151,11 @@ class Guard(Generic[U_co]):
         chat = await self.shaped(chat)
         expected = self.expected_window(model, chat.options)
         chat = self.with_window(chat, model)
+        if self.settings.on_overflow != "observe" and (
+            loaded := await self.upstream.loaded_window(model, chat, expected)
+        ):
+            expected = loaded
+            chat = chat.with_options(num_ctx=loaded.tokens)
 
         tokenizer = self._section(model.name).tokenizer
         recalled = await self.experience.recall(chat, model, tokenizer)

@@ -48,6 +48,10 @@ class Model:
     template: str = ""
     renderer: str = ""
     parser: str = ""
+    # What `think` may be, where Ollama lists that.
+    thinking_values: list[str | bool] = field(default_factory=list)
+    # The one that the request named.
+    runner: str = ""
 
     @property
     def guardable(self) -> bool:

@@ -1,5 +1,6 @@
 """What changes in a chat before it is counted: what its model can't do, and what the user's settings say."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from versus_proxy.chat import Chat, tool_name
@@ -8,6 +9,8 @@ from versus_proxy.guard.history import mend_history, mends
 from versus_proxy.guard.model import Model
 from versus_proxy.guard.tools import shown_tools
 from versus_proxy.settings import Settings
+
+LEVELS = ("minimal", "low", "medium", "high", "xhigh", "max", "ultra")
 
 
 def within_abilities(chat: Chat, model: Model) -> Chat:
@@ -20,7 +23,19 @@ def within_abilities(chat: Chat, model: Model) -> Chat:
     # Agents ask every model to think, and the native route would answer 400.
     if chat.body.get("think") and not model.can("thinking"):
         chat = chat.without_field("think")
+    if isinstance(level := chat.body.get("think"), str) and model.thinking_values:
+        chat = chat.with_fields(think=_nearest_level(chat.effort or level, model.thinking_values))
     return chat
+
+
+def _nearest_level(wanted: str, values: Sequence[str | bool]) -> str | bool:
+    """Of two that are as near, the higher."""
+    if wanted in values:
+        return wanted
+    known = [level for level in reversed(LEVELS) if level in values]
+    if not known or wanted not in LEVELS:
+        return True
+    return min(known, key=lambda level: abs(LEVELS.index(level) - LEVELS.index(wanted)))
 
 
 def with_settings(chat: Chat, model: Model, settings: Settings) -> Chat:

@@ -42,7 +42,7 @@ class UnreachableError(ProxyError):
 
 
 class Upstream(Protocol):
-    async def describe(self, name: str) -> Model:
+    async def describe(self, name: str, runner: str = "") -> Model:
         """A model's facts. Loads nothing."""
 
     def default_window(self, model: Model) -> int | None:
@@ -50,6 +50,9 @@ class Upstream(Protocol):
 
     async def real_window(self, model: Model, chat: Chat, expected: Window, *, doubt: bool = False) -> Window:
         """The window that `chat` will run with. With `doubt`, nothing that was learned before is trusted."""
+
+    async def loaded_window(self, model: Model, chat: Chat, expected: Window) -> Window | None:
+        """The window that the model is loaded with, if `chat` had better run in that than in the expected one."""
 
     async def load(self, chat: Chat) -> None:
         """Load the model just as `chat` is about to."""

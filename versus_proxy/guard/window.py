@@ -18,7 +18,7 @@ SHORTEST_ANSWER = 256
 SMALLEST_WINDOW = 4
 SMALLEST_VISION_WINDOW = 2048
 
-Source = Literal["request", "model setting", "Modelfile", "context-length", "server default", "assumed"]
+Source = Literal["request", "model setting", "Modelfile", "context-length", "loaded", "server default", "assumed"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +31,7 @@ class Window:
     @property
     def ours(self) -> bool:
         """Ollama only knows of this window if we send it."""
-        return self.source in ("model setting", "context-length")
+        return self.source in ("model setting", "context-length", "loaded")
 
     @property
     def servers(self) -> bool:

@@ -8,10 +8,17 @@ from versus_proxy.history.steps import SYSTEM_ROLES
 from versus_proxy.history.wrappers import unwrap
 
 MESSAGES_BEFORE_A_SUMMARY = 6
+# For a client that leaves the wording to the server.
+OUR_REQUEST = (
+    "Write the summary from which you will carry on when this conversation is taken away. "
+    "Give my requests in my words, what was decided, the files changed, what failed, and what is left to do."
+)
+OUR_SUMMARY = "Context summary:"
 
 _SYSTEM_PROMPTS = ("Summarize the provided coding session", "You are a context summarization agent")
 _WHOLE_HISTORY = ("Here is the conversation so far:\n\n<conversation>", "Summarize this session for continuation")
 _REQUESTS = (
+    OUR_REQUEST,
     "CRITICAL: Respond with TEXT ONLY",
     "You are the component that summarizes",
     "First, reason in your <analysis> block. Then, produce the <state_snapshot>",

@@ -9,7 +9,7 @@ from versus_proxy.chat import Json
 from versus_proxy.guard.model import Model
 from versus_proxy.guard.upstream import UpstreamError
 from versus_proxy.ollama.client import Ollama
-from versus_proxy.ollama.show import model_from_show
+from versus_proxy.ollama.show import model_from_show, show_request
 
 VERSION_SECONDS = 30
 KEPT_MODELS = 256
@@ -19,28 +19,29 @@ class Catalog:
     """Knows which models Ollama has, which are running, and the facts of each."""
 
     def __init__(self) -> None:
-        self._models: LRUCache[tuple[str, str], Model] = LRUCache(KEPT_MODELS)
+        self._models: LRUCache[tuple[str, str, str], Model] = LRUCache(KEPT_MODELS)
         self._version = ""
         self._version_expires = 0.0
 
-    async def describe(self, ollama: Ollama, name: str) -> Model:
+    async def describe(self, ollama: Ollama, name: str, runner: str = "") -> Model:
         """Never loads the model."""
         if is_cloud(name):
             return Model(name, "", remote=True)
         wanted = full_name(name)
-        listed = next((tag for tag in await self.tags(ollama) if full_name(tag["name"]) == wanted), None)
+        rows = [tag for tag in await self.tags(ollama) if full_name(tag["name"]) == wanted]
+        listed = next((tag for tag in rows if not runner or tag.get("runner", runner) == runner), None)
         # Ollama may know a spelling that we don't, and words the 404 if it doesn't.
-        return await self.describe_listed(ollama, listed or {"name": name})
+        return await self.describe_listed(ollama, listed or {"name": name}, runner)
 
-    async def describe_listed(self, ollama: Ollama, tag: Json) -> Model:
+    async def describe_listed(self, ollama: Ollama, tag: Json, runner: str = "") -> Model:
         name, digest = tag["name"], tag.get("digest")
         if tag.get("remote_host"):
             return Model(name, digest or "", remote=True)
-        key = (digest or "", await self.version(ollama))
+        key = (digest or "", await self.version(ollama), runner)
         if not digest or key not in self._models:
-            show = await ollama.call("/api/show", {"model": name})
+            show = await ollama.call("/api/show", show_request(name, runner))
             self._models[key] = model_from_show(name, digest or f"{name} {show.get('modified_at')}", key[1], show)
-        return replace(self._models[key], name=name)
+        return replace(self._models[key], name=name, runner=runner)
 
     async def runners(self, ollama: Ollama) -> list[Json]:
         return (await ollama.call("/api/ps")).get("models") or []
@@ -58,10 +59,10 @@ class Catalog:
 
     async def _weights(self, ollama: Ollama, running: Json) -> str | None:
         """The weights behind an entry of ps, whose name may since have been deleted or given to another model."""
-        if known := self._models.get((running.get("digest", ""), self._version)):
+        if known := self._models.get((running.get("digest", ""), self._version, "")):
             return known.weights
         try:
-            return (await self.describe(ollama, running["name"])).weights
+            return (await self.describe(ollama, running["name"], running.get("runner", ""))).weights
         except UpstreamError:
             return None
 

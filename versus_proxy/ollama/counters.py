@@ -10,6 +10,7 @@ from structlog.typing import FilteringBoundLogger
 from versus_proxy.chat import Json
 from versus_proxy.guard.model import Model
 from versus_proxy.ollama.client import Ollama
+from versus_proxy.ollama.show import show_request
 from versus_proxy.tokens.counter import TokenCounter, TokenizerError, estimate
 from versus_proxy.tokens.named import from_name
 from versus_proxy.tokens.vocabulary import from_vocabulary
@@ -18,7 +19,8 @@ KEPT_COUNTERS = 3
 
 
 async def fetch_vocabulary(ollama: Ollama, model: Model) -> Json:
-    info = (await ollama.call("/api/show", {"model": model.name, "verbose": True})).get("model_info") or {}
+    show = await ollama.call("/api/show", show_request(model.name, model.runner) | {"verbose": True})
+    info = show.get("model_info") or {}
     return {key: value for key, value in info.items() if key.startswith(("tokenizer.", "general.architecture"))}
 
 

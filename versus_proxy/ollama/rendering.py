@@ -16,7 +16,7 @@ KEPT_MESSAGES = 15
 KEPT_MESSAGE_BYTES = 2048
 
 _NO_TIME = re.compile(r"0+(\.0*)?[a-zµ]*")
-_RUNNER_FIELDS = ("model", "options", "keep_alive", "shift")
+_RUNNER_FIELDS = ("model", "runner", "options", "keep_alive", "shift")
 _NOT_IN_THE_PROMPT = (*_RUNNER_FIELDS, "stream", "truncate", "_debug_render_only")
 
 

@@ -30,6 +30,7 @@ def model_from_show(name: str, digest: str, ollama_version: str, show: Json) -> 
         template=show.get("template", ""),
         renderer=_instruction(show, "RENDERER"),
         parser=_instruction(show, "PARSER"),
+        thinking_values=_thinking_values(show),
     )
 
 
@@ -37,6 +38,17 @@ def is_hybrid(info: Json) -> bool:
     """Recurrent layers keep one state for all that came before, so their cache can't shift."""
     name = info.get("general.architecture")
     return any(key.startswith((f"{name}.ssm.", f"{name}.shortconv.")) for key in info)
+
+
+def _thinking_values(show: Json) -> list[str | bool]:
+    match show.get("thinking"):
+        case {"values": list(values)}:
+            return [value for value in values if isinstance(value, str | bool)]
+    return []
+
+
+def show_request(name: str, runner: str) -> Json:
+    return {"model": name, "runner": runner} if runner else {"model": name}
 
 
 def _instruction(show: Json, name: str) -> str:

@@ -45,8 +45,8 @@ class OllamaUpstream:
     def on_behalf(self, headers: Mapping[str, str], listener: Listener | None = None) -> Self:
         return replace(self, client=self.client.on_behalf(headers), listener=listener)
 
-    async def describe(self, name: str) -> Model:
-        return await self.catalog.describe(self.client, name)
+    async def describe(self, name: str, runner: str = "") -> Model:
+        return await self.catalog.describe(self.client, name, runner)
 
     def default_window(self, model: Model) -> int | None:
         return self.windows.default(self.client, model)
@@ -54,6 +54,9 @@ class OllamaUpstream:
     async def real_window(self, model: Model, chat: Chat, expected: Window, *, doubt: bool = False) -> Window:
         await self.checkpoints.forget_if_unloaded(self.client, model)
         return await self.windows.real(self.client, model, chat, expected, doubt=doubt)
+
+    async def loaded_window(self, model: Model, chat: Chat, expected: Window) -> Window | None:
+        return await self.windows.worth_keeping(self.client, model, chat, expected)
 
     async def load(self, chat: Chat) -> None:
         await load(self.client, chat)

@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
+from cachetools import LRUCache
 from structlog.typing import FilteringBoundLogger
 
-from versus_proxy.chat import Chat, Json
+from versus_proxy.chat import Chat, Json, to_json
 from versus_proxy.guard.model import Model
 from versus_proxy.guard.window import ASSUMED_WINDOW, Window
-from versus_proxy.ollama.catalog import Catalog
+from versus_proxy.ollama.catalog import KEPT_MODELS, Catalog
 from versus_proxy.ollama.client import Ollama
 from versus_proxy.ollama.rendering import load
 from versus_proxy.state.format import ServerDefault
@@ -24,11 +25,10 @@ class Windows:
         self._defaults = store
         self._catalog = catalog
         self._log = log
+        # By a model's weights, the last `num_ctx` that a client sent.
+        self._asked: LRUCache[str, int] = LRUCache(KEPT_MODELS)
 
     def default(self, ollama: Ollama, model: Model) -> int | None:
-        if model.mlx:
-            # The figure in ps is only advice there: such a model runs up to its trained length.
-            return model.trained
         known = self._defaults.get(ollama.address)
         if known is None:
             return None
@@ -38,8 +38,22 @@ class Windows:
             return None
         return known.tokens
 
+    async def worth_keeping(self, ollama: Ollama, model: Model, chat: Chat, expected: Window) -> Window | None:
+        """A request that states no window would reload a model that another loaded, and the next one again."""
+        if expected.source == "request":
+            self._asked[model.weights] = expected.tokens
+        asked = self._asked.get(model.weights)
+        if not expected.servers or not asked or asked != await self._loaded(ollama, model):
+            return None
+        if expected.source == "server default":
+            is_enough = asked > expected.tokens
+        else:
+            # The default is unknown and may be larger, which a request of fewer bytes than that has tokens won't miss.
+            is_enough = asked > min(FALLBACK_WINDOWS) and len(to_json(chat.body)) < asked
+        return Window(asked, "loaded") if is_enough else None
+
     async def real(self, ollama: Ollama, model: Model, chat: Chat, expected: Window, *, doubt: bool) -> Window:
-        if not expected.servers or not model.features.reports_window or model.mlx:
+        if not expected.servers or not model.features.reports_window:
             return expected
         if expected.source != "assumed" and not doubt and await self._loaded(ollama, model) == expected.tokens:
             return expected

@@ -86,6 +86,7 @@ def live_model(model: stored.Model) -> Model:
         template=model.template,
         renderer=model.renderer,
         parser=model.parser,
+        thinking_values=model.thinking_values,
     )
 
 
@@ -125,6 +126,7 @@ def _stored_model(model: Model) -> stored.Model:
         template=model.template,
         renderer=model.renderer,
         parser=model.parser,
+        thinking_values=model.thinking_values,
     )
 
 

@@ -78,8 +78,9 @@ class Recording:
         self.files = sorted(path.rglob(f"*{SUFFIX}")) if path.is_dir() else [path]
         if not self.files:
             raise RecordingError(f"{path} holds no recordings (*{SUFFIX})")
+        self._is_folder = path.is_dir()
         self.damage: dict[Path, str] = {}
-        # The files of `damage` that only stop short, as after a crash or on a full disk.
+        # The files of `damage` that only stop short, as after a crash or on a full disk, or hold no recording.
         self.unfinished: set[Path] = set()
 
     def __iter__(self) -> Iterator[Record]:
@@ -104,6 +105,12 @@ class Recording:
 
     def _records(self, path: Path, file: BinaryIO) -> Iterator[Record]:
         version = _version_of(path, file.readline(LONGEST_HEADER))
+        if version is None:
+            if not self._is_folder:
+                raise RecordingError(f"{path} is not a versus-proxy recording")
+            self.unfinished.add(path)
+            self.damage[path] = f"{path} is not a versus-proxy recording, and was skipped"
+            return
         decompressor = zstd.ZstdDecompressor()
         whole = 0
         try:
@@ -159,7 +166,7 @@ def save_vocabulary(folder: Path, vocabulary: Json) -> str:
     return path.name
 
 
-def _version_of(path: Path, line: bytes) -> int:
+def _version_of(path: Path, line: bytes) -> int | None:
     if not line:
         # The disk filled up, or the proxy was killed, before the first byte.
         return VERSION
@@ -172,4 +179,4 @@ def _version_of(path: Path, line: bytes) -> int:
             raise RecordingError(f"{path} has format version {version}, and {VERSION} is known; upgrade versus-proxy")
         case {"format": name, "version": int(version)} if name == FORMAT and version >= 1:
             return version
-    raise RecordingError(f"{path} is not a versus-proxy recording")
+    return None

@@ -107,12 +107,13 @@ class Model:
     template: str = ""
     renderer: str = ""
     parser: str = ""
+    thinking_values: list[str | bool] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
 class Window:
     tokens: int
-    source: Literal["request", "model setting", "Modelfile", "context-length", "server default", "assumed"]
+    source: Literal["request", "model setting", "Modelfile", "context-length", "loaded", "server default", "assumed"]
 
     @property
     def ours(self) -> bool:

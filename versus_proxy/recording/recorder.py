@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
 
+from cachetools import TTLCache
 from structlog.typing import FilteringBoundLogger
 
 from versus_proxy.chat import Json, ProxyError
@@ -27,6 +28,8 @@ from versus_proxy.settings import Settings
 KEPT_HEADERS = ("content-type", "user-agent", "anthropic-version", "anthropic-beta")
 # Several, so that an exchange that is slow to mask doesn't hold back the end of other replies.
 THREADS = 4
+# A vocabulary takes a second to fetch, and a full disk doesn't empty from one chat to the next.
+PAUSE_SECONDS = 300
 
 
 class Recorder:
@@ -40,6 +43,7 @@ class Recorder:
         self._pending: set[asyncio.Task[None]] = set()
         # The names of their files, by the model's weights.
         self._vocabularies: dict[str, str] = {}
+        self._failed_folders: TTLCache[Path, bool] = TTLCache(1, PAUSE_SECONDS)
 
     async def record(self, exchange: Exchange, settings: Settings, ollama: Ollama) -> None:
         """Returns once the exchange is in the file. A hang-up meanwhile doesn't stop that."""
@@ -75,11 +79,14 @@ class Recorder:
         name = self._vocabularies.get(model.weights)
         if name and (folder / name).exists():
             return name
+        if folder in self._failed_folders:
+            return None
         try:
             make_folder(folder)
             name = await asyncio.to_thread(save_vocabulary, folder, await fetch_vocabulary(ollama, model))
         except (ProxyError, OSError) as error:
             self._log.error("can't record the vocabulary", model=model.name, error=str(error))
+            self._failed_folders[folder] = True
             return None
         self._vocabularies[model.weights] = name
         return name

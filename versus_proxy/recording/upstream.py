@@ -65,7 +65,7 @@ class RecordedUpstream:
         self._counters = counters
         self._what_if = window
 
-    async def describe(self, name: str) -> Model:
+    async def describe(self, name: str, runner: str = "") -> Model:
         return live_model(self._facts.model)
 
     def default_window(self, model: Model) -> int | None:
@@ -75,6 +75,11 @@ class RecordedUpstream:
         if self._what_if:
             return Window(min(self._what_if, model.trained or self._what_if), "context-length")
         return expected if expected.ours else Window(self._facts.window.tokens, self._facts.window.source)
+
+    async def loaded_window(self, model: Model, chat: Chat, expected: Window) -> Window | None:
+        recorded = self._facts.window
+        is_kept = recorded.source == "loaded" and expected.servers and not self._what_if
+        return Window(recorded.tokens, "loaded") if is_kept else None
 
     async def load(self, chat: Chat) -> None:
         """There is nothing to load."""

@@ -28,6 +28,8 @@ from versus_proxy.status.log import frames_of, make_logger
 
 ADMISSION = web.RequestKey("admission", Admission)
 
+HOW_TO_SIGN_IN = "This proxy needs its API key. Reload the page, and type the key as the password, with any user name."
+
 
 def create_app(
     settings: Settings, log: FilteringBoundLogger | None = None, *, watch: SettingsWatch | None = None
@@ -88,6 +90,8 @@ class Proxy:
             settings = self._settings.for_profile(address.profile)
         except ProxyError as error:
             self._board.turned_away(error, is_chat=route.is_chat)
+            if error.code == "invalid_api_key" and "text/html" in request.headers.get("Accept", ""):
+                return web.Response(status=error.status, text=HOW_TO_SIGN_IN)
             return json_response(address.dialect().encode_error(error), error.status)
         return await self._serve(request, address, route, settings)
 

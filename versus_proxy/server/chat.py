@@ -48,6 +48,7 @@ async def _serve(request: web.Request, guard: OllamaGuard, exchange: Exchange) -
     else:
         chat = _decode(raw, dialect, exchange)
 
+    exchange.decoded = chat
     if chat is None or not await _can_guard(guard, chat, exchange):
         exchange.unguarded = True
         return await pass_through(request, guard, exchange)
@@ -69,7 +70,7 @@ def _decode(raw: bytes, dialect: Dialect, exchange: Exchange) -> Chat | None:
 
 
 async def _can_guard(guard: OllamaGuard, chat: Chat, exchange: Exchange) -> bool:
-    if not (await guard.model(chat.model)).guardable:
+    if not (await guard.model(chat.model, chat.runner)).guardable:
         return False
     exchange.estimate = await guard.unguarded(chat)
     return exchange.estimate is None

@@ -16,7 +16,8 @@ from versus_proxy.settings.values import OLLAMA_PORT
 
 # An open stream holds shutdown for twice this.
 SHUTDOWN_SECONDS = 1.0
-SWITCH_SECONDS = 0.0005
+# Windows rounds anything less down to no wait at all.
+SWITCH_SECONDS = 0.001
 # Ollama's macOS app listens here while it serves Claude Desktop.
 OLLAMA_GATEWAY_PORT = 11435
 

@@ -9,6 +9,7 @@ from versus_proxy.history.summaries import opens_with_summary
 from versus_proxy.ollama.catalog import full_name
 from versus_proxy.status.flags import Signs
 from versus_proxy.status.outline import History, Link, Outline
+from versus_proxy.status.story import Story
 
 KEPT_CONVERSATIONS = 32
 # A history that is left with less than this share of its messages has been compacted.
@@ -40,11 +41,14 @@ class Conversation:
     tools: int | None = None
     awaits_summary: bool = False
     compactions: int = 0
+    # Without side requests and summaries.
+    own_turns: int = 0
     # The tokens of the user's own words that its last turn lost.
     instructions_cut: int = 0
     # The kind and the tool of each loss that the log has warned of.
     warned_of: set[tuple[str, str | None]] = field(default_factory=set)
     tally: Tally = field(default_factory=Tally)
+    story: Story = field(default_factory=Story)
     signs: Signs = field(default_factory=Signs)
 
 
@@ -95,6 +99,7 @@ class Conversations:
         if compacted:
             conversation.compactions += 1
             conversation.awaits_summary = False
+        conversation.own_turns += 1
         conversation.outline = outline
         conversation.model = _model_of(chat)
         conversation.tools = _tools_key(chat)
@@ -115,7 +120,7 @@ class Conversations:
         for known in candidates:
             if purpose != "turn" or (summarised and known.awaits_summary):
                 return known, Link.NONE
-            if caller.conversation_id is not None and (summarised or not _is_subagent(known, chat)):
+            if caller.conversation_id is not None and (summarised or not _is_subagent(known, chat, history)):
                 return known, Link.NONE
         return None, Link.NONE
 
@@ -152,9 +157,12 @@ def _is_beside(conversation: Conversation, chat: Chat) -> bool:
     return conversation.tools is not None and not chat.tools and not opens_with_summary(chat.messages)
 
 
-def _is_subagent(conversation: Conversation, chat: Chat) -> bool:
-    """A subagent has its parent's id, and other tools."""
-    return conversation.tools is not None and _tools_key(chat) not in (None, conversation.tools)
+def _is_subagent(conversation: Conversation, chat: Chat, history: History) -> bool:
+    """A subagent has its parent's id, and other tools or a task of its own."""
+    if conversation.tools is None or not chat.tools:
+        return False
+    has_other_task = conversation.outline is not None and not conversation.outline.opens_like(history)
+    return has_other_task or _tools_key(chat) != conversation.tools
 
 
 def _tools_key(chat: Chat) -> int | None:

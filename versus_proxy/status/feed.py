@@ -12,6 +12,7 @@ from versus_proxy.chat import Json
 from versus_proxy.clients.identify import Caller
 from versus_proxy.exchange import Exchange
 from versus_proxy.guard.decisions import Decision
+from versus_proxy.guard.model import Model
 from versus_proxy.status.backlog import Backlog
 from versus_proxy.status.conversations import Conversation, Conversations, Placed, Tally
 from versus_proxy.status.flags import Sign
@@ -52,10 +53,15 @@ class Feed:
         number = self._total.turns
         record = TurnRecord(summary_of(exchange, number, caller, placed, outcome))
         self._turns[number] = record
+        before = self._latest.get(placed.conversation) if placed else None
+        if placed:
+            placed.conversation.story.add(exchange, record.summary["turn"])
         if placed and (placed.purpose == "turn" or placed.conversation not in self._latest):
             self._latest[placed.conversation] = record
         if placed and (decision := exchange.decision):
-            self._backlog.add(partial(self._measure, record, exchange, decision, placed), exchange.request_bytes)
+            self._backlog.add(
+                partial(self._measure, record, before, exchange, decision, placed), exchange.request_bytes
+            )
 
     async def snapshot(self) -> Json:
         await self._backlog.caught_up()
@@ -77,7 +83,10 @@ class Feed:
     def _tallies(self, placed: Placed | None) -> list[Tally]:
         return [self._total, placed.conversation.tally] if placed else [self._total]
 
-    async def _measure(self, record: TurnRecord, exchange: Exchange, decision: Decision, placed: Placed) -> None:
+    async def _measure(
+        self, record: TurnRecord, before: TurnRecord | None, exchange: Exchange, decision: Decision, placed: Placed
+    ) -> None:
+        record.earlier_cuts_key = before.cuts_key if before and not placed.compacted else None
         record.fill = await asyncio.to_thread(fill_of, exchange, decision)
         if decision.cuts:
             record.cuts_key = self._cuts.keep(await asyncio.to_thread(cuts_to_keep, decision))
@@ -93,7 +102,7 @@ class Feed:
             for tally in self._tallies(placed):
                 tally.read += reading.tokens
                 tally.read_alone += reading.tokens_alone
-        self._note_signs(placed, reading or Reading(0, 0))
+        self._note_signs(placed, reading or Reading(0, 0), decision.model)
 
     async def _reading(self, exchange: Exchange, placed: Placed) -> Reading | None:
         """None if Ollama generated nothing."""
@@ -104,7 +113,7 @@ class Feed:
         prompts = await asyncio.to_thread(prompts_of, attempt.fitted, turn.chat, exchange.prompt_tokens)
         return self._caches.read(placed, attempt.fitted, prompts, attempt.finished.chunk if attempt.finished else {})
 
-    def _note_signs(self, placed: Placed, reading: Reading) -> None:
+    def _note_signs(self, placed: Placed, reading: Reading, model: Model) -> None:
         conversation = placed.conversation
         signs: list[Sign] = list(reading.signs)
         if placed.compacted:
@@ -112,7 +121,7 @@ class Feed:
         if placed.purpose == "summary":
             signs.append("summary asked")
         raised = {flag.kind for flag in conversation.signs.flags()}
-        conversation.signs.add(signs, reading.changed_options)
+        conversation.signs.add(signs, reading.changed_options, model)
         for flag in conversation.signs.flags():
             if flag.kind not in raised:
                 names = {"client": conversation.caller.name, "conversation": conversation.number}
@@ -131,12 +140,13 @@ class Feed:
             "updated": conversation.updated,
             "compactions": conversation.compactions,
             **_tally_fields(conversation.tally),
+            **conversation.story.described(),
             "flags": [asdict(flag) for flag in conversation.signs.flags()],
             "latest": self._in_full(latest, CUTS_IN_A_SNAPSHOT),
         }
 
     def _in_full(self, record: TurnRecord, most_cuts: int) -> Json:
-        listed = self._cuts.listed(record.cuts_key, most_cuts)
+        listed = self._cuts.listed(record, most_cuts)
         unlisted = sum(record.summary.get("cuts", {}).values()) - len(listed)
         return record.summary | {"fill": record.fill or None, "cut_list": listed, "unlisted_cuts": unlisted}
 

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from versus_proxy.guard.model import Model
+
 Sign = Literal["summary asked", "compacted", "system prompt", "tools", "history", "reloaded", "side request"]
 FlagKind = Literal["compacting", "changing_prefix", "reloading", "side_requests"]
 
@@ -12,6 +14,8 @@ FlagKind = Literal["compacting", "changing_prefix", "reloading", "side_requests"
 TURNS_FOR_SUMMARIES = 40
 TURNS_FOR_THE_REST = 10
 TOO_OFTEN = 3
+# Ollama gives these one slot whatever it is told, as it does hybrid models. From 0.30 it keeps prompts in main memory.
+ONE_SLOT = ("qwen35", "qwen3vl", "qwen3next", "mllama")
 
 _PREFIX_FIXES: dict[Sign, str] = {
     "system prompt": "Take whatever changes, such as the time or a list of open files, out of the system prompt.",
@@ -33,8 +37,12 @@ class Signs:
     def __init__(self) -> None:
         self._turns: deque[frozenset[Sign]] = deque(maxlen=TURNS_FOR_SUMMARIES)
         self._changed_options: list[str] = []
+        self._slots_would_help = False
 
-    def add(self, signs: Iterable[Sign], changed_options: list[str]) -> None:
+    def add(self, signs: Iterable[Sign], changed_options: list[str], model: Model) -> None:
+        self._slots_would_help = not (
+            model.features.llama_server or model.hybrid or model.architecture.startswith(ONE_SLOT)
+        )
         self._turns.append(frozenset(signs))
         self._changed_options = changed_options or self._changed_options
 
@@ -52,7 +60,7 @@ class Signs:
         if lately["reloaded"] >= TOO_OFTEN:
             flags.append(_reloading(self._changed_options, lately["reloaded"], len(recent)))
         if lately["side request"] >= TOO_OFTEN:
-            flags.append(_side_requests(lately["side request"], len(recent)))
+            flags.append(_side_requests(lately["side request"], len(recent), self._slots_would_help))
         return flags
 
 
@@ -83,10 +91,10 @@ def _reloading(options: list[str], times: int, turns: int) -> Flag:
     )
 
 
-def _side_requests(times: int, turns: int) -> Flag:
+def _side_requests(times: int, turns: int, slots_would_help: bool) -> Flag:
+    fix = "Turn them off, as `versus-proxy setup CLIENT` does, or give the client's small tasks to another model"
     return Flag(
         "side_requests",
         f"Side requests, such as for a title, took the model's cache before {times} of the last {turns} requests.",
-        "Give the client's small tasks to another model, or set OLLAMA_NUM_PARALLEL=2 for Ollama, which doubles the "
-        "cache's memory.",
+        f"{fix}. OLLAMA_NUM_PARALLEL=2 also helps, at twice the cache's memory." if slots_would_help else f"{fix}.",
     )

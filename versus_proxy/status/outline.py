@@ -77,6 +77,10 @@ class Outline:
                 return Link.REVISES
         return Link.OVERLAPS if self._ends_within(later) else Link.NONE
 
+    def opens_like(self, other: History) -> bool:
+        opening = range(min(self.first_reply or self.length, FIRST_MESSAGES, len(other)))
+        return all(self.keys[at] == other.key(at) for at in opening)
+
     def _ends_within(self, later: History) -> bool:
         if self.first_reply is None or self.length < LAST_MESSAGES:
             return False

@@ -8,7 +8,7 @@ from versus_proxy.chat import Json
 from versus_proxy.clients.identify import Caller
 from versus_proxy.diagnose.wording import CUT_WORDS, count_repairs
 from versus_proxy.exchange import LONGEST_NAME, Exchange
-from versus_proxy.guard.decisions import Decision
+from versus_proxy.guard.decisions import Decision, Refusal
 from versus_proxy.status.conversations import Placed
 from versus_proxy.status.outcomes import Outcome
 from versus_proxy.trim.cuts import FOR_GOOD, Cut
@@ -29,6 +29,8 @@ class TurnRecord:
     # What filled its window. That is worked out after the reply, and is empty until then.
     fill: Json = field(default_factory=dict)
     cuts_key: int | None = None
+    # Of the turn before it in its conversation.
+    earlier_cuts_key: int | None = None
 
 
 class CutLists:
@@ -42,10 +44,13 @@ class CutLists:
         self._lists[key] = cuts
         return key
 
-    def listed(self, key: int | None, limit: int) -> list[Json]:
-        """Empty if the list has had to make room."""
-        cuts = self._lists.get(key, ()) if key is not None else ()
-        return [asdict(cut) | {"words": CUT_WORDS.get(cut.kind, cut.kind)} for cut in cuts[:limit]]
+    def listed(self, record: TurnRecord, limit: int) -> list[Json]:
+        """What the turn before had not lost comes first. Empty if the list has had to make room."""
+        cuts, earlier = (self._lists.get(key or 0, ()) for key in (record.cuts_key, record.earlier_cuts_key))
+        old = {(cut.position, cut.kind) for cut in earlier}
+        marked = [(cut, (cut.position, cut.kind) not in old) for cut in cuts]
+        marked.sort(key=lambda pair: (not pair[0].instruction, not pair[1]))
+        return [asdict(cut) | {"words": CUT_WORDS.get(cut.kind, cut.kind), "new": new} for cut, new in marked[:limit]]
 
 
 def summary_of(exchange: Exchange, number: int, caller: Caller, placed: Placed | None, outcome: Outcome) -> Json:
@@ -60,6 +65,7 @@ def summary_of(exchange: Exchange, number: int, caller: Caller, placed: Placed |
         "profile": exchange.profile,
         "client": caller.name,
         "conversation": placed.conversation.number if placed else None,
+        "turn": placed.conversation.own_turns if placed and placed.purpose == "turn" else None,
         "purpose": placed.purpose if placed else None,
         "compacted": bool(placed and placed.compacted),
         "action": exchange.action,
@@ -90,6 +96,10 @@ def fill_of(exchange: Exchange, decision: Decision) -> Json:
     """Slow on a large chat."""
     # What Ollama left of a clipped prompt is unknown, so this divides the whole of it.
     tokens = exchange.clipped_from or exchange.tokens or 0
+    budget = decision.budget.prompt
+    if isinstance(decision, Refusal):
+        budget = decision.limit or budget
+        decision = replace(decision, chat=decision.smallest or decision.chat)
     parts = decision.parts(tokens)
     servers = list(parts.servers.items())
     listed = {glob[:LONGEST_TOOL_NAME]: cost for glob, cost in servers[:LISTED_NAMES]}
@@ -98,7 +108,7 @@ def fill_of(exchange: Exchange, decision: Decision) -> Json:
     return {
         "window": decision.window.tokens,
         "window_source": decision.window.source,
-        "budget": decision.budget.prompt,
+        "budget": budget,
         "tokens": tokens,
         "count": decision.size.label if exchange.clipped_from else exchange.count,
         "parts": parts.kinds,

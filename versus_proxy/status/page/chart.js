@@ -1,7 +1,7 @@
 // One conversation's prompt size by turn. It is drawn at the page's own width, so the newest turn is always in view.
 
 import { element, shape } from "./dom.js";
-import { counted, number, resultWord, size, story } from "./words.js";
+import { number, resultWord, size, story } from "./words.js";
 
 const HEIGHT = 170;
 const MARGIN = { left: 54, right: 10, top: 20, bottom: 20 };
@@ -30,7 +30,7 @@ export function chart(allTurns, selected, width) {
   const columns = turns.map((turn, at) => shape(
     "g",
     { class: turn.id === selected ? "turn selected" : "turn", "data-key": turn.id, "data-select": turn.id },
-    shape("title", {}, `${size(turn)} tokens, ${resultWord(turn.result)}. ${story(turn)}`),
+    shape("title", {}, `Turn ${turn.turn}: ${size(turn)} tokens, ${resultWord(turn.result)}. ${story(turn)}`),
     shape("rect", { x: x(at) - step / 2, y: MARGIN.top, width: step, height: y(0) - MARGIN.top }),
     shape("text", { class: `mark ${turn.result}`, x: x(at), y: y(turn.tokens) }, markOf(turn)),
   ));
@@ -45,7 +45,8 @@ export function chart(allTurns, selected, width) {
     shape("polyline", { class: "sent", points: sent.join(" ") }),
     columns,
     longest && label(`↑ history off the chart: about ${number(longest.untrimmed)}`, right, 12, "end"),
-    label(`last ${counted(turns.length, "turn")}`, right, HEIGHT - 4, "end"),
+    label(`turn ${turns[0].turn}`, MARGIN.left, HEIGHT - 4, "start"),
+    label(`turn ${latest.turn}`, x(turns.length - 0.5), HEIGHT - 4, "end"),
   );
   return [picture, legend(turns)];
 }

@@ -7,7 +7,7 @@ const FIRST_CUTS = 5;
 const PARTS = { system: "system prompt", history: "messages", results: "tool results", reserve: "kept for the reply" };
 const WINDOW_SOURCES = {
   request: "the client's num_ctx", "model setting": "this model's settings", Modelfile: "the Modelfile",
-  "context-length": "--context-length", "server default": "Ollama's default", assumed: "a guess at Ollama's default",
+  loaded: "the chat that loaded the model", "context-length": "--context-length", "server default": "Ollama's default", assumed: "a guess at Ollama's default",
 };
 
 export function detail(request, view, place) {
@@ -73,7 +73,7 @@ function cuts(request, view, name) {
     "tr",
     { class: cut.instruction ? "instruction" : null, "data-key": `${cut.position} ${cut.kind}` },
     [String(cut.position), cut.role, cut.tool ?? "", number(cut.tokens)].map((text) => element("td", "", text)),
-    element("td", "", cut.words, cut.instruction && ", with the user's own words"),
+    element("td", "", cut.new && element("b", "new", "New: "), cut.words, cut.instruction && ", with the user's own words"),
   ));
   const head = element("tr", "", heads.map((text) => element("th", "", text)));
   const more = isOpen ? "Show fewer" : `Show all ${counted(all.length, "cut")}`;

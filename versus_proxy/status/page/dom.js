@@ -21,6 +21,11 @@ export function shape(tag, attributes, ...children) {
   return filled(document.createElementNS(SVG, tag), attributes, children);
 }
 
+// The same sentences go to a terminal, where commands stand between backticks.
+export function withCode(text) {
+  return text.split("`").map((piece, at) => (at % 2 ? element("code", "", piece) : piece));
+}
+
 // A button that turns one named part of the page on or off.
 export function toggle(name, isOpen, className, ...children) {
   const attributes = { class: className, "data-toggle": name, "data-key": name, "aria-expanded": isOpen };

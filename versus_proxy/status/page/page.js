@@ -84,7 +84,7 @@ class StatusError extends Error {}
 
 async function get(path) {
   const response = await fetch(new URL(path, location.origin), { signal: AbortSignal.timeout(PATIENCE_SECONDS * 1000) });
-  if (response.status === 401) throw new StatusError("The proxy wants its API key (401). Reload the page to give it.");
+  if (response.status === 401) throw new StatusError("The proxy wants its API key (401). Reload the page, and type the key as the password.");
   if (!response.ok) throw new StatusError(`The proxy answers with status ${response.status}.`);
   return response.json();
 }

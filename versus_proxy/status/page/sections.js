@@ -1,16 +1,17 @@
 // The page's sections, from /versus/status and from what the reader has opened.
 
+import { answers } from "./answers.js";
 import { chart } from "./chart.js";
 import { detail } from "./detail.js";
-import { element, toggle } from "./dom.js";
-import { clock, counted, number, resultWord, saving, size, story, tallied, who } from "./words.js";
+import { element, toggle, withCode } from "./dom.js";
+import { clock, counted, dated, number, resultWord, saving, size, story, tallied, who } from "./words.js";
 
 const FIRST_REQUESTS = 15;
 const UNREMARKABLE = ["pass", "trim"];
 const FOR_GOOD = { state: "some instructions or state", plan: "a plan", results: "some small results" };
 
 export function sections(status, view) {
-  const hint = `No chats yet. Point a client at ${location.origin}; \`versus-proxy setup CLIENT\` says how.`;
+  const hint = `No chats yet since the proxy started, at ${dated(status.started)}. Point a client at ${location.origin}; \`versus-proxy setup CLIENT\` says how.`;
   const empty = element("section", "faint", withCode(hint));
   const parts = [...status.findings.map(findingCard), running(status)];
   if (!status.requests.length) return [...parts, empty];
@@ -25,11 +26,6 @@ function advice(level, subject, { message, fix }) {
 
 function remedy(fix) {
   return element("p", "fix", withCode(fix));
-}
-
-// The same sentences go to a terminal, where commands stand between backticks.
-function withCode(text) {
-  return text.split("`").map((piece, at) => (at % 2 ? element("code", "", piece) : piece));
 }
 
 function findingCard(finding) {
@@ -49,13 +45,13 @@ function running(status) {
   return element("section", { class: status.running_count ? "running busy" : "running", "data-key": "running" }, lines);
 }
 
-function totals({ totals: total, conversations }) {
+function totals({ totals: total, conversations, started }) {
   const forgotten = total.conversations > conversations.length ? ` The latest ${conversations.length} are shown.` : "";
   const counts = `${counted(total.conversations, "conversation")}, ${tallied(total, "request")}.${forgotten}`;
   return element(
     "section",
     { class: "totals", "data-key": "totals" },
-    element("p", "", element("b", "", "Since the proxy started: "), counts),
+    element("p", "", element("b", "", `Since the proxy started, at ${dated(started)}: `), counts),
     element("p", "", saving(total)),
   );
 }
@@ -76,6 +72,7 @@ function conversationCard(conversation, status, view) {
     "section",
     { class: "conversation", "data-key": name, "data-conversation": conversation.id },
     element("h2", "", heading),
+    answers(conversation),
     element("div", "", conversation.flags.map((flag) => advice("warning", "", flag))),
     isOpen && turnsOf(conversation, status, view),
   );
@@ -101,11 +98,11 @@ function stepper(turns, chosen) {
   const button = (text, target) => (
     element("button", { "data-key": text, "data-select": target ?? null, "aria-disabled": target == null }, text)
   );
-  const title = isLatest ? "Latest turn" : `${counted(turns.length - 1 - at, "turn")} ago`;
+  const title = isLatest ? "the latest" : `${counted(turns.length - 1 - at, "turn")} ago`;
   return element(
     "div",
     { class: "stepper", "data-key": "stepper" },
-    element("h3", "", `${title}, ${clock(chosen.time)}: `, result(chosen)),
+    element("h3", "", `${chosen.turn ? `Turn ${chosen.turn}` : "A request"}, ${title}, ${clock(chosen.time)}: `, result(chosen)),
     turns.length > 1 && [
       button("‹ Earlier", turns[at - 1]?.id),
       button("Later ›", turns[at + 1]?.id),
@@ -155,7 +152,7 @@ function requestRow(request, view) {
   const line = [
     result(request),
     element("span", "faint", clock(request.time)),
-    element("span", "who", [who(request), request.model, route].filter(Boolean).join(" · ")),
+    element("span", "who", [who(request), request.turn && `turn ${request.turn}`, request.model, route].filter(Boolean).join(" · ")),
     element("span", "faint figures", figures.filter(Boolean).join(" · ")),
   ];
   return element(

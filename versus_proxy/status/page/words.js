@@ -10,6 +10,7 @@ const PURPOSES = { summary: "The client asked for a summary.", side: "A side req
 export const number = (value) => value.toLocaleString("en");
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const clock = (seconds) => new Date(seconds * 1000).toLocaleTimeString();
+export const dated = (seconds) => new Date(seconds * 1000).toLocaleString();
 export const resultWord = (result) => RESULTS[result] ?? result;
 
 export function size({ tokens, count }) {

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from versus_proxy.chat import Call, Json, Tool, call_arguments, to_json, tool_name
 from versus_proxy.chat.events import ToolCall
-from versus_proxy.chat.messages import FREE_TEXT
+from versus_proxy.chat.messages import FREE_TEXT, TOOL_SEARCH
 from versus_proxy.chat.repairs import MendKind, Repair
 from versus_proxy.guard.decisions import Fitted
 from versus_proxy.guard.history import mends
@@ -96,7 +96,10 @@ class CallJudge:
         return None
 
     def _unknown(self, written_name: str) -> Fault:
-        return Fault("unknown_tool", detail=f"It was {written_name[:QUOTE_LIMIT]!r}. {self.choices()}")
+        detail = f"It was {written_name[:QUOTE_LIMIT]!r}. {self.choices()}"
+        if search := self.offered_name(TOOL_SEARCH):
+            detail += f" If it is a deferred tool, load it with {search} first."
+        return Fault("unknown_tool", detail=detail)
 
     def _mended(self, call: Call, strictly: bool) -> tuple[Accepted, Fault | None]:
         """The call as far as it can be mended, and what is still wrong with it."""
@@ -120,7 +123,7 @@ class CallJudge:
 
     def _checked(self, arguments: Json, tool: Tool) -> Checked:
         schema: object = tool["function"].get("parameters", {})
-        if schema == FREE_TEXT and self._chat.translated_from == "openai-responses" and arguments:
+        if schema == FREE_TEXT and str(self._chat.translated_from).startswith("openai") and arguments:
             # The client gets the text alone, whatever the model called it.
             schema = {}
         return check_arguments(arguments, schema)
