@@ -36,7 +36,7 @@ async def test_a_fault_is_corrected_at_the_end_of_the_same_prompt(run, kind):
 
 
 @pytest.mark.parametrize("kind", ["unknown_tool", "missing_argument", "wrong_argument"])
-@pytest.mark.parametrize("later", [None, reply(), reply(piece("Sorry.")), [UpstreamError("out of memory", 500)]])
+@pytest.mark.parametrize("later", [None, reply(), reply(piece("Sorry.")), [UpstreamError("no memory", 500)], [piece()]])
 async def test_a_bad_call_that_nothing_replaces_is_the_clients_to_judge(run, kind, later):
     first = FAULTS[kind]
     ran = await run(task(), first, *[later or first] * 2)
@@ -104,6 +104,43 @@ async def test_no_good_call_is_lost_or_doubled_beside_a_bad_one(run, again, path
     assert [arguments.get("path") for _, arguments in ran.calls] == paths
     assert [made["function"]["index"] for made in ran.said.calls] == [0, 1, 2]
     assert "don't make them again" in ran.correction
+
+
+def write(path, **more):
+    return call("write_file", path=path, **more)
+
+
+TEST = call("set_todos", todos=["test"])
+
+
+@pytest.mark.parametrize(
+    ("first", "again", "delivered"),
+    [
+        ([TEST, write("a"), TEST], [write("a", content="1")], [TEST, write("a", content="1"), TEST]),
+        (
+            [write("a"), TEST, write("b")],
+            [write("a", content="1"), write("b", content="2")],
+            [write("a", content="1"), TEST, write("b", content="2")],
+        ),
+        ([write("a"), write("b")], [write("b", content="2")], [write("a"), write("b", content="2")]),
+        (
+            [write("a", content="[versus-proxy: cut]"), call()],
+            [write("a", content="1")],
+            [write("a", content="1"), call()],
+        ),
+        ([call(), TEST], [call(), call("set_todos", todos=["test"], limit=2)], [call(), TEST]),
+    ],
+    ids=["equal calls", "order", "one of two", "a withheld one", "reworded"],
+)
+async def test_a_mended_call_takes_the_place_of_its_own_fault(run, first, again, delivered):
+    ran = await run(task(), reply(*first), *[reply(*again)] * 2)
+    functions = [chunk["message"]["tool_calls"][0]["function"] for chunk in delivered]
+    assert ran.calls == [(function["name"], function["arguments"]) for function in functions]
+
+
+async def test_after_ollamas_own_abort_in_an_answer_no_second_start_is_spliced_on(run):
+    ran = await run(say("fake"), [piece("x = ["), *[piece("0")] * 31])
+    assert (ran.turn.ending, len(ran.sent)) == ("loop", 1)
 
 
 async def test_a_correction_that_ollama_rejects_leaves_the_first_fault(run):
@@ -190,7 +227,8 @@ async def test_a_step_that_is_only_announced_is_asked_for_once(run):
     announced = reply(piece("Now I will read the file:\n"))
     acted = await run(task(), announced, reply(piece("Sorry."), call(path="a.py")))
     assert (acted.said.text, acted.calls, acted.kinds) == ("Now I will read the file:\n", [READ], ["announced_call"])
-    for second in (announced, reply(piece("No need.")), [UpstreamError("out of memory", 500)]):
+    failures = [[UpstreamError("out of memory", 500)], FAULTS["unreadable_call"], [piece("So"), last(reason="length")]]
+    for second in (announced, reply(piece("No need.")), reply(piece("No: <function=read_file></function>")), *failures):
         ran = await run(task(), announced, second)
         assert (ran.said.text, ran.turn.ending, len(ran.sent)) == ("Now I will read the file:\n", "done", 2)
 

@@ -90,9 +90,21 @@ async def test_a_file_that_holds_closing_tags_is_not_delivered_up_to_them(run, f
 
 
 async def test_a_call_in_text_before_a_parsed_one_keeps_its_place(run):
-    ran = await run(task(), reply(piece(XML), call(path="b.py")))
+    ran = await run(task(), reply(piece(XML), call(path="b.py")), facts=QWEN)
     assert ran.calls == [READ, ("read_file", {"path": "b.py"})]
     assert [call["function"]["index"] for call in ran.said.calls] == [0, 1]
+
+
+@pytest.mark.parametrize(("text", "path"), [(XML, "a.py"), (f"```json\n{JSON}\n```", "a.py"), (JSON, "b.py")])
+async def test_text_beside_a_parsed_call_stays_text_if_it_tells_of_that_or_is_foreign(run, text, path):
+    ran = await run(task(), reply(piece(text), call(path=path)), facts=QWEN)
+    assert (ran.said.text, ran.calls) == (text, [("read_file", {"path": path})])
+
+
+async def test_prose_that_was_taken_for_a_broken_call_is_not_lost(run):
+    text = "It works so.\n<function=read_file>\n<parameter=path> holds the path, and so on."
+    ran = await run(task(), reply(piece(text)), *[reply(piece("I meant no call."))] * 2, facts=QWEN)
+    assert (ran.said.text, ran.calls) == (text, [])
 
 
 async def test_a_call_that_was_only_considered_in_thinking_stays_there(run):

@@ -49,9 +49,31 @@ async def test_a_model_that_has_seen_the_file_again_may_write_what_it_likes(run)
     assert (len(ran.calls), ran.turn.ending) == (1, "done")
 
 
-async def test_a_part_that_was_read_again_is_not_the_whole_file(run):
-    part = tool_round(102, BILLING[:90], arguments={"path": "billing.py", "limit": 3})
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("read_file", {"path": "billing.py", "limit": 3}),
+        ("read_file", {"path": "billing.py", "view_range": [1, 3]}),
+        ("read_file", {"path": "tests/billing.py"}),
+        ("bash", {"command": "cat billing.py | wc -l"}),
+        ("bash", {"command": "sed -n '/rate_7/p' billing.py"}),
+    ],
+)
+async def test_a_part_that_was_read_again_is_not_the_whole_file(run, name, arguments):
+    part = tool_round(102, BILLING[:90], name, arguments)
     assert (await run(job(*READ, *OTHER_WORK, *part), WRITE, INFORMED)).kinds == ["blind_overwrite"]
+
+
+@pytest.mark.parametrize(
+    "earlier",
+    [
+        tool_round(100, BILLING, arguments={"path": "old/billing.py"}),
+        [*READ, *tool_round(101, "", "bash", {"command": "rm billing.py"})],
+        [*READ, *tool_round(101, "", "bash", {"command": "git mv billing.py legacy.py"})],
+    ],
+)
+async def test_a_file_is_new_if_it_was_removed_or_only_its_namesake_was_read(run, earlier):
+    assert (await run(job(*earlier, *OTHER_WORK), WRITE)).kinds == []
 
 
 async def test_a_file_that_cannot_fit_must_be_edited_in_place(run):

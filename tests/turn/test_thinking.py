@@ -83,7 +83,7 @@ async def test_a_thought_that_cannot_be_closed_is_quoted_with_thinking_off(run, 
     )
 
 
-@pytest.mark.parametrize("second", [thinking(5000), [RejectedPromptError("no prefill", 400)]])
+@pytest.mark.parametrize("second", [thinking(5000), reply(), [RejectedPromptError("no prefill", 400)]])
 async def test_if_closing_it_comes_to_nothing_thinking_is_turned_off(run, second):
     ran = await run(task(), thinking(5000), second, GOOD, facts=QWEN)
     assert (ran.calls, ran.sent[2].body["think"]) == ([READ], False)

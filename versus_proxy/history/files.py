@@ -19,6 +19,7 @@ _ROLES = {
 _CHANGING_TOOL = re.compile(r"(?<![a-z])(?:write|edit|replace|insert|patch|(?:create|delete|move)_?file)", re.I)
 _REPLACING_TOOL = re.compile(r"write|save|create\w*file", re.I)
 _ADDED_FILE = re.compile(r"^\*\*\* Add File: ([^\t\n]+)", re.M)
+_ABSOLUTE = re.compile(r"[/~]|[A-Za-z]:")
 _PATCHED_FILE = re.compile(r"^(?:\*\*\* (?:(?:Add|Update|Delete) File|Move to): |\+\+\+ (?:b/)?)([^\t\n]+)", re.M)
 _APPLIES_PATCH = re.compile(r"(?:^|[;&|])[ \t]*(?:apply_patch|git apply|patch)\b", re.MULTILINE)
 
@@ -59,9 +60,9 @@ def base_name(path: str) -> str:
 
 
 def is_same_file(one: str, other: str) -> bool:
-    """Whether one path is the other, or its end."""
-    shorter, longer = sorted((one, other), key=len)
-    return f"/{longer}".replace("\\", "/").endswith("/" + shorter.replace("\\", "/").removeprefix("./"))
+    """Whether one path is the other, or may be so from a folder that we don't know."""
+    shorter, longer = sorted((path.replace("\\", "/").removeprefix("./") for path in (one, other)), key=len)
+    return shorter == longer or (bool(_ABSOLUTE.match(longer)) and longer.endswith(f"/{shorter}"))
 
 
 def _of_file_tool(tool: str, given: dict[str, str], arguments: Json) -> Effect:

@@ -5,7 +5,7 @@ from contextlib import aclosing
 from dataclasses import replace
 
 from versus_proxy.chat import Chat, ProxyError
-from versus_proxy.chat.events import Event, Finished, joined
+from versus_proxy.chat.events import Event, Finished, Text, ToolCall, joined
 from versus_proxy.chat.repairs import Repair
 from versus_proxy.guard.decisions import Fitted
 from versus_proxy.guard.history import mends
@@ -16,6 +16,7 @@ from versus_proxy.settings import Policy
 from versus_proxy.turn.calls.judge import CallJudge
 from versus_proxy.turn.faults import NOTHING_MORE, Fault
 from versus_proxy.turn.follow_ups.forcing import with_call_forced
+from versus_proxy.turn.watch.gate import CallGate
 from versus_proxy.turn.watch.loops import LoopWatch
 from versus_proxy.turn.watch.mender import Mender
 from versus_proxy.turn.watch.shown import Shown
@@ -26,8 +27,8 @@ from versus_proxy.turn.watch.thought import ThoughtWatch
 NEARLY_ALL = 0.9
 # The tags of an empty thought, and the token that ends a reply.
 TOKENS_OF_A_SILENCE = 6
-# After these, the client's text is complete, and another generation can only add calls.
-ASKING_FOR_CALLS = ("wall", "unclear_call", "announced_call", "no_call")
+# The model is only asked whether it meant a call. Unless it makes one, its first reply stands.
+QUESTIONS = ("unclear_call", "announced_call")
 
 
 class Attempt:
@@ -48,7 +49,7 @@ class Attempt:
         self.too_long: PromptTooLongError | None = None
         self.parser_error: UnreadableCallError | None = None
         # Ollama failed when it was asked again.
-        self.failure: UpstreamError | None = None
+        self.failure: ProxyError | None = None
         # It ended in mid-answer, and a second start can't be joined to that.
         self.broke_off = False
         self.said_more = False
@@ -57,13 +58,14 @@ class Attempt:
         self.mends = mends(policy) and chat.route == "chat" and not chat.renders_only
         self._shown = shown
         self._judge = CallJudge(fitted, policy, earlier)
-        self._mender = Mender(fitted, self._judge, shown, mends=self.mends)
-        self.gate = self._mender.gate
+        self.gate = CallGate(shown, one_call=chat.one_call, is_retry=bool(self.corrected))
+        self._mender = Mender(fitted, self._judge, self.gate, shown, mends=self.mends)
         self._loops = LoopWatch(chat) if policy.stop_loops and not fitted.observed else None
         self._looped = False
         self.thought = ThoughtWatch(fitted, policy, earlier)
         self._thought_too_long = False
-        shown.begin_generation(calls_only=any(fault.kind in ASKING_FOR_CALLS for fault in earlier))
+        self.calls_only = any(_completes_the_text(fault, shown) for fault in earlier)
+        shown.begin_generation(calls_only=self.calls_only)
 
     @property
     def faults(self) -> list[Fault]:
@@ -128,7 +130,8 @@ class Attempt:
             return
         if not (self.finished or self.parser_error or self._looped or self._thought_too_long):
             if not (self._loops and self._loops.ends_in_one_token):
-                raise _unfinished()
+                self._note_failure(_unfinished())
+                return
             self._looped = True
 
         cut_off = self._was_cut_off()
@@ -157,7 +160,7 @@ class Attempt:
     def _has_only_thought(self) -> bool:
         return not (self._shown.latest_text.strip() or self.gate.were_sound or self._shown.calls)
 
-    def _note_failure(self, error: UpstreamError) -> None:
+    def _note_failure(self, error: ProxyError) -> None:
         """Raises `error` unless the turn may have something better to do than to pass it on."""
         if self.earlier:
             self.failure = error
@@ -182,13 +185,16 @@ class Attempt:
         return tokens >= NEARLY_ALL * limit
 
     def _broke_off(self, cut_off: bool) -> bool:
-        if self._loops and self._loops.in_answer:
+        if self._looped and self._loops and self._loops.in_answer:
             return True
         if not (cut_off and self.finished and self._shown.spoke) or self.gate.faults:
             return False
         return not self.fitted.asked.tools or self._mender.was_cut_in_its_text(self.finished)
 
     def _diagnose(self, cut_off: bool) -> Fault | None:
+        made_a_call = self.gate.good_calls or any(isinstance(fault.fallback, ToolCall) for fault in self.gate.faults)
+        if self.corrected and self.corrected[-1].kind in QUESTIONS and not (made_a_call or self._thought_too_long):
+            return self.corrected[-1]
         if self._looped and self._loops:
             is_closed = self.mends and self.thought.can_be_stopped and self._has_only_thought()
             return Fault("loop", thought=self._loops.without_loop(self._shown.latest_thinking) if is_closed else "")
@@ -206,8 +212,8 @@ class Attempt:
         return self._what_is_lacking(cut_off)
 
     def _what_is_lacking(self, cut_off: bool) -> Fault | None:
-        if self.corrected and not self.said_more and not self._shown.calls:
-            return self.corrected[-1]
+        if self.earlier and not self.said_more and not self._shown.calls:
+            return self.earlier[-1]
         if cut_off or self._shown.calls:
             return None
         if self.fitted.asked.tool_choice == "required":
@@ -232,6 +238,13 @@ class Attempt:
             return False
         latest = read_steps(chat.clients_messages)[-1]
         return bool(latest.actions) and not latest.user_speaks
+
+
+def _completes_the_text(fault: Fault, shown: Shown) -> bool:
+    """Whether another generation can only add calls."""
+    if fault.kind == "wall":
+        return shown.spoke
+    return isinstance(fault.fallback, Text) and fault.kind != "copied_answer"
 
 
 def _unfinished() -> ProxyError:

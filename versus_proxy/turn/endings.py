@@ -10,7 +10,7 @@ from versus_proxy.chat.events import Event, Finished, Text
 from versus_proxy.guard.refusal import window_lever
 from versus_proxy.guard.upstream import RejectedPromptError
 from versus_proxy.history.summaries import asks_for_summary
-from versus_proxy.turn.attempt import Attempt
+from versus_proxy.turn.attempt import QUESTIONS, Attempt
 from versus_proxy.turn.faults import Fault
 from versus_proxy.turn.follow_ups.held import settle
 from versus_proxy.turn.follow_ups.stuck import StuckError, may_be_stuck
@@ -58,7 +58,7 @@ class Conclusion:
     def _standing_fault(self) -> Fault | None:
         fault = self._final.fault or next(iter(self._owed.passed_on), None)
         # Asked whether it meant a call, the model made none, so its reply was right as it was.
-        return None if fault and fault.kind in ("unclear_call", "announced_call") else fault
+        return None if fault and fault.kind in QUESTIONS else fault
 
     def _raise_if_unusable(self) -> None:
         """An error is better than a reply with nothing in it that the client could use."""

@@ -69,6 +69,10 @@ class CallFinder:
         """Whether calls in the held text can only be meant as calls."""
         return self.prose.blank or (self._own_tags is not None and not self.prose.leads_in())
 
+    @property
+    def is_in_own_notation(self) -> bool:
+        return self._held.lstrip().startswith(self._own_tags or ())
+
     def feed(self, text: str) -> str:
         """The text that may be shown."""
         self._unread.append(text)
@@ -144,7 +148,7 @@ class CallFinder:
         return len(reading.rest) < LONGEST_HEAD and bool(_NEXT_HEAD.match(reading.rest))
 
     def _may_follow_prose(self) -> bool:
-        is_foreign = self._own_tags is not None and not self._held.startswith(self._own_tags)
+        is_foreign = self._own_tags is not None and not self.is_in_own_notation
         return not (is_foreign or self.prose.is_quoting() or self.prose.is_mid_sentence())
 
     def _all_offered(self, reading: Reading) -> bool:

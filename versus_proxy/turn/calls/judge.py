@@ -70,11 +70,7 @@ class CallJudge:
         """For a call that Ollama didn't itself find."""
         if written.ends_oddly and _may_be_cut_short(written):
             return Fault("unreadable_call", self.offered_name(written.name), fallback=NOTHING_MORE)
-        call: Call = {
-            "id": f"call_{secrets.token_hex(ID_BYTES)}",
-            "function": {"index": 0, "name": written.name, "arguments": written.arguments},
-        }
-        verdict = self.judge(call, strictly=True)
+        verdict = self.judge(as_call(written), strictly=True)
         if isinstance(verdict, Fault):
             return verdict
         return Accepted(verdict.call, [*verdict.repairs, Repair(kind, tool_name(verdict.call))])
@@ -150,6 +146,13 @@ class CallJudge:
             return Fault("copied_call", name, "Such notes are never part of a file. Write all of the real text.")
         fault = blind_change(effect_of(tool_name(call), call_arguments(call)), self._fitted)
         return replace(fault, tool=name) if fault else None
+
+
+def as_call(written: WrittenCall) -> Call:
+    return {
+        "id": f"call_{secrets.token_hex(ID_BYTES)}",
+        "function": {"index": 0, "name": written.name, "arguments": written.arguments},
+    }
 
 
 def _may_be_cut_short(written: WrittenCall) -> bool:

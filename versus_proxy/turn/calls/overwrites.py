@@ -16,7 +16,9 @@ from versus_proxy.turn.faults import NOTHING_MORE, Fault
 
 _READING_TOOL = re.compile(r"read|view|open", re.IGNORECASE)
 _PRINTS = re.compile(r"(?:^|[;&\n])\s*(?:cat|nl|sed|head|tail|Get-Content)\s")
-_PRINTS_A_PART = re.compile(r"\b(?:head|tail|grep|rg|awk)\s")
+_PRINTS_ALL = re.compile(r"(?:^|[;&\n])\s*(?:cat|nl|Get-Content)\s[^|;&\n]*(?:$|[;&\n])")
+_PIPED_AWAY = re.compile(r"\|(?!\s*(?:sed|head|tail|nl)\s)")
+_REMOVES = re.compile(r"(?:^|[;&] ?|git )(?:rm|mv) |^\*\*\* (?:Delete File|Move to)|^(?:delete|move|remove)", re.M)
 _LINES_FOR_SED = re.compile(r"(\d{1,9}),(\d{1,9})p")
 _FIRST_LINE = re.compile(r"offset|start", re.IGNORECASE)
 
@@ -58,12 +60,21 @@ def _since_last_whole(path: str, actions: list[Action]) -> list[_Sighting]:
     sightings: list[_Sighting] = []
     had_text = False
     for action in reversed(actions):
+        if _removes(path, action):
+            break
         if sighting := _sighting(path, action):
             sightings.insert(0, sighting)
             had_text = had_text or sighting.is_whole or not action.effect.changed
             if sighting.is_whole:
                 break
     return sightings if had_text else []
+
+
+def _removes(path: str, action: Action) -> bool:
+    effect = action.effect
+    if action.outcome.failed or effect.replaced or not any(is_same_file(path, other) for other in effect.changed):
+        return False
+    return bool(_REMOVES.search(effect.command or f"{action.tool}\n{action.arguments.get('input', '')}"))
 
 
 def _sighting(path: str, action: Action) -> _Sighting | None:
@@ -89,19 +100,19 @@ def _sighting(path: str, action: Action) -> _Sighting | None:
 def _is_read(action: Action) -> bool:
     """As against a search or a listing, which only names the file."""
     if action.effect.command:
-        return bool(_PRINTS.search(action.effect.command))
+        return bool(_PRINTS.search(action.effect.command)) and not _PIPED_AWAY.search(action.effect.command)
     return bool(_READING_TOOL.search(action.tool)) or action.arguments.get("command") == "view"
 
 
 def _shows_all(read: Action) -> bool:
     """A range does if it starts at the top, and the file ends before the range does."""
-    if _PRINTS_A_PART.search(read.effect.command):
+    if any(isinstance(value, list) for value in read.arguments.values()) and not read.effect.command:
         return False
     numbers = {name: value for name, value in read.arguments.items() if type(value) is int}
     if lines := _LINES_FOR_SED.search(read.effect.command):
         numbers = {"start": int(lines[1]), "end": int(lines[2])}
     elif read.effect.command:
-        return True
+        return bool(_PRINTS_ALL.search(read.effect.command))
     length = read.outcome.output.count("\n") + 1
     return all(value <= 1 if _FIRST_LINE.search(name) else value > length for name, value in numbers.items())
 

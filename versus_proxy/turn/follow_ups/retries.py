@@ -1,12 +1,12 @@
 """Whether a generation that was of no use is worth another."""
 
 from versus_proxy.guard.upstream import RejectedPromptError
-from versus_proxy.turn.attempt import Attempt
+from versus_proxy.turn.attempt import QUESTIONS, Attempt
 from versus_proxy.turn.faults import Fault
 from versus_proxy.turn.watch.shown import Shown
 
 MOST_RETRIES = 2
-TRIED_ONLY_ONCE = ("loop", "wall", "unclear_call", "announced_call")
+TRIED_ONLY_ONCE = ("loop", "wall", *QUESTIONS)
 
 
 def is_worth_another_try(attempt: Attempt, fault: Fault, shown: Shown) -> bool:

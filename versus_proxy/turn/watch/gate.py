@@ -10,7 +10,7 @@ from versus_proxy.turn.watch.shown import Shown
 class CallGate:
     """From the first fault on, good calls wait too: the call that comes in place of a bad one should run first."""
 
-    def __init__(self, shown: Shown, *, one_call: bool) -> None:
+    def __init__(self, shown: Shown, *, one_call: bool, is_retry: bool) -> None:
         self.repairs: list[Repair] = []
         self.good_calls: list[Call] = []
         # For each call that the model wrote: whether it was of use just as it was.
@@ -19,6 +19,7 @@ class CallGate:
         self.held: list[Call | Fault] = []
         self._shown = shown
         self._one_call = one_call
+        self._is_retry = is_retry
 
     @property
     def faults(self) -> list[Fault]:
@@ -33,10 +34,8 @@ class CallGate:
             return []
         self.good_calls.append(verdict.call)
         self.were_sound.append(not verdict.repairs)
-        if self._shown.had_earlier(verdict.call):
-            return []
         self.repairs += verdict.repairs
-        if self.held:
+        if self.held or self._is_retry:
             self.held.append(verdict.call)
             return []
         return [self._shown.add_call(verdict.call)]

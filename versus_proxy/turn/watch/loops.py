@@ -46,9 +46,9 @@ class LoopWatch:
         if written := raw or said.thinking + said.text:
             self._same_tokens = self._same_tokens + 1 if written.strip() == self._last_token else 1
             self._last_token = written.strip()
+            self.in_answer = bool(said.text)
         if said.text:
-            self.in_answer = self._answer.feed(said.text)
-            return self.in_answer
+            return self._answer.feed(said.text)
         if said.thinking:
             return self._thinking.feed(said.thinking)
         return self._unseen.feed(raw)

@@ -10,13 +10,13 @@ from versus_proxy.guard.decisions import Fitted
 from versus_proxy.guard.notation import call_tags
 from versus_proxy.guard.upstream import UnreadableCallError
 from versus_proxy.turn.calls.finder import CallFinder
-from versus_proxy.turn.calls.judge import Accepted, CallJudge
+from versus_proxy.turn.calls.judge import Accepted, CallJudge, as_call
 from versus_proxy.turn.calls.notations import Reading, read_calls
 from versus_proxy.turn.calls.prose import COLONS
 from versus_proxy.turn.faults import NOTHING_MORE, Fault
 from versus_proxy.turn.watch.copies import CopyFilter
 from versus_proxy.turn.watch.gate import CallGate
-from versus_proxy.turn.watch.shown import Shown
+from versus_proxy.turn.watch.shown import Shown, is_among
 from versus_proxy.turn.watch.swallowed import Swallowed, is_a_mention, wants_raw_tokens
 
 # Half a character reaches us as this, so a call that holds it may not be what the model wrote.
@@ -28,8 +28,8 @@ _BEGUN_CLOSER = re.compile(r"<(?:/\w*)?\Z")
 class Mender:
     """Takes a generation's events, and gives those that the client may see now."""
 
-    def __init__(self, fitted: Fitted, judge: CallJudge, shown: Shown, *, mends: bool) -> None:
-        self.gate = CallGate(shown, one_call=fitted.asked.one_call)
+    def __init__(self, fitted: Fitted, judge: CallJudge, gate: CallGate, shown: Shown, *, mends: bool) -> None:
+        self.gate = gate
         self.swallowed = Swallowed()
         self._fitted = fitted
         self._judge = judge
@@ -94,7 +94,7 @@ class Mender:
         return self._shown.thinking(Thinking(held)) if held else []
 
     def _parsed_call(self, event: ToolCall, said: Said) -> list[Event]:
-        events = self._release_thinking() + self._settle_text()
+        events = self._release_thinking() + self._settle_text(event.call)
         if self._mends and event.call is said.calls[-1] and self._was_cut_short(said):
             self.gate.fail(Fault("unreadable_call", self._judge.offered_name(tool_name(event.call))))
             return events
@@ -114,8 +114,10 @@ class Mender:
         is_in_doubt = model.parser.startswith("gemma4") and not self.swallowed.known
         return is_in_doubt and wants_raw_tokens(model, asking_again=True)
 
-    def _settle_text(self) -> list[Event]:
+    def _settle_text(self, *following: Call) -> list[Event]:
         reading = self._in_text.calls()
+        if reading and not self._stands_beside(reading, [*self.gate.good_calls, *following]):
+            reading = None
         is_sure = self._in_text.is_sure
         held = self._in_text.flush()
         if not reading:
@@ -126,6 +128,13 @@ class Mender:
         name = reading.calls[0].name if reading.calls else reading.broken or ""
         self.gate.fail(Fault("unclear_call", self._judge.offered_name(name), fallback=Text(held)))
         return events
+
+    def _stands_beside(self, reading: Reading, parsed: list[Call]) -> bool:
+        """Beside calls that Ollama found, text is not the whole reply, and may only tell of one of them."""
+        if not parsed:
+            return True
+        written = [as_call(one) for one in reading.calls]
+        return self._in_text.is_in_own_notation and not any(is_among(call, parsed) for call in written)
 
     def _call_in_thinking(self) -> list[Event]:
         reading = self._in_thinking.calls()

@@ -15,7 +15,7 @@ class Shown:
         # One list of pieces for each generation.
         self._texts: list[list[str]] = []
         self._thoughts: list[list[str]] = []
-        self._earlier_calls: list[Call] = []
+        self._called_earlier = False
         self._spoke_earlier = False
         self._muted = False
         self._text_echo = EchoFilter([])
@@ -37,13 +37,13 @@ class Shown:
 
     @property
     def spoke(self) -> bool:
-        return self._spoke_earlier or bool(self.latest_text.strip())
+        return self._spoke_earlier or bool(self._texts and not self._muted and self.latest_text.strip())
 
     def begin_generation(self, *, calls_only: bool) -> None:
         texts = ["".join(pieces) for pieces in self._texts]
-        self._spoke_earlier = any(text.strip() for text in texts)
-        self._muted = calls_only and self._spoke_earlier
-        self._earlier_calls = list(self.calls)
+        self._spoke_earlier = self.spoke
+        self._muted = calls_only
+        self._called_earlier = bool(self.calls)
         self.has_new_text = False
         self._text_echo = EchoFilter(texts)
         self._thinking_echo = EchoFilter(["".join(pieces) for pieces in self._thoughts])
@@ -57,7 +57,7 @@ class Shown:
     def thinking(self, event: Thinking) -> list[Event]:
         self._thoughts[-1].append(event.text)
         # Clients expect thinking before the answer, not in the middle of it.
-        if self._spoke_earlier or self._earlier_calls:
+        if self._spoke_earlier or self._called_earlier:
             return []
         new = self._thinking_echo.feed(event.text)
         return [Thinking(new, event.chunk)] if new else []
@@ -69,9 +69,6 @@ class Shown:
         """For text that an earlier generation held back."""
         self._spoke_earlier = self._spoke_earlier or bool(event.text.strip())
         return [event] if event.text else []
-
-    def had_earlier(self, call: Call) -> bool:
-        return is_among(call, self._earlier_calls)
 
     def add_call(self, call: Call) -> Call:
         """The call with its place in the whole reply, which Ollama counts within one generation."""
