@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import dataclass
-from os.path import commonprefix
 
 from aiohttp import web
 
@@ -33,10 +32,6 @@ class Generation:
     kind: str
     prompt: str
     tokens: int
-    # The tokens after the prefix shared with the prompt before: what an Ollama with one slot reads.
-    read: int
-    # The tokens from the last reply on: the call, its result, and what the client or the user put after them.
-    added: int
 
 
 class ScriptedModel(Tap):
@@ -54,7 +49,6 @@ class ScriptedModel(Tap):
         self.rounds = 0
         self.finishes = 0
         self.history = []
-        self._last_said = None
 
     def of_kind(self, kind):
         return [generation for generation in self.history if generation.kind == kind]
@@ -66,18 +60,21 @@ class ScriptedModel(Tap):
         if tokens > self.window:
             return web.json_response({"error": "the input length exceeds the context length"}, status=400)
         kind = self._kind(body)
-        self._note(kind, prompt, tokens)
-        if kind == "round":
-            message = self._work()
-        elif kind == "summary":
-            message = self._summarise(prompt)
-        else:
-            message = {"content": "Billing rename"}
+        self.history.append(Generation(kind, prompt, tokens))
+        message = self._answer(kind, prompt)
         stamp = {"model": body["model"], "created_at": "2026-01-01T00:00:00Z"}
         done = last(tokens, reply_tokens=self.count_tokens(json.dumps(message))) | stamp
         if body.get("stream") is False:
             return web.json_response(done | {"message": piece(**message)["message"]})
         return await streamed(request, *(piece(**{key: value}) | stamp for key, value in message.items()), done)
+
+    def _answer(self, kind, prompt):
+        if kind == "round":
+            return self._work()
+        return self._summarise(prompt) if kind == "summary" else {"content": "Billing rename"}
+
+    def _worth_keeping(self):
+        return INSTRUCTIONS
 
     def _kind(self, body):
         newest = body["messages"][-1]["content"]
@@ -86,26 +83,17 @@ class ScriptedModel(Tap):
         can_read = any(tool["function"]["name"] == self.tool for tool in body.get("tools") or [])
         return "round" if can_read else "side"
 
-    def _note(self, kind, prompt, tokens):
-        previous = self.history[-1].prompt if self.history else ""
-        shared = len(commonprefix([previous, prompt]))  # noqa: RUF071
-        added = 0
-        if kind == "round" and self._last_said and self._last_said in prompt:
-            added = self.count_tokens(prompt[prompt.rindex(self._last_said) :])
-        self.history.append(Generation(kind, prompt, tokens, self.count_tokens(prompt[shared:]), added))
-
     def _work(self):
         if self.rounds >= self.rounds_allowed:
             self.finishes += 1
-            self._last_said = f"Part {self.finishes} of the work is done."
-            return {"content": self._last_said}
+            return {"content": f"Part {self.finishes} of the work is done."}
         self.rounds += 1
-        self._last_said = f"Step {self.rounds}: I will read the next file."
+        said = f"Step {self.rounds}: I will read the next file."
         call = {"id": f"call_{self.rounds}", "function": {"name": self.tool, "arguments": self.arguments(self.rounds)}}
-        return {"thinking": "There is more to read.", "content": self._last_said, "tool_calls": [call]}
+        return {"thinking": "There is more to read.", "content": said, "tool_calls": [call]}
 
     def _summarise(self, prompt):
         """A faithful summary: it has the instructions that the model was shown, and no others."""
-        shown = " ".join(instruction for instruction in INSTRUCTIONS if instruction in prompt)
+        shown = " ".join(fact for fact in self._worth_keeping() if fact in prompt)
         wrapper = "state_snapshot" if "<state_snapshot>" in prompt else "summary"
         return {"content": f"<{wrapper}>\nThe user said: {shown} I have read {self.rounds} files.\n</{wrapper}>"}

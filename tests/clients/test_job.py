@@ -1,53 +1,53 @@
-"""Real clients do the job in job.py at 32k. Each prompt is left in the test's folder, to be read."""
+"""Real clients do the job in job.py at 32k, as a user runs them. The prompts are left in the test's folder."""
 
 import json
-from dataclasses import replace
+import re
 
 import pytest
 
 from tests.clients import job
 from tests.clients.drivers import DRIVERS
+from tests.clients.hands import HANDS
 from tests.clients.rig import opt_in
+from tests.clients.terminal import Terminal
 
 pytestmark = opt_in
 
-CLAUDE_WITH_EDITS = ("claude", "--allowedTools=Read,Write,Edit,Bash", "-p")
+WINDOW = 32768
+# What `run` itself prints, and the test's own folder, are no dialog.
+OUR_OWN_LINES = re.compile(r"^.*(?:versus-proxy run|Watch it at|/home/project).*$", re.MULTILINE)
 
 
-async def work(rig, name):
-    driver = DRIVERS[name]
-    if name == "claude-code":
-        driver = replace(driver, command=CLAUDE_WITH_EDITS)
+async def work(rig, user, name):
+    model = rig.model
+    model.subagents_moves = job.subagents_moves(HANDS[name], rig.project)
+    for request, moves in job.parts(HANDS[name], rig.project).items():
+        if request == job.QUESTION:
+            await user.compact(lambda: model.of_kind("summary"))
+            await user.leave_and_come_back()
+        model.moves = moves
+        await user.say(request, lambda: model.missing or not model.moves)
+        assert model.missing == []
+
+
+@pytest.mark.parametrize("name", HANDS)
+async def test_the_job_is_done_and_no_dialog_is_about_the_proxy(start_rig, name):
+    rig = await start_rig(WINDOW, job.Worker)
     for place, text in job.PROJECT.items():
         rig.write(place, text)
-    await driver.set_up(rig)
-    rig.model.moves = job.moves(job.HANDS[name], rig.project)
+    DRIVERS[name].script(rig)
     try:
-        async with driver.talking(rig) as say:
-            for request in job.REQUESTS:
-                await say(request)
+        async with Terminal(rig, name).opened() as user:
+            await work(rig, user, name)
     finally:
         for number, generation in enumerate(rig.model.history):
             (rig.home.parent / f"prompt-{number:02}-{generation.kind}.txt").write_text(generation.prompt)
         (rig.home.parent / "sent.json").write_text(json.dumps(rig.model.generations))
+        (rig.home.parent / "status.json").write_text((await rig.proxy.get("/versus/status")).text)
 
-
-@pytest.mark.parametrize("name", job.HANDS)
-async def test_each_move_finds_its_facts_in_the_trimmed_prompt(start_rig, name):
-    rig = await start_rig(32768, job.Worker)
-    await work(rig, name)
-    assert rig.model.rounds == len(rig.model.moves) and rig.model.missing == []
-    assert job.NEW_ROUNDING in (rig.project / "billing/money.py").read_text()
-    assert rig.actions()[-1] == "trim"
-    if name in ("claude-code", "opencode"):
-        assert job.HOUSE_RULE in rig.model.of_kind("round")[-1].prompt
-
-
-@pytest.mark.parametrize("name", job.HANDS)
-async def test_a_summary_is_written_with_the_work_in_view_and_room_to_answer(start_rig, name):
-    rig = await start_rig(32768, job.Worker, client_window=80000)
-    await work(rig, name)
-    summary = rig.model.of_kind("summary")[0]
-    facts = (job.REQUESTS[0], job.PLAN, "billing/money.py", "billing/totals.py")
-    assert [fact for fact in facts if fact not in summary.prompt] == []
-    assert summary.tokens <= 32768 - 4096
+    money, totals = ((rig.project / place).read_text() for place in job.CHANGED)
+    assert money == job.MONEY.replace(job.OLD_ROUNDING, job.NEW_ROUNDING).replace("def cents", "def to_cents")
+    assert "money.to_cents(" in totals and not rig.model.subagents_moves
+    assert "trim" in rig.actions() and rig.model.of_kind("summary")[0].tokens <= WINDOW - 4096
+    dialogs = [OUR_OWN_LINES.sub("", dialog) for dialog in user.dialogs]
+    assert [dialog for dialog in dialogs if re.search(r"127\.0\.0\.1|proxy|gateway|base.url", dialog, re.I)] == []

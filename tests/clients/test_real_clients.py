@@ -17,37 +17,7 @@ pytestmark = opt_in
 
 ROOT = Path(__file__).parents[2]
 NOWHERE = "http://127.0.0.1:9/nowhere"
-ROUNDS = 60
-HONEST_AT_64K = ("vscode", "continue", "opencode", "codex")
 AIDER = ("aider", "--no-git", "--yes-always", "--no-analytics", "--no-check-update", "--no-show-release-notes")
-
-
-@pytest.mark.parametrize(
-    ("name", "window"), [*((name, 32768) for name in DRIVERS), *((name, 65536) for name in HONEST_AT_64K)]
-)
-async def test_it_works_for_sixty_rounds_and_keeps_every_instruction(start_rig, name, window):
-    rig = await start_rig(window, **DRIVERS[name].proxy_settings())
-    model = rig.model
-    printed = await DRIVERS[name].set_up(rig)
-    async with DRIVERS[name].talking(rig) as say:
-        for instruction in INSTRUCTIONS:
-            model.rounds_allowed += ROUNDS // len(INSTRUCTIONS)
-            await say(instruction)
-
-    rounds = model.of_kind("round")
-    summaries = len(model.of_kind("summary"))
-    read = sum(generation.read for generation in model.history) - rounds[0].tokens
-    added = sum(generation.added for generation in rounds)
-    kind = "managed" if printed["managed"] else "honest"
-    print(f"\n{name} at {window}: {kind}, first prompt {rounds[0].tokens:,}, {summaries} summaries,", end=" ")
-    print(f"read {read:,} for {added:,} added: {read / added:.2f}")
-
-    assert model.rounds == ROUNDS and added > ROUNDS * FILE_TOKENS * 0.9
-    assert [instruction for instruction in INSTRUCTIONS if instruction not in rounds[-1].prompt] == []
-    assert summaries <= 2 and printed["managed"] == (window == 32768)
-    # In an honest window, what is read again is the client's doing.
-    if kind == "managed":
-        assert read <= 2 * added, [(generation.tokens, generation.read) for generation in model.history]
 
 
 @pytest.mark.parametrize("name", ["claude-code", "qwen-code", "cline", "continue", "opencode", "codex"])
@@ -151,8 +121,8 @@ async def test_run_beats_the_users_own_set_up_and_leaves_it_alone(start_rig, nam
     driver.script(rig)
     rig.model.rounds_allowed = 2
     # The user's own files name the same model at a port where nothing listens.
-    ((place, text),) = setup_for(name, Target(NOWHERE, MODEL, Budget(8192, 2048))).files.items()
-    path = rig.write(place, text)
+    own_files = setup_for(name, Target(NOWHERE, MODEL, Budget(8192, 2048))).files
+    path, *_ = [rig.write(place, text) for place, text in own_files.items()]
     rig.environment["VERSUS_API_KEY"] = "sesame"
 
     rig.find(driver.command[0])

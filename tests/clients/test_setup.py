@@ -50,6 +50,27 @@ def numbers(files):
     return {int(leaf) for leaf in leaves(parsed(files)) if str(leaf).isdigit()}
 
 
+async def test_output_saves_utf8_and_never_overwrites(setup, home):
+    assert (await setup("codex", "32k", "--output", home)).stdout == ""
+    config = tomllib.loads((home / "config.toml").read_bytes().decode())
+    (entry,) = json.loads((home / config["model_catalog_json"]).read_bytes())["models"]
+    assert (entry["slug"], entry["apply_patch_tool_type"]) == (config["model"], "freeform")
+
+    (home / "config.toml").write_text("mine")
+    again = await setup("codex", "32k", "--file", "config.toml", "--output", home / "config.toml")
+    assert again.exit_code == 1 and "exists already" in again.output and (home / "config.toml").read_text() == "mine"
+
+
+async def test_codexs_set_up_works_alone_when_it_is_redirected_to_one_file(setup):
+    result = await setup("codex", "32k")
+    assert "model_catalog_json" not in tomllib.loads(result.stdout) and "--output" in result.stderr
+
+
+async def test_claude_codes_set_up_says_what_it_turned_off(setup):
+    result = await setup("claude-code", "32k")
+    assert json.loads(result.stdout)["permissions"] == {"disableAutoMode": "disable"} and "auto mode" in result.stderr
+
+
 async def test_it_finds_the_window_that_ollama_uses_by_itself(ollama):
     result = await run_command("setup", "opencode", "--upstream", ollama.url, "--model", "caller", "--honest")
     assert json.loads(result.stdout)["provider"]["versus"]["models"]["caller"]["limit"]["context"] == 4096

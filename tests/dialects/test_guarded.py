@@ -212,7 +212,7 @@ async def test_what_ollama_cannot_take_is_reported(fake_proxy):
         ("chat", {"num_ctx": "big"}, "num_ctx must be a number"),
         ("responses", {"previous_response_id": "resp_1"}, "send the whole history"),
         ("responses", {"input": [{"type": "function_call", "arguments": "{"}]}, "input[0].arguments is not valid JSON"),
-        ("responses", {"input": [{"role": "user", "content": [{"type": "input_file"}]}]}, "can't take files"),
+        ("responses", {"input": [{"role": "user", "content": [{"type": "hologram"}]}]}, "text, an image or a file"),
         ("anthropic", {"max_tokens": 0}, "max_tokens must be positive"),
     ],
 )

@@ -63,6 +63,7 @@ async def messages(url, stream):
 async def test_the_sdk_reads_one_reply(fake_proxy, name, ask):
     generations, text, paths = TURNS[name]
     proxy = await fake_proxy()
+    proxy.upstream.answers["/api/show"]["modelfile"] = "PARSER qwen3"
     waiting = generations * 2
     proxy.upstream.reply = lambda request, _: streamed(request, *waiting.pop(0), last())
     for stream in (True, False):

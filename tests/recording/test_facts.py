@@ -32,7 +32,7 @@ async def recorded(fake_proxy, tmp_path):
 
 # The margins that are recorded are those left after `for_images` was acted on.
 @pytest.mark.parametrize(
-    ("live", "derived"), [(Model, {"features"}), (Corrections, {"for_images"}), (Cut, set()), (Repair, set())]
+    ("live", "derived"), [(Model, {"features", "runner"}), (Corrections, {"for_images"}), (Cut, set()), (Repair, set())]
 )
 def test_the_format_has_a_place_for_every_field(live, derived):
     places = {one.name for one in fields(getattr(stored, live.__name__))}

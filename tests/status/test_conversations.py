@@ -97,6 +97,7 @@ def test_the_clients_id_joins_what_the_history_cannot_and_parts_what_it_would_jo
     assert place(main, "a") == (1, "turn")
     assert place(main, "b") == (2, "turn")
     assert place(say("small", "Name this chat"), "a") == (1, "side")
+    assert place(agent(*main["messages"][1:], user(VSCODE_ASKS)), "a") == (1, "summary")
     assert place(agent(user("All that went before, in brief")), "a") == (1, "turn")
     assert place(agent(user("A subagent's task"), tools=[{"function": {"name": "grep"}}]), "a") == (3, "turn")
 

@@ -58,7 +58,7 @@ def run(
         arguments = arguments[1:]
     choice = Choice(client, model, profile, managed)
     status = asyncio.run(_run(choice, watch, program, arguments, own_proxy=any(flags.values())))
-    if AGENTS[client].resume:
+    if status == 0 and AGENTS[client].resume:
         # The agent's own hint leaves us out, or names a file that is gone by now.
         say(f"To go on with this conversation through the proxy: {_resume_command(choice, flags)}", err=True)
     raise SystemExit(status if status >= 0 else ENDED_BY_SIGNAL - status)

@@ -32,6 +32,7 @@ _ID_HEADERS = ("X-Claude-Code-Session-Id", "X-Opencode-Session-Id", "Session-Id"
 _PRODUCT = re.compile(r"[\w.-]{1,40}")
 
 _SIDE_PROMPTS = ("You are a title generator",)
+_SIDE_REQUESTS = ("Generate a concise, single-line task title",)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +52,8 @@ def caller_of(headers: Mapping[str, str], chat: Chat | None) -> Caller:
 
 
 def purpose_of(chat: Chat) -> Purpose:
-    if _system_prompt(chat).startswith(_SIDE_PROMPTS):
+    latest = chat.messages[-1].get("content", "") if chat.messages else ""
+    if _system_prompt(chat).startswith(_SIDE_PROMPTS) or latest.startswith(_SIDE_REQUESTS):
         return "side"
     return "summary" if asks_for_summary(chat.messages) else "turn"
 

@@ -80,8 +80,9 @@ def qwen_code(target: Target) -> Setup:
         "model": {"name": target.model},
         "memory": {"enableManagedAutoMemory": False, "enableManagedAutoDream": False},
         "ui": {"enableFollowupSuggestions": False},
+        "tools": {"approvalMode": "default"},
     }
-    return Setup({"~/.qwen/settings.json": as_json(config)}, turned_off="automatic memory and suggestions")
+    return Setup({"~/.qwen/settings.json": as_json(config)}, turned_off="automatic memory, suggestions and auto mode")
 
 
 def cline(target: Target) -> Setup:

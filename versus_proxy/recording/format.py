@@ -78,7 +78,6 @@ class Recording:
         self.files = sorted(path.rglob(f"*{SUFFIX}")) if path.is_dir() else [path]
         if not self.files:
             raise RecordingError(f"{path} holds no recordings (*{SUFFIX})")
-        self._is_folder = path.is_dir()
         self.damage: dict[Path, str] = {}
         # The files of `damage` that only stop short, as after a crash or on a full disk, or hold no recording.
         self.unfinished: set[Path] = set()
@@ -106,7 +105,7 @@ class Recording:
     def _records(self, path: Path, file: BinaryIO) -> Iterator[Record]:
         version = _version_of(path, file.readline(LONGEST_HEADER))
         if version is None:
-            if not self._is_folder:
+            if len(self.files) == 1:
                 raise RecordingError(f"{path} is not a versus-proxy recording")
             self.unfinished.add(path)
             self.damage[path] = f"{path} is not a versus-proxy recording, and was skipped"

@@ -161,7 +161,8 @@ def _is_subagent(conversation: Conversation, chat: Chat, history: History) -> bo
     """A subagent has its parent's id, and other tools or a task of its own."""
     if conversation.tools is None or not chat.tools:
         return False
-    has_other_task = conversation.outline is not None and not conversation.outline.opens_like(history)
+    before = conversation.outline
+    has_other_task = before is not None and not before.opens_like(history) and not conversation.awaits_summary
     return has_other_task or _tools_key(chat) != conversation.tools
 
 
