@@ -17,6 +17,7 @@ from versus_proxy.clients.extension import FIRST_MENDED
 EXTENSION = AGENTS / "ollama-vscode"
 # For an interface to draw the answer, and take keys again.
 SETTLE_SECONDS = 3
+SEND_BUTTON = ".interactive-input-part [aria-label^=Send]"
 
 
 @dataclass(frozen=True)
@@ -132,26 +133,30 @@ class VSCode(Driver):
 
     @asynccontextmanager
     async def talking(self, rig):
+        async with self.opened(rig) as page:
+
+            async def say(instruction):
+                finishes = rig.model.finishes
+                await type_into_chat(page, instruction)
+                await _answered(rig, finishes)
+                await page.locator(SEND_BUTTON).wait_for()
+
+            yield say
+
+    @asynccontextmanager
+    async def opened(self, rig):
+        """Yields the page, when its chat is ready."""
         if self.through_extension:
             (rig.home / ".vscode/extensions").mkdir(parents=True)
             (rig.home / f".vscode/extensions/ollama.ollama-{_extension_version()}").symlink_to(EXTENSION)
         async with self._workbench(rig) as page:
-
-            async def say(instruction):
-                finishes = rig.model.finishes
-                await page.locator(".interactive-input-part .native-edit-context").first.focus()
-                await page.keyboard.insert_text(instruction)
-                await page.keyboard.press("Enter")
-                await _answered(rig, finishes)
-                await page.locator(".interactive-input-part [aria-label^=Send]").wait_for()
-
             await _run_command(page, "Chat: Manage Language Models")
             await page.locator(".interactive-input-part").get_by_text(MODEL).first.wait_for()
             await page.keyboard.press("Escape")
             # An instruction that comes sooner only opens a dialog to sign in.
             await until(lambda: _chat_is_ready(rig), PATIENCE_SECONDS)
             await asyncio.sleep(SETTLE_SECONDS)
-            yield say
+            yield page
 
     @asynccontextmanager
     async def _workbench(self, rig):
@@ -172,6 +177,12 @@ class VSCode(Driver):
                 yield page
             finally:
                 await page.screenshot(path=rig.home / "last-seen.png")
+
+
+async def type_into_chat(page, words):
+    await page.locator(".interactive-input-part .native-edit-context").first.focus()
+    await page.keyboard.insert_text(words)
+    await page.keyboard.press("Enter")
 
 
 def _extension_version():

@@ -7,6 +7,7 @@ import pytest
 
 from tests.clients import job
 from tests.clients.drivers import DRIVERS
+from tests.clients.editor import Editor
 from tests.clients.hands import HANDS
 from tests.clients.rig import opt_in
 from tests.clients.terminal import Terminal
@@ -37,7 +38,7 @@ async def test_the_job_is_done_and_no_dialog_is_about_the_proxy(start_rig, name)
         rig.write(place, text)
     DRIVERS[name].script(rig)
     try:
-        async with Terminal(rig, name).opened() as user:
+        async with (Editor(rig) if name == "vscode" else Terminal(rig, name)).opened() as user:
             await work(rig, user, name)
     finally:
         for number, generation in enumerate(rig.model.history):

@@ -164,9 +164,7 @@ async def test_a_reply_that_stays_of_no_use_is_not_quoted(fake_proxy):
 def test_every_kind_of_cut_and_repair_has_words():
     assert set(CUT_WORDS) == set(CUTS) == set(get_args(CutKind))
     # Only recordings hold that one.
-    assert set(REPAIR_WORDS) - {"repeated_call"} == {
-        kind for kinds in get_args(RepairKind) for kind in get_args(kinds)
-    }
+    assert set(REPAIR_WORDS) - {"repeated_call"} == {kind for kinds in get_args(RepairKind) for kind in get_args(kinds)}
 
 
 async def test_a_bug_of_ours_is_logged_with_its_place_but_not_its_message(fake_proxy, monkeypatch):
