@@ -92,13 +92,14 @@ async def test_each_api_streams_one_reply_that_is_counted_recorded_and_verified(
     assert [(check.changes, check.ran_again) for check in checks] == [({}, True)]
 
 
-@pytest.mark.parametrize("model", ["ponderer", "hybrid"])
-async def test_the_first_prompt_is_not_read_again(ollama, own_ollama, start_proxy, model):
+# Before long, the random weights of the hybrid write half a character, on which llama-server gives up.
+@pytest.mark.parametrize(("model", "budget"), [("ponderer", 100), ("hybrid", 8)])
+async def test_the_first_prompt_is_not_read_again(ollama, own_ollama, start_proxy, model, budget):
     ollama.needs((0, 30), "log what it reads")
     own_ollama.require("hybrid")
     own_ollama.add("ponderer", models.Recipe("qwen2", models.QWEN35, (" maybe so", " or else not"), loop=True))
-    proxy = await start_proxy(own_ollama.url, thinking_budget=100)
-    reply = (await proxy.chat(say(model, code(2500), options={"num_predict": 130, "seed": 1}))).json
+    proxy = await start_proxy(own_ollama.url, thinking_budget=budget)
+    reply = (await proxy.chat(say(model, code(2500), options={"num_predict": 2 * budget, "seed": 3}))).json
     assert proxy.log[-1]["repairs"] == "long_thought:1" and reply["message"]["content"]
     print(f"\n{model}: read {own_ollama.tokens_read()[-1]} of {proxy.log[-1]['tokens']}")
     assert own_ollama.tokens_read()[-1] < proxy.log[-1]["tokens"] / 4
