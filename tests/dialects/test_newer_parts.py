@@ -147,3 +147,43 @@ async def test_a_level_of_thinking_is_one_that_the_model_has(proxy, values, aske
     proxy.upstream.answers["/api/show"] |= {"capabilities": ["completion", "thinking"], "thinking": {"values": values}}
     await sent(proxy, "/v1/chat/completions", messages=[TASK], reasoning_effort=asked)
     assert proxy.upstream.generations[0]["think"] == level
+
+
+async def test_a_deferred_tool_that_nothing_can_load_or_that_is_chosen_is_shown(proxy):
+    issue = anthropic_tool("Issue", defer_loading=True)
+    assert (await sent(proxy, "/v1/messages", messages=[TASK], tools=[issue]))[2] == ["Issue"]
+    proxy.upstream.reply = calling("Issue", query="7")
+    chosen = {"tools": [anthropic_tool("ToolSearch"), issue], "tool_choice": {"type": "tool", "name": "Issue"}}
+    assert "Issue" in (await sent(proxy, "/v1/messages", messages=[TASK], **chosen))[2]
+
+
+async def test_documents_keep_their_titles_and_stay_apart(proxy):
+    blocks = [{"type": "document", "title": title, "source": {"type": "text", "data": "900"}} for title in "AB"]
+    _, (message,), _ = await sent(proxy, "/v1/messages", messages=[{"role": "user", "content": blocks}])
+    assert message["content"] == "A\n900\nB\n900\n"
+
+
+@pytest.mark.parametrize(
+    ("path", "key", "reply"),
+    [
+        (
+            "/v1/messages",
+            "messages",
+            [{"role": "assistant", "content": [{"type": "text", "text": "So."}, {"type": "x"}]}],
+        ),
+        ("/v1/responses", "input", [{"role": "assistant", "content": "So."}, {"type": "x"}]),
+    ],
+)
+async def test_no_marker_goes_into_the_models_own_message(proxy, path, key, reply):
+    answer, messages, _ = await sent(proxy, path, **{key: [TASK, *reply, TASK]})
+    assert messages[1]["content"] == "So." and answer.headers["X-Versus-Left-Out"] == "x"
+
+
+async def test_a_summary_is_never_empty_and_holds_no_notice(proxy):
+    body = {"model": "fake", "input": [TASK, {"type": "compaction_trigger"}]}
+    proxy.upstream.reply = replying(last())
+    assert (await proxy.post("/v1/responses", body)).status == 502
+    assert events((await proxy.post("/v1/responses", body | {"stream": True})).text)[-1]["type"] == "response.failed"
+    proxy.upstream.reply = replying(piece("You asked to"), last(reason="length"))
+    (item,) = (await proxy.post("/v1/responses", body)).json["output"]
+    assert json.loads(item["encrypted_content"])["summary"] == "You asked to"

@@ -21,6 +21,7 @@ _BLOCK: dict[str, Kind] = {"source": object, "input": object, "content": object}
 _BLOCK |= dict.fromkeys(("type", "text", "thinking", "id", "name", "tool_use_id", "tool_name"), str)
 # Anthropic's own search among deferred tools, which we can't run.
 _HOSTED_SEARCH = "tool_search_tool"
+_CLIENTS_SEARCH = "ToolSearch"
 
 
 @dataclass(slots=True)
@@ -45,7 +46,7 @@ def read_messages(request: Json, left_out: list[str]) -> list[Message]:
         where = f"messages[{i}]"
         message = fields(given, {"role": str, "content": (str, list)}, where)
         role = role_of(message, where)
-        content = _read(message.get("content"), left_out, f"{where}.content")
+        content = _read(message.get("content"), left_out, f"{where}.content", is_models=role == "assistant")
         said = [content.message(role)] if content.message(role) != native_message(role, "") else []
         messages += content.results + said if role == "user" else said + content.results
     return messages
@@ -58,8 +59,9 @@ def read_tools(request: Json, left_out: list[str]) -> list[Tool]:
     tools = {where: fields(tool, kinds, where) for where, tool in given.items()}
     hosted = [where for where, tool in tools.items() if tool.get("type", "").startswith(_HOSTED_SEARCH)]
     left_out += [_HOSTED_SEARCH] * len(hosted)
-    deferred = [] if hosted else [where for where, tool in tools.items() if tool.get("defer_loading")]
-    found = set(_tools_named_in(request.get("messages"))) if deferred else set()
+    can_load = any(tool.get("name") == _CLIENTS_SEARCH for tool in tools.values())
+    deferred = [where for where, tool in tools.items() if can_load and tool.get("defer_loading")]
+    found = set(_tools_named_in([request.get("tool_choice"), *request.get("messages", ())])) if deferred else set()
     hidden = {*hosted, *(where for where in deferred if tools[where].get("name") not in found)}
     return [_tool(tool, where) for where, tool in tools.items() if where not in hidden]
 
@@ -67,7 +69,7 @@ def read_tools(request: Json, left_out: list[str]) -> list[Tool]:
 def _tools_named_in(blocks: object) -> Iterator[str]:
     for block in blocks if isinstance(blocks, list) else ():
         match block:
-            case {"type": "tool_reference", "tool_name": str(name)} | {"type": "tool_use", "name": str(name)}:
+            case {"type": "tool_reference", "tool_name": str(name)} | {"type": "tool_use" | "tool", "name": str(name)}:
                 yield name
             case {"content": inner}:
                 yield from _tools_named_in(inner)
@@ -80,7 +82,7 @@ def _tool(tool: Json, where: str) -> Tool:
     return native_tool(name, tool.get("description"), tool.get("input_schema"))
 
 
-def _read(given: object, left_out: list[str], where: str) -> _Content:
+def _read(given: object, left_out: list[str], where: str, *, is_models: bool = False) -> _Content:
     if isinstance(given, str):
         return _Content([given])
     content = _Content()
@@ -90,9 +92,9 @@ def _read(given: object, left_out: list[str], where: str) -> _Content:
             case {"type": "text"}:
                 content.texts.append(block.get("text", ""))
             case {"type": "document", "source": {"type": "text", "data": str(text)}}:
-                content.texts.append(text)
+                _add_quoted(content, _heading(block), _Content([text]))
             case {"type": "document", "source": {"type": "content", "content": inner}}:
-                _add_quoted(content, block.get("title"), _read(inner, left_out, f"{here}.source.content"))
+                _add_quoted(content, _heading(block), _read(inner, left_out, f"{here}.source.content"))
             case {"type": "search_result"}:
                 heading = f"{block.get('title')} ({block.get('source')})"
                 _add_quoted(content, heading, _read(block.get("content"), left_out, f"{here}.content"))
@@ -118,8 +120,13 @@ def _read(given: object, left_out: list[str], where: str) -> _Content:
             case _:
                 kind = expect(block.get("type"), str, f"{here}.type")
                 left_out.append(kind)
-                content.texts.append(left_out_marker(f"{kind} block"))
+                if not is_models:
+                    content.texts.append(left_out_marker(f"{kind} block"))
     return content
+
+
+def _heading(document: Json) -> str:
+    return "\n".join(str(document[key]) for key in ("title", "context") if document.get(key))
 
 
 def _add_quoted(content: _Content, heading: object, inner: _Content) -> None:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from http import HTTPStatus
 from itertools import count
 
 from versus_proxy.chat import Chat, Json, ProxyError
@@ -155,6 +156,9 @@ class Responses(Translation):
         self._texts = []
         self._logprobs = []
         if self._compacts:
+            if not text.strip():
+                # The client would put it in the place of its history.
+                raise ProxyError("the model wrote no summary", HTTPStatus.BAD_GATEWAY.value, "unusable_reply")
             self._add(compaction_item(text))
             self._done()
         elif self._item.get("type") == "reasoning":

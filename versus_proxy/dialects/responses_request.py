@@ -86,10 +86,11 @@ def _add_message(messages: list[Message], role: str, text: str, images: list[str
 
 def _add_marker(messages: list[Message], text: str) -> None:
     """It joins the message before it, so that roles keep their order and no call is parted from its result."""
-    if messages and messages[-1]["role"] not in ("system", "developer"):
-        messages[-1]["content"] = f"{messages[-1]['content']}\n{text}".lstrip("\n")
-    else:
+    if not messages or messages[-1]["role"] in ("system", "developer"):
         messages.append(native_message("user", text))
+    # A model imitates what stands in its own messages.
+    elif messages[-1]["role"] != "assistant":
+        messages[-1]["content"] = f"{messages[-1]['content']}\n{text}".lstrip("\n")
 
 
 def _call(item: Json, where: str) -> Call:

@@ -85,13 +85,12 @@ class Conclusion:
         chat = self._last.fitted.asked
         if not chat.takes_notices or chat.renders_only:
             return []
-        notices = list(self._last.fitted.notices)
-        # A program may be reading the reply.
-        if notices and (not chat.tools or asks_for_summary(chat.clients_messages)):
-            notices = []
+        # Without tools, a program may be reading the reply.
+        notices = list(self._last.fitted.notices) if chat.tools else []
         if self._fault and (self._fault.kind == "wall" or not self._fault.fallback):
             notices += self._fault_notices()
-        return notices
+        # In a summary they would stay for good, as the model's own words.
+        return [] if notices and asks_for_summary(chat.clients_messages) else notices
 
     def _fault_notices(self) -> list[str]:
         if not self._fault:
