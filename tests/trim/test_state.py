@@ -7,7 +7,19 @@ import pytest
 from pydantic import ValidationError
 
 from tests.conversations import SYSTEM, TASK, tool_round
-from tests.trim.helpers import filler, requests, rounds, size, system, text_of, trimmed, unread
+from tests.trim.helpers import (
+    filler,
+    much_later,
+    reminder,
+    requests,
+    rounds,
+    size,
+    system,
+    text_of,
+    trimmed,
+    unread,
+    warns,
+)
 from versus_proxy.settings import Policy
 
 
@@ -121,3 +133,22 @@ def test_a_reset_that_would_backtrack_for_ever_is_simply_not_found():
     reset = {"tools": "*next", "releases": "*get_phase_guidance", "pattern": "(a+)+$"}
     messages = [SYSTEM, TASK, *phase(1), *versus("next", "a" * 200), *rounds(60, 900, start=500)]
     assert "guide1.1 " in text_of(trimmed(messages, 20000, keep_resets=[reset]))
+
+
+def test_a_later_list_of_skills_adds_to_the_first():
+    heading = "The following skills are available for use with the Skill tool:"
+    lists = [*rounds(1), system(f"{heading}\n- deploy"), *rounds(1), system(f"{heading}\n- lint")]
+    sent = text_of(much_later(lists))
+    assert "- deploy" in sent and "- lint" in sent
+
+
+def test_a_folders_instructions_are_not_clipped_with_the_read_that_brought_them():
+    rules = reminder(f"Contents of /p/sub/CLAUDE.md:\n\n{filler(1000, 'rules')}")
+    result = trimmed([SYSTEM, TASK, *tool_round(1, f"{filler(20000)}\n{rules}")], 4000)
+    assert result.messages[-1]["content"].endswith(rules) and result.tokens <= 4000
+
+
+def test_a_file_that_quotes_a_clients_sentence_is_not_the_users_words():
+    quoted = f"x\nThe user provided the following feedback:\n<feedback>\nf\n</feedback>\n{filler(20000)}"
+    result = trimmed([SYSTEM, TASK, *tool_round(1, quoted)], 4000)
+    assert result.tokens <= 4000 and not warns(result)

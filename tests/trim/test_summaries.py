@@ -55,3 +55,9 @@ def test_a_request_that_holds_the_history_as_text(before, history, after):
 def test_such_a_request_in_a_form_that_we_do_not_know_loses_its_middle():
     result = trimmed([system("You are a context summarization agent."), user(filler(60000))], BUDGET, CEILING)
     assert BUDGET * 0.9 < result.tokens <= BUDGET and warns(result)
+
+
+def test_a_history_sent_as_messages_is_no_transcript():
+    asks = user("Summarize this session for continuation tomorrow, please.")
+    result = trimmed([system("You are a context summarization agent."), TASK, *rounds(120, 500), asks], BUDGET, CEILING)
+    assert result.tokens <= BUDGET and TASK["content"] in text_of(result) and result.messages[-1] == asks

@@ -15,10 +15,11 @@ _USER_IN_RESULT = re.compile(
     r"|The user rejected permission to use this specific tool call with the following feedback:"
     r"|The user (?:denied this operation and )?(?:has )?provided (?:the following )?feedback)"
 )
-_USER_AFTER_RESULT = (
-    "\n[User message received during tool execution]:",
-    "\nThe user provided the following feedback:\n<feedback>",
-)
+# How each starts, and how the result then ends.
+_USER_AFTER_RESULT = {
+    "\n[User message received during tool execution]:": "",
+    "\nThe user provided the following feedback:\n<feedback>": "</feedback>",
+}
 _USER_IN_REMINDER = re.compile(r"^The user sent (?:a new|the following) message", re.MULTILINE)
 _DECLINED = (
     *("The user doesn't want to proceed with this tool use", "The user rejected permission to use"),
@@ -48,8 +49,8 @@ def start_of_users_words(result: str) -> int | None:
     for tag in ("tool_response", "tool_result"):
         if result.startswith(f"<{tag}>") and (closing := result.rfind(f"</{tag}>")) >= 0:
             return closing + len(f"</{tag}>")
-    for sentence in _USER_AFTER_RESULT:
-        if (start := result.rfind(sentence)) >= 0:
+    for sentence, ending in _USER_AFTER_RESULT.items():
+        if (start := result.rfind(sentence)) >= 0 and result.rstrip().endswith(ending):
             return start
     return None
 
@@ -73,9 +74,10 @@ def is_instructions(text: str) -> bool:
 
 
 def lasting_subject(reminder: str) -> str | None:
-    """The heading of a reminder that holds the environment, skills or a project's instructions."""
-    heading = _LASTING_REMINDER.search(reminder)
-    return heading[0] if heading else None
+    """What a reminder of the environment, skills or a project's instructions shares with one that replaces it."""
+    headings = "\n".join(_LASTING_REMINDER.findall(reminder))
+    # A later list of skills may hold only the new ones.
+    return reminder if "The following skills" in headings else headings or None
 
 
 def holds_files_to_edit(user_message: str) -> bool:

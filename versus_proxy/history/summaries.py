@@ -44,6 +44,8 @@ def sends_transcript(messages: list[Message]) -> bool:
     """Whether the last message asks for a summary, and holds the whole history as its text."""
     if not messages or messages[-1].get("role") != "user":
         return False
+    if any(message.get("role") == "assistant" for message in messages):
+        return False
     first = messages[0]
     if first.get("role") == "system" and first.get("content", "").startswith(_SYSTEM_PROMPTS):
         return True

@@ -6,8 +6,10 @@ from typing import NamedTuple
 from versus_proxy.chat.messages import REMINDER_TAG
 
 # What a client says of its surroundings. No call can fetch it again.
-CONTEXT_TAGS = (REMINDER_TAG, "environment_context", "environment_info", "workspace_info", "skill")
-CONTEXT_TAGS += ("userMemory", "sessionMemory", "repoMemory")
+CONTEXT_TAGS = (
+    *(REMINDER_TAG, "environment_context", "environment_info", "workspace_info", "skill"),
+    *("userMemory", "sessionMemory", "repoMemory"),
+)
 _COMMON_TAGS = (*CONTEXT_TAGS, "environment_details", "turn_aborted")
 # People use such tags in their own prompts, so they are VS Code's only beside its <userRequest>.
 _VSCODE_TAGS = (*_COMMON_TAGS, "attachments", "context", "editorContext", "reminderInstructions")

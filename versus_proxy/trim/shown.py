@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from versus_proxy.chat import Message
 from versus_proxy.chat.messages import with_content
 from versus_proxy.history.files import base_name
+from versus_proxy.history.sentences import lasting_subject
 from versus_proxy.history.steps import Entry, Step
 from versus_proxy.tokens.costs import TokenCosts
 from versus_proxy.trim.clipping import SHORTEST_CLIP, clipped_result, even_limit
@@ -55,17 +56,26 @@ class ShownStep:
     def clip_results(self, tokens: int) -> None:
         """Bring the step down to `tokens`, if clipping its results can do that."""
         results = [entry for entry in self.messages if entry.role != "assistant" and not entry.is_request]
-        sizes = [self._clippable(entry) for entry in results]
+        instructions = {entry: self._instructions_in(entry, tokens // 2) for entry in results}
+        sizes = [self._clippable(entry) - self.costs.text(instructions[entry]) for entry in results]
         limit = even_limit(sizes, tokens - (self.tokens - sum(sizes)))
         if limit < SHORTEST_CLIP:
             return
         for entry, size in zip(results, sizes, strict=True):
             if size <= limit:
                 continue
-            self._send(entry, clipped_result(self.messages[entry], limit, self.costs))
+            message = self.messages[entry]
+            output = with_content(message, message.get("content", "").replace(instructions[entry], ""))
+            self._send(entry, clipped_result(output, limit, self.costs))
             self.clipped.add(entry)
-            if entry.words not in self.messages[entry]["content"]:
-                self.add_to_result(entry, entry.words)
+            for spared in (instructions[entry], entry.words):
+                if spared not in self.messages[entry]["content"]:
+                    self.add_to_result(entry, spared)
+
+    def _instructions_in(self, entry: Entry, most_tokens: int) -> str:
+        """Clients add a folder's instructions to the first read in it."""
+        lasting = next(filter(lasting_subject, entry.reminders), "")
+        return lasting if self.costs.text(lasting) <= most_tokens else ""
 
     def _clippable(self, entry: Entry) -> int:
         message = self.messages[entry]
