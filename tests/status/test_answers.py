@@ -76,3 +76,23 @@ async def test_a_browser_without_the_key_is_told_where_to_type_it(fake_proxy):
     page = await proxy.get("/versus/", headers={"Accept": "text/html"})
     assert page.status == 401 and "type the key as the password" in page.text and "WWW-Authenticate" in page.headers
     assert (await proxy.chat(say("fake"))).json["code"] == "invalid_api_key"
+
+
+async def test_a_summary_that_lost_words_or_failed_shows_on_the_card(fake_proxy):
+    proxy = await fake_proxy()
+    await proxy.chat(agent(user("Go")), headers=SESSION)
+    summary = wordy(9)
+    summary["messages"].append(user("CRITICAL: Respond with TEXT ONLY"))
+    await proxy.chat(summary, headers=SESSION)
+    assert (await card(proxy))["words_cut"]["first_turn"] == 1
+    proxy.upstream.reply = failing("bad gateway", 502)
+    await proxy.chat(summary, headers=SESSION)
+    assert (await card(proxy))["latest"]["result"] == "error"
+
+
+async def test_the_advice_goes_once_the_window_is_larger(fake_proxy):
+    proxy = await fake_proxy()
+    await proxy.chat(agent(user(code(5000)), options={"num_ctx": 4096}))
+    assert "Raise num_ctx" in (await card(proxy))["advice"]
+    await proxy.chat(agent(user(code(5000)), options={"num_ctx": 16384}))
+    assert (await card(proxy))["advice"] == ""

@@ -80,7 +80,7 @@ class Board:
         caller = caller_of(exchange.request_headers, chat)
         placed = self.feed.conversations.place(caller, chat, exchange.started) if chat else None
         outcome = outcome_of(exchange)
-        if placed and placed.purpose == "turn":
+        if placed and placed.purpose != "side":
             self._warnings.check_cuts(exchange, placed.conversation)
         log_exchange(self.log, exchange, caller, placed, outcome)
         self.feed.add(exchange, caller, placed, outcome)

@@ -98,6 +98,8 @@ class Conversations:
         compacted = _was_compacted(conversation, chat, history, link)
         if compacted:
             conversation.compactions += 1
+        # With an id, a summary that comes into use later still finds its conversation.
+        if compacted or caller.conversation_id is not None:
             conversation.awaits_summary = False
         conversation.own_turns += 1
         conversation.outline = outline

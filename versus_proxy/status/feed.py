@@ -55,9 +55,11 @@ class Feed:
         self._turns[number] = record
         before = self._latest.get(placed.conversation) if placed else None
         if placed:
-            placed.conversation.story.add(exchange, record.summary["turn"])
-        if placed and (placed.purpose == "turn" or placed.conversation not in self._latest):
-            self._latest[placed.conversation] = record
+            conversation = placed.conversation
+            is_own = placed.purpose != "side"
+            conversation.story.add(exchange, conversation.own_turns if is_own else None)
+            if placed.purpose == "turn" or (is_own and exchange.error) or conversation not in self._latest:
+                self._latest[conversation] = record
         if placed and (decision := exchange.decision):
             self._backlog.add(
                 partial(self._measure, record, before, exchange, decision, placed), exchange.request_bytes

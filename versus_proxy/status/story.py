@@ -20,6 +20,7 @@ class Story:
     words_cut: Json | None = None
     repairs: Counter[str] = field(default_factory=Counter)
     advice: str = ""
+    window: int = 0
 
     def add(self, exchange: Exchange, turn: int | None) -> None:
         self.repairs.update(exchange.repair_counts.keys())
@@ -28,15 +29,19 @@ class Story:
         decision = exchange.decision
         if not decision or turn is None:
             return
-        lever = window_lever(decision.window)
+        if decision.window.tokens > self.window:
+            self.advice = ""
+        self.window = decision.window.tokens
+        is_longest = self.window == decision.model.trained
+        more_room = "Use a model with a longer window" if is_longest else f"Raise {window_lever(decision.window)}"
         if exchange.clipped_from:
             self._note_cut_words(turn, exchange.started, certain=False)
             self.advice = "Let the proxy guard these chats: Ollama clipped one that went past the guard."
         elif exchange.action == "trim" and any(cut.instruction for cut in decision.cuts):
             self._note_cut_words(turn, exchange.started, certain=True)
-            self.advice = f"Raise {lever}, so that your words fit. Until then, say again what still matters."
+            self.advice = f"{more_room}, so that your words fit. Until then, say again what still matters."
         elif exchange.ending == "wall" or exchange.action == "refuse":
-            self.advice = f"Raise {lever}: turn {turn} didn't fit the window."
+            self.advice = f"{more_room}: turn {turn} didn't fit the window."
 
     def described(self) -> Json:
         repairs = [{"kind": kind, "words": REPAIR_WORDS[kind], "turns": turns} for kind, turns in self.repairs.items()]
