@@ -220,3 +220,9 @@ async def test_an_older_extension_gets_advice_until_it_is_taken(live_proxy, home
     proxy = await live_proxy(context_length="32k", steady_vscode=steady)
     result = await run_command("setup", "vscode", "--url", proxy.url, "--model", "caller")
     assert ("steady_vscode = true" in result.stderr) is not steady
+
+
+async def test_output_makes_a_folder_and_one_file_alone_needs_no_other(setup, home):
+    await setup("codex", "32k", "--output", f"{home}/new/")
+    assert len(list((home / "new").iterdir())) == 2
+    assert "model_catalog_json" not in tomllib.loads((await setup("codex", "32k", "--file", "config.toml")).stdout)

@@ -30,7 +30,7 @@ KEY_PLACEHOLDER = "YOUR_VERSUS_API_KEY"
 @click.option("--file", "file_name", metavar="NAME", help="Print only this file, such as settings.json.")
 @click.option(
     "--output",
-    type=click.Path(path_type=Path),
+    type=click.Path(),
     help="Save it as UTF-8 in this file, or its files in this folder. Nothing is overwritten.",
 )
 @click.option(
@@ -48,7 +48,7 @@ def setup(
     managed: bool | None,
     url: str | None,
     file_name: str | None,
-    output: Path | None,
+    output: str | None,
     system: str | None,
     as_json: bool,
     **flags: Any,
@@ -120,19 +120,21 @@ def _file_name(place: str) -> str:
 def _only(made: "Setup", name: str) -> "Setup":
     for place, text in made.files.items():
         if name.lower() in (place.lower(), _file_name(place).lower()):
-            return replace(made, files={place: text}, alone=None)
+            is_first = place == next(iter(made.files))
+            return replace(made, files={place: made.alone if made.alone and is_first else text}, alone=None)
     names = ", ".join(map(_file_name, made.files))
     raise click.ClickException(f"--file: this set-up has no {name}; it has {names}")
 
 
-def _save(made: "Setup", output: Path) -> None:
+def _save(made: "Setup", given: str) -> None:
     from versus_proxy.cli.report import say
 
     # PowerShell leaves ~ to the program.
-    output = output.expanduser()
-    if len(made.files) > 1 and not output.is_dir():
+    output = Path(given).expanduser()
+    is_folder = output.is_dir() or given.endswith(("/", os.sep))
+    if len(made.files) > 1 and not is_folder:
         raise click.ClickException(f"--output: this set-up has {len(made.files)} files; name a folder, or add --file")
-    paths = {output / _file_name(place) if output.is_dir() else output: text for place, text in made.files.items()}
+    paths = {output / _file_name(place) if is_folder else output: text for place, text in made.files.items()}
     if taken := [path for path in paths if path.exists()]:
         raise click.ClickException(f"{taken[0]} exists already. Leave out --output, and merge the text into it")
     for path, text in paths.items():
