@@ -8,9 +8,9 @@ from statistics import mean
 from benchmarks.rig import client, lab, proxy, timed
 from tests.conversations import TOOLS, agent_chat, chat, code, history
 from versus_proxy.chat import Json
-from versus_proxy.ollama.versions import features_of
 from versus_proxy.tokens.counter import TokenCounter
 from versus_proxy.tokens.vocabulary import from_vocabulary
+from versus_proxy.upstream.versions import features_of
 
 TURNS = 150
 

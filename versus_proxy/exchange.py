@@ -10,12 +10,12 @@ from urllib.parse import quote
 from versus_proxy.chat import Chat, Json, ProxyError
 from versus_proxy.chat.repairs import Repair
 from versus_proxy.guard.decisions import Action, Decision, Fitted, Unguarded
-from versus_proxy.guard.model import Model
-from versus_proxy.guard.size import Label
+from versus_proxy.guard.sizing.size import Label
 from versus_proxy.trim import count_by_kind
 from versus_proxy.turn.attempt import Attempt
 from versus_proxy.turn.endings import Ending
 from versus_proxy.turn.turn import Turn
+from versus_proxy.upstream.model import Model
 
 LONGEST_HEADER = 200
 LONGEST_NOTICE = 1000

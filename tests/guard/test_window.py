@@ -1,10 +1,11 @@
 import pytest
 
-from versus_proxy.guard.model import Model
-from versus_proxy.guard.size import Margin
-from versus_proxy.guard.window import Window, choose_window, divide
-from versus_proxy.ollama.show import model_from_show
+from versus_proxy.guard.sizing.size import Margin
+from versus_proxy.guard.window import choose_window, divide
 from versus_proxy.settings import Policy, Settings
+from versus_proxy.upstream.model import Model
+from versus_proxy.upstream.show import model_from_show
+from versus_proxy.upstream.window import Window
 
 PER_MODEL = {"models": {"qwen*": {"context_length": 2000}}}
 

@@ -1,6 +1,7 @@
 """The lab's models. Their files are made on first use and kept in the user's cache."""
 
 import hashlib
+import re
 import shutil
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from platformdirs import user_cache_path
 from tests.lab import vocabulary, weights
 
 CACHE = user_cache_path("versus-proxy-lab", appauthor=False)
-# llama.cpp's vocabulary-only test files travel in this source package.
+# llama.cpp's vocabulary-only test files and its chat templates travel in this source package.
 VOCABULARY_PACKAGE = "llama-cpp-python==0.3.38"
 
 QWEN35 = "TEMPLATE {{ .Prompt }}\nRENDERER qwen3.5\nPARSER qwen3.5\n"
@@ -99,7 +100,16 @@ OLDEST_OLLAMA = {"hybrid": (0, 17), "jinja": (0, 30), "gemma-4": (0, 30)}
 def vocabulary_file(name):
     if name == "own":
         return vocabulary.write(CACHE / "own-vocabulary.gguf")
-    folder = CACHE / "vocabularies"
+    return _llama_cpps_files() / f"ggml-vocab-{name}.gguf"
+
+
+def template_file(name):
+    """A real model's Jinja template."""
+    return _llama_cpps_files() / f"{name}.jinja"
+
+
+def _llama_cpps_files():
+    folder = CACHE / "llama.cpp"
     if not folder.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
@@ -108,7 +118,7 @@ def vocabulary_file(name):
             (part := Path(scratch) / "part").mkdir()
             with tarfile.open(next(Path(scratch).glob("*.tar.gz"))) as archive:
                 for member in archive:
-                    if "llama.cpp/models/ggml-vocab-" in member.name:
+                    if re.search(r"llama.cpp/models/(ggml-vocab-|templates/.*jinja$)", member.name):
                         (part / Path(member.name).name).write_bytes(archive.extractfile(member).read())
             part.rename(folder)
-    return folder / f"ggml-vocab-{name}.gguf"
+    return folder

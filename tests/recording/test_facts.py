@@ -7,12 +7,12 @@ import pytest
 from tests.conversations import agent_chat, say
 from tests.recording.helpers import records, replayed
 from versus_proxy.chat.repairs import Repair
-from versus_proxy.guard.model import Model
-from versus_proxy.guard.size import Corrections
+from versus_proxy.guard.sizing.size import Corrections
 from versus_proxy.recording import record as stored
 from versus_proxy.recording.facts import live_model
 from versus_proxy.recording.format import record_json
 from versus_proxy.trim import Cut
+from versus_proxy.upstream.model import Model
 
 SHOWN = {
     "modelfile": "FROM /home/someone/blob\nDRAFT /home/someone/draft\nRENDERER qwen3.5\nPARSER qwen3-coder",

@@ -10,8 +10,8 @@ from tests.dialects.requests import PATHS
 from tests.fixtures import post
 from tests.lab.models import Recipe
 from versus_proxy.chat import ProxyError, limits, to_json
-from versus_proxy.guard.upstream import UnreachableError
-from versus_proxy.ollama.client import Ollama
+from versus_proxy.upstream.client import Ollama
+from versus_proxy.upstream.errors import UnreachableError
 
 HI = {"role": "user", "content": "a"}
 

@@ -3,12 +3,12 @@ from base64 import b64encode
 import pytest
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers
 
-from versus_proxy.ollama.versions import features_of
 from versus_proxy.tokens import counter as counter_module
 from versus_proxy.tokens.counter import TokenCounter, TokenizerError
 from versus_proxy.tokens.named import from_name
 from versus_proxy.tokens.rules import RULES, likely_rule
 from versus_proxy.tokens.vocabulary import from_vocabulary
+from versus_proxy.upstream.versions import features_of
 
 OLD, NEW = (features_of(version).llama_server for version in ("0.24.0", "0.33.0"))
 

@@ -8,8 +8,8 @@ from tests.turn.cases import TOOLS
 from tests.upstreams import last, piece
 from versus_proxy.chat import Chat
 from versus_proxy.chat.events import Finished, joined
-from versus_proxy.guard.model import Features
 from versus_proxy.turn.turn import Turn
+from versus_proxy.upstream.model import Features
 
 # One that is asked for raw tokens from the first generation on.
 OLD_OLLAMA = {"features": Features(llama_server=False)}

@@ -9,17 +9,17 @@ from rich.console import Console
 from versus_proxy.chat import ProxyError
 from versus_proxy.cli.report import plain, say
 from versus_proxy.diagnose.own_use import command_using_models
-from versus_proxy.guard.upstream import UnreachableError
-from versus_proxy.ollama.client import Ollama
-from versus_proxy.ollama.upstream import OllamaGuard, guard_over
+from versus_proxy.live import LiveGuard, guard_over
 from versus_proxy.settings import Settings
 from versus_proxy.state import StateFolder
 from versus_proxy.status.log import make_logger
+from versus_proxy.upstream.client import Ollama
+from versus_proxy.upstream.errors import UnreachableError
 
 
 @dataclass(frozen=True, slots=True)
 class Connection:
-    guard: OllamaGuard
+    guard: LiveGuard
     state: StateFolder
     progress: Callable[[str], None]
 

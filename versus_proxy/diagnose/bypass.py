@@ -15,10 +15,10 @@ from structlog.typing import FilteringBoundLogger
 from versus_proxy.chat import Json, ProxyError
 from versus_proxy.diagnose.findings import Finding
 from versus_proxy.diagnose.own_use import SETTLE_SECONDS, command_ran_since
-from versus_proxy.guard.model import Model
-from versus_proxy.ollama.upstream import OllamaGuard
+from versus_proxy.live import LiveGuard
 from versus_proxy.settings import Settings
 from versus_proxy.state import StateFolder
+from versus_proxy.upstream.model import Model
 
 BYPASSED = Finding(
     "warning",
@@ -66,7 +66,7 @@ class BypassWatch:
         self._running -= 1
         self._begun -= 1
 
-    def end(self, guard: OllamaGuard, *, tidily: bool) -> None:
+    def end(self, guard: LiveGuard, *, tidily: bool) -> None:
         self._running -= 1
         settled = time.monotonic() + (SETTLE_SECONDS if tidily else UNTIDY_SETTLE_SECONDS)
         self._quiet_from = max(self._quiet_from, settled)
@@ -78,17 +78,17 @@ class BypassWatch:
         """A conversation with this model came through us."""
         self._bypassed.pop(_weights(model), None)
 
-    def look(self, guard: OllamaGuard) -> asyncio.Task[None]:
+    def look(self, guard: LiveGuard) -> asyncio.Task[None]:
         """The look that is under way, or a new one."""
         if self._looking is None or self._looking.done():
             self._looking = asyncio.create_task(self._look(guard))
         return self._looking
 
-    def _settled(self, guard: OllamaGuard) -> None:
+    def _settled(self, guard: LiveGuard) -> None:
         self._timer = None
         self.look(guard)
 
-    async def _look(self, guard: OllamaGuard) -> None:
+    async def _look(self, guard: LiveGuard) -> None:
         upstream = guard.upstream
         if self._running or self._timer:
             return

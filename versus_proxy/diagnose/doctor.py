@@ -10,15 +10,15 @@ from versus_proxy.clients.windows import clients_by_fit
 from versus_proxy.diagnose.architecture import Architecture
 from versus_proxy.diagnose.findings import CountCheck, Finding, ModelReport, findings_of
 from versus_proxy.diagnose.reach import reach_finding
-from versus_proxy.guard.calibration import learned_about
-from versus_proxy.guard.model import Model
+from versus_proxy.guard.sizing.calibration import learned_about
 from versus_proxy.guard.window import Budget
-from versus_proxy.ollama.upstream import OllamaGuard
-from versus_proxy.ollama.versions import features_of
+from versus_proxy.live import LiveGuard
 from versus_proxy.state import StateFolder
 from versus_proxy.tokens.counter import TokenizerError
 from versus_proxy.tokens.named import from_name
 from versus_proxy.tokens.vocabulary import Vocabulary
+from versus_proxy.upstream.model import Model
+from versus_proxy.upstream.versions import features_of
 
 SAMPLE = "def total(rows):\n    return sum(row['price'] for row in rows)  # 1,234.50 € 合計 🙂\n" * 8
 
@@ -50,7 +50,7 @@ class Report:
 class Doctor:
     """Examines one Ollama as the guard sees it."""
 
-    guard: OllamaGuard
+    guard: LiveGuard
     state: StateFolder
     # By model: what a running proxy advertises, which knows the flags that it was started with.
     served: Mapping[str, Budget] = field(default_factory=dict)

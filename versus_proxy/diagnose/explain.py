@@ -8,12 +8,12 @@ from versus_proxy.chat.repairs import HistoryKind
 from versus_proxy.diagnose.wording import RepairCount, count_repairs
 from versus_proxy.guard.decisions import Decision, Refusal
 from versus_proxy.guard.guard import Guard
-from versus_proxy.guard.parts import break_down
-from versus_proxy.guard.upstream import Upstream
+from versus_proxy.guard.sizing.parts import break_down
 from versus_proxy.recording.format import Recording, RecordingError
 from versus_proxy.recording.record import Record
 from versus_proxy.recording.verify import Verifier
 from versus_proxy.trim import Cut, count_by_kind
+from versus_proxy.upstream.protocol import Upstream
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from versus_proxy.clients.windows import Fit
-from versus_proxy.guard.model import Model
+from versus_proxy.upstream.model import Model
 
 # An agent's own system prompt and tools take 7k to 20k tokens.
 SMALLEST_AGENT_WINDOW = 32768

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from versus_proxy.chat import Json, ProxyError
-from versus_proxy.ollama.catalog import full_name
-from versus_proxy.ollama.upstream import OllamaGuard
+from versus_proxy.live import LiveGuard
+from versus_proxy.upstream.catalog import full_name
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,7 +14,7 @@ class Pinned:
     parameters: Json
 
 
-async def pin(guard: OllamaGuard, name: str, tokens: int | None = None) -> Pinned:
+async def pin(guard: LiveGuard, name: str, tokens: int | None = None) -> Pinned:
     ollama = guard.upstream.client
     model = await guard.local_model(name)
     window = guard.expected_window(model, {"num_ctx": tokens})

@@ -10,12 +10,12 @@ from versus_proxy.chat.events import joined
 from versus_proxy.diagnose.probe_tasks import SYSTEM, TASKS, TOOLS, Task
 from versus_proxy.guard.decisions import Fitted
 from versus_proxy.guard.guard import Guard
-from versus_proxy.guard.model import Model
-from versus_proxy.guard.upstream import Upstream
 from versus_proxy.settings import Policy
 from versus_proxy.state.format import Evidence, Verdict
 from versus_proxy.turn.turn import Turn
 from versus_proxy.turn.watch.cycles import CycleDetector, Patience
+from versus_proxy.upstream.model import Model
+from versus_proxy.upstream.protocol import Upstream
 
 # Room to think before one short call.
 REPLY_TOKENS = 1500

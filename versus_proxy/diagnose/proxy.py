@@ -7,8 +7,8 @@ from versus_proxy.diagnose.bypass import BYPASSED
 from versus_proxy.diagnose.findings import Finding
 from versus_proxy.diagnose.target import running_proxy, served_budgets
 from versus_proxy.guard.window import Budget
-from versus_proxy.ollama.client import Ollama
 from versus_proxy.settings import Settings
+from versus_proxy.upstream.client import Ollama
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ from http import HTTPStatus
 
 from versus_proxy.chat import ProxyError
 from versus_proxy.diagnose.findings import Finding
-from versus_proxy.guard.upstream import UnreachableError
+from versus_proxy.upstream.errors import UnreachableError
 
 UNREACHABLE_FIX = """\
 Start Ollama (`ollama serve`), or give its address with --upstream.

@@ -8,8 +8,9 @@ from typing import Literal
 
 from versus_proxy.chat import Json, ProxyError
 from versus_proxy.diagnose.bypass import expiries_in
-from versus_proxy.guard.model import Model
-from versus_proxy.ollama.upstream import OllamaGuard, OllamaUpstream
+from versus_proxy.live import LiveGuard
+from versus_proxy.upstream.model import Model
+from versus_proxy.upstream.ollama.upstream import OllamaUpstream
 
 FIRST_WINDOW = 4096
 # For a model that doesn't say what it was trained for.
@@ -58,7 +59,7 @@ class Sizing:
     not_restored: list[str]
 
 
-async def size_model(guard: OllamaGuard, name: str, limit: int | None, progress: Progress) -> Sizing:
+async def size_model(guard: LiveGuard, name: str, limit: int | None, progress: Progress) -> Sizing:
     """Afterwards the same models are loaded as before, with the same windows."""
     upstream = guard.upstream
     model = await guard.local_model(name)

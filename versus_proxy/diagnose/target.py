@@ -7,14 +7,14 @@ from yarl import URL
 
 from versus_proxy.chat import Chat, ProxyError
 from versus_proxy.clients.target import Target, profile_url
-from versus_proxy.guard.model import Model
 from versus_proxy.guard.window import Budget, divide
-from versus_proxy.ollama.catalog import Catalog
-from versus_proxy.ollama.client import Ollama
-from versus_proxy.ollama.upstream import OllamaGuard
+from versus_proxy.live import LiveGuard
 from versus_proxy.settings import Settings
 from versus_proxy.settings.profiles import MONITOR_PROFILE
 from versus_proxy.settings.values import parse_upstream
+from versus_proxy.upstream.catalog import Catalog
+from versus_proxy.upstream.client import Ollama
+from versus_proxy.upstream.model import Model
 
 
 def usual_url(settings: Settings) -> str:
@@ -63,7 +63,7 @@ async def target_from_proxy(url: str, settings: Settings, name: str | None, prof
     )
 
 
-async def target_from_settings(guard: OllamaGuard, url: str, name: str | None, profile: str | None) -> Target:
+async def target_from_settings(guard: LiveGuard, url: str, name: str | None, profile: str | None) -> Target:
     policy = guard.settings.for_profile(profile)
     guard = guard.with_settings(**dict(policy))
     upstream = guard.upstream

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 from versus_proxy.chat import Chat, ProxyError
-from versus_proxy.guard.model import Model
-from versus_proxy.guard.parts import Parts, break_down
-from versus_proxy.guard.size import PromptSize
-from versus_proxy.guard.sizer import PromptSizer
-from versus_proxy.guard.upstream import PromptTooLongError
-from versus_proxy.guard.window import Budget, Window
+from versus_proxy.guard.sizing.parts import Parts, break_down
+from versus_proxy.guard.sizing.size import PromptSize
+from versus_proxy.guard.sizing.sizer import PromptSizer
+from versus_proxy.guard.window import Budget
 from versus_proxy.trim import Cut
+from versus_proxy.upstream.errors import PromptTooLongError
+from versus_proxy.upstream.model import Model
+from versus_proxy.upstream.window import Window
 
 Action = Literal["pass", "trim", "refuse", "unguarded"]
 

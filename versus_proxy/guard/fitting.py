@@ -6,15 +6,16 @@ from itertools import takewhile
 
 from versus_proxy.chat import Chat, Message, ProxyError
 from versus_proxy.guard import refusal
-from versus_proxy.guard.abridging import Abridger
 from versus_proxy.guard.decisions import Fitted, Refusal
-from versus_proxy.guard.size import PromptSize
-from versus_proxy.guard.sizer import PromptSizer
+from versus_proxy.guard.sizing.size import PromptSize
+from versus_proxy.guard.sizing.sizer import PromptSizer
+from versus_proxy.guard.tools.abridging import Abridger
 from versus_proxy.guard.trimming import trimmed
-from versus_proxy.guard.window import Window, divide
+from versus_proxy.guard.window import divide
 from versus_proxy.guard.work import counted_in_thread
 from versus_proxy.history.steps import read_steps
 from versus_proxy.settings import Policy
+from versus_proxy.upstream.window import Window
 
 # A prompt this many windows long is refused without asking Ollama to render it.
 HOPELESS = 16

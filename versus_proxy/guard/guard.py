@@ -7,19 +7,20 @@ from typing import Generic, TypeVar
 
 from versus_proxy.chat import Chat, Json, Message, ProxyError
 from versus_proxy.chat.limits import check_count
-from versus_proxy.guard.calibration import Experience
 from versus_proxy.guard.decisions import Fitted, Refusal, Rejection, Sized, Unguarded
 from versus_proxy.guard.fitting import Fitting
-from versus_proxy.guard.model import Model
 from versus_proxy.guard.refits import with_appended, with_more_room
 from versus_proxy.guard.rejections import as_refusal, warier_sizer
 from versus_proxy.guard.shape import with_settings, within_abilities
-from versus_proxy.guard.sizer import PromptSizer
-from versus_proxy.guard.upstream import Upstream
-from versus_proxy.guard.window import Budget, Window, choose_window, divide
+from versus_proxy.guard.sizing.calibration import Experience
+from versus_proxy.guard.sizing.sizer import PromptSizer
+from versus_proxy.guard.window import Budget, choose_window, divide
 from versus_proxy.guard.work import maybe_in_thread
 from versus_proxy.settings import ModelSettings, Settings
 from versus_proxy.tokens.stopping import stopped_on_cancel
+from versus_proxy.upstream.model import Model
+from versus_proxy.upstream.protocol import Upstream
+from versus_proxy.upstream.window import Window
 
 U_co = TypeVar("U_co", bound=Upstream, covariant=True)
 

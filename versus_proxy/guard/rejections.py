@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from versus_proxy.guard import refusal
 from versus_proxy.guard.decisions import Refusal, Rejection
-from versus_proxy.guard.size import Margin, PromptSize
-from versus_proxy.guard.sizer import PromptSizer
-from versus_proxy.guard.window import Window
+from versus_proxy.guard.sizing.size import Margin, PromptSize
+from versus_proxy.guard.sizing.sizer import PromptSizer
+from versus_proxy.upstream.window import Window
 
 # How far past the window to assume a prompt was, when Ollama rejected it without a figure.
 ASSUMED_OVERFLOW = 1.1

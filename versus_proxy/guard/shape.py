@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from versus_proxy.chat import Chat, tool_name
 from versus_proxy.chat.messages import WEB_SEARCH
-from versus_proxy.guard.history import mend_history, mends
-from versus_proxy.guard.model import Model
-from versus_proxy.guard.tools import shown_tools
+from versus_proxy.guard.mending.history import mend_history, mends
+from versus_proxy.guard.tools.shown import shown_tools
 from versus_proxy.settings import Settings
+from versus_proxy.upstream.model import Model
 
 LEVELS = ("minimal", "low", "medium", "high", "xhigh", "max", "ultra")
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from versus_proxy.chat import Chat
 from versus_proxy.guard.decisions import Fitted
-from versus_proxy.guard.size import Margin
-from versus_proxy.guard.sizer import Frame
+from versus_proxy.guard.sizing.size import Margin
+from versus_proxy.guard.sizing.sizer import Frame
 from versus_proxy.guard.window import Budget
 from versus_proxy.settings import Policy
 from versus_proxy.trim import Cut, Limits, trim

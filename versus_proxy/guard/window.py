@@ -1,13 +1,12 @@
 """The window that a request will run with, and how it divides into prompt and reply."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from versus_proxy.chat import Json
-from versus_proxy.guard.model import Model
 from versus_proxy.settings import Policy, Settings
+from versus_proxy.upstream.model import Model
+from versus_proxy.upstream.window import ASSUMED_WINDOW, Source, Window
 
-ASSUMED_WINDOW = 32768
 # The smallest default of the versions whose ps has no window to learn from.
 OLD_DEFAULT_WINDOW = 2048
 DEFAULT_RESERVE = 4096
@@ -17,25 +16,6 @@ LARGEST_RESERVE_SHARE = 0.75
 SHORTEST_ANSWER = 256
 SMALLEST_WINDOW = 4
 SMALLEST_VISION_WINDOW = 2048
-
-Source = Literal["request", "model setting", "Modelfile", "context-length", "loaded", "server default", "assumed"]
-
-
-@dataclass(frozen=True, slots=True)
-class Window:
-    """How many tokens the prompt and the reply have together, and what set that."""
-
-    tokens: int
-    source: Source
-
-    @property
-    def ours(self) -> bool:
-        """Ollama only knows of this window if we send it."""
-        return self.source in ("model setting", "context-length", "loaded")
-
-    @property
-    def servers(self) -> bool:
-        return self.source in ("server default", "assumed")
 
 
 @dataclass(frozen=True, slots=True)

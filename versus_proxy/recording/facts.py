@@ -7,15 +7,15 @@ from typing import cast
 from versus_proxy.chat import Message, to_json
 from versus_proxy.chat.repairs import Repair
 from versus_proxy.guard.decisions import Decision, Refusal
-from versus_proxy.guard.model import Model
-from versus_proxy.guard.prefixes import CountedPrefix
-from versus_proxy.guard.size import Corrections, Margin, Method
-from versus_proxy.guard.sizer import Recalled
-from versus_proxy.ollama.rendering import render_key
-from versus_proxy.ollama.versions import features_of
+from versus_proxy.guard.sizing.prefixes import CountedPrefix
+from versus_proxy.guard.sizing.size import Corrections, Margin, Method
+from versus_proxy.guard.sizing.sizer import Recalled
 from versus_proxy.recording import record as stored
 from versus_proxy.settings import Policy, Settings
 from versus_proxy.trim import Cut, count_by_kind
+from versus_proxy.upstream.model import Model
+from versus_proxy.upstream.ollama.rendering import render_key
+from versus_proxy.upstream.versions import features_of
 
 DIGEST_LENGTH = 16
 

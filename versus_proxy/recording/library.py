@@ -4,13 +4,13 @@ from http import HTTPStatus
 
 from versus_proxy.chat import Chat, Json, to_json
 from versus_proxy.dialects.routes import Address
-from versus_proxy.ollama.catalog import full_name
-from versus_proxy.ollama.rendering import render_key
 from versus_proxy.recording import lookups
 from versus_proxy.recording.format import Recording
 from versus_proxy.recording.histories import Histories
 from versus_proxy.recording.matching import Index, Take, meaning_for_ollama, meaning_of
 from versus_proxy.recording.record import Facts, Record, Response
+from versus_proxy.upstream.catalog import full_name
+from versus_proxy.upstream.ollama.rendering import render_key
 
 
 class Library:

@@ -13,9 +13,6 @@ from structlog.typing import FilteringBoundLogger
 from versus_proxy.chat import Json, ProxyError
 from versus_proxy.chat.reading import parse_object
 from versus_proxy.exchange import Exchange, Reply, Transcript
-from versus_proxy.guard.upstream import UnreachableError
-from versus_proxy.ollama.client import Ollama
-from versus_proxy.ollama.counters import fetch_vocabulary
 from versus_proxy.recording.facts import facts_of, outcome_of, stored_repairs
 from versus_proxy.recording.folder import RecordingFolder, make_folder
 from versus_proxy.recording.format import save_vocabulary
@@ -23,6 +20,9 @@ from versus_proxy.recording.masking import masked_record
 from versus_proxy.recording.record import Record, Request, Response, Sent
 from versus_proxy.recording.secrets import Secrets, SlowMaskError
 from versus_proxy.settings import Settings
+from versus_proxy.upstream.client import Ollama
+from versus_proxy.upstream.counters import fetch_vocabulary
+from versus_proxy.upstream.errors import UnreachableError
 
 # Any other header may be somebody's credential.
 KEPT_HEADERS = ("content-type", "user-agent", "anthropic-version", "anthropic-beta")

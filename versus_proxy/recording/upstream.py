@@ -8,18 +8,18 @@ from http import HTTPStatus
 from versus_proxy.chat import Chat
 from versus_proxy.chat.events import Event
 from versus_proxy.guard.decisions import Fitted
-from versus_proxy.guard.model import Model
-from versus_proxy.guard.sizer import Recalled
-from versus_proxy.guard.window import Window
-from versus_proxy.ollama.errors import error_from_response
-from versus_proxy.ollama.rendering import render_key
-from versus_proxy.ollama.replies import ReplyReader
+from versus_proxy.guard.sizing.sizer import Recalled
 from versus_proxy.recording.facts import live_model
 from versus_proxy.recording.format import Recording, RecordingError
 from versus_proxy.recording.record import Facts, Sent
 from versus_proxy.tokens.counter import TokenCounter, TokenizerError, estimate
 from versus_proxy.tokens.named import from_name
 from versus_proxy.tokens.vocabulary import from_vocabulary
+from versus_proxy.upstream.model import Model
+from versus_proxy.upstream.ollama.rendering import render_key
+from versus_proxy.upstream.replies import ReplyReader
+from versus_proxy.upstream.window import Window
+from versus_proxy.upstream.wordings import error_from_response
 
 
 class NotRecordedError(Exception):

@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from versus_proxy.chat import Json, ProxyError
 from versus_proxy.dialects.native import model_name
-from versus_proxy.guard.model import Model
-from versus_proxy.guard.window import Budget, Window, divide
-from versus_proxy.ollama.catalog import full_name, is_cloud
-from versus_proxy.ollama.show import model_from_show
-from versus_proxy.ollama.upstream import OllamaGuard
+from versus_proxy.guard.window import Budget, divide
+from versus_proxy.live import LiveGuard
+from versus_proxy.upstream.catalog import full_name, is_cloud
+from versus_proxy.upstream.model import Model
+from versus_proxy.upstream.show import model_from_show
+from versus_proxy.upstream.window import Window
 
 LENGTH_KEYS = ("context_length", "max_context_length")
 
@@ -18,7 +19,7 @@ LENGTH_KEYS = ("context_length", "max_context_length")
 class Advertiser:
     """Answers a client's questions about models."""
 
-    def __init__(self, guard: OllamaGuard) -> None:
+    def __init__(self, guard: LiveGuard) -> None:
         self._guard = guard
         self._ollama = guard.upstream.client
         self._catalog = guard.upstream.catalog

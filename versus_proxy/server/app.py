@@ -10,8 +10,7 @@ from versus_proxy.chat import ProxyError
 from versus_proxy.dialects.routes import Address
 from versus_proxy.exchange import Exchange, Transcript
 from versus_proxy.guard.guard import Guard
-from versus_proxy.ollama.client import Ollama
-from versus_proxy.ollama.upstream import OllamaGuard, guard_over
+from versus_proxy.live import LiveGuard, guard_over
 from versus_proxy.recording.folder import make_folder
 from versus_proxy.recording.recorder import Recorder
 from versus_proxy.server.admission import Admission, new_via
@@ -25,6 +24,7 @@ from versus_proxy.settings.watch import SettingsWatch
 from versus_proxy.state import StateFolder
 from versus_proxy.status.board import Board
 from versus_proxy.status.log import frames_of, make_logger
+from versus_proxy.upstream.client import Ollama
 
 ADMISSION = web.RequestKey("admission", Admission)
 
@@ -45,7 +45,7 @@ def create_app(
 class Proxy:
     """Admits each request, hands it to its route with a guard of its own, and reports what came of it."""
 
-    _guard: OllamaGuard
+    _guard: LiveGuard
 
     def __init__(self, settings: Settings, log: FilteringBoundLogger, watch: SettingsWatch | None = None) -> None:
         self._log = log
@@ -116,7 +116,7 @@ class Proxy:
             # aiohttp writes the end of the reply after this, so a client that has seen it finds the exchange reported.
             await self._report(request, guard, exchange)
 
-    async def _report(self, request: web.Request, guard: OllamaGuard, exchange: Exchange) -> None:
+    async def _report(self, request: web.Request, guard: LiveGuard, exchange: Exchange) -> None:
         body = request.get(BODY, b"")
         exchange.seconds = exchange.elapsed
         exchange.request_bytes = len(body)

@@ -13,17 +13,17 @@ from versus_proxy.chat.wire import LARGE_JSON
 from versus_proxy.dialects.base import Dialect
 from versus_proxy.dialects.native import model_name
 from versus_proxy.exchange import Exchange
-from versus_proxy.guard.history import mends
-from versus_proxy.ollama.catalog import is_cloud
-from versus_proxy.ollama.upstream import OllamaGuard
+from versus_proxy.guard.mending.history import mends
+from versus_proxy.live import LiveGuard
 from versus_proxy.server.bodies import address_of, read_body
 from versus_proxy.server.passthrough import pass_through
 from versus_proxy.server.reply import StreamedReply, whole_reply
 from versus_proxy.settings import Policy
 from versus_proxy.turn.turn import Turn
+from versus_proxy.upstream.catalog import is_cloud
 
 
-async def serve_chat(request: web.Request, guard: OllamaGuard, exchange: Exchange) -> web.StreamResponse:
+async def serve_chat(request: web.Request, guard: LiveGuard, exchange: Exchange) -> web.StreamResponse:
     with _as_proxy_errors():
         return await _serve(request, guard, exchange)
 
@@ -40,7 +40,7 @@ def _as_proxy_errors() -> Iterator[None]:
         raise ProxyError(message, HTTPStatus.INTERNAL_SERVER_ERROR.value, "internal_error") from error
 
 
-async def _serve(request: web.Request, guard: OllamaGuard, exchange: Exchange) -> web.StreamResponse:
+async def _serve(request: web.Request, guard: LiveGuard, exchange: Exchange) -> web.StreamResponse:
     dialect = address_of(request).dialect()
     raw = await read_body(request)
     if len(raw) > LARGE_JSON:
@@ -69,14 +69,14 @@ def _decode(raw: bytes, dialect: Dialect, exchange: Exchange) -> Chat | None:
     return None if is_cloud(exchange.model) else dialect.decode(body)
 
 
-async def _can_guard(guard: OllamaGuard, chat: Chat, exchange: Exchange) -> bool:
+async def _can_guard(guard: LiveGuard, chat: Chat, exchange: Exchange) -> bool:
     if not (await guard.model(chat.model, chat.runner)).guardable:
         return False
     exchange.estimate = await guard.unguarded(chat)
     return exchange.estimate is None
 
 
-async def _load_or_unload(guard: OllamaGuard, chat: Chat, exchange: Exchange) -> web.Response:
+async def _load_or_unload(guard: LiveGuard, chat: Chat, exchange: Exchange) -> web.Response:
     model = await guard.model(chat.model)
     chat = guard.with_window(await guard.shaped(chat), model)
     await guard.upstream.checkpoints.forget_if_unloaded(guard.upstream.client, model)

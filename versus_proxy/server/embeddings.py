@@ -9,17 +9,17 @@ from versus_proxy.chat import Json, ProxyError
 from versus_proxy.chat.limits import parse_request
 from versus_proxy.chat.reading import fields
 from versus_proxy.exchange import Exchange
-from versus_proxy.guard.upstream import PromptTooLongError
-from versus_proxy.ollama.upstream import OllamaGuard
+from versus_proxy.live import LiveGuard
 from versus_proxy.server.bodies import MAX_BODY, read_body
 from versus_proxy.server.passthrough import pass_through
 from versus_proxy.server.reply import whole_reply
+from versus_proxy.upstream.errors import PromptTooLongError
 
 LONGEST_NAME = 200
 
 
 async def embed(
-    log: FilteringBoundLogger, request: web.Request, guard: OllamaGuard, exchange: Exchange
+    log: FilteringBoundLogger, request: web.Request, guard: LiveGuard, exchange: Exchange
 ) -> web.StreamResponse:
     """Asks Ollama to refuse what it would cut. If it does, the client gets what it asked for, and is told."""
     body = await _body_that_allows_a_cut(request)

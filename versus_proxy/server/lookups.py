@@ -11,37 +11,37 @@ from versus_proxy.chat.reading import fields
 from versus_proxy.dialects.anthropic import Anthropic
 from versus_proxy.dialects.native import checked_chat, checked_generate
 from versus_proxy.exchange import Exchange
-from versus_proxy.ollama.upstream import OllamaGuard
+from versus_proxy.live import LiveGuard
 from versus_proxy.server.advertise import Advertiser
 from versus_proxy.server.bodies import address_of, read_body
 from versus_proxy.server.passthrough import pass_through
 from versus_proxy.server.reply import whole_reply
 
 
-async def show(request: web.Request, guard: OllamaGuard, exchange: Exchange) -> web.Response:
+async def show(request: web.Request, guard: LiveGuard, exchange: Exchange) -> web.Response:
     return whole_reply(exchange, await Advertiser(guard).show(await _body(request)))
 
 
-async def tags(request: web.Request, guard: OllamaGuard, exchange: Exchange) -> web.Response:
+async def tags(request: web.Request, guard: LiveGuard, exchange: Exchange) -> web.Response:
     return whole_reply(exchange, await Advertiser(guard).tags())
 
 
-async def runners(request: web.Request, guard: OllamaGuard, exchange: Exchange) -> web.StreamResponse:
+async def runners(request: web.Request, guard: LiveGuard, exchange: Exchange) -> web.StreamResponse:
     if not guard.settings.client_window:
         return await pass_through(request, guard, exchange)
     return whole_reply(exchange, await Advertiser(guard).runners(guard.settings.client_window))
 
 
-async def models(request: web.Request, guard: OllamaGuard, exchange: Exchange) -> web.Response:
+async def models(request: web.Request, guard: LiveGuard, exchange: Exchange) -> web.Response:
     return whole_reply(exchange, await Advertiser(guard).models(address_of(request).target))
 
 
-async def count_anthropic(request: web.Request, guard: OllamaGuard, exchange: Exchange) -> web.Response:
+async def count_anthropic(request: web.Request, guard: LiveGuard, exchange: Exchange) -> web.Response:
     chat = await asyncio.to_thread(Anthropic().decode, await _body(request))
     return whole_reply(exchange, {"input_tokens": (await guard.count(chat)).size.tokens})
 
 
-async def count(request: web.Request, guard: OllamaGuard, exchange: Exchange) -> web.Response:
+async def count(request: web.Request, guard: LiveGuard, exchange: Exchange) -> web.Response:
     body = await _body(request)
     is_generate = "prompt" in fields(body, {"prompt": str}, "")
     sized = await guard.count(await asyncio.to_thread(checked_generate if is_generate else checked_chat, body))
@@ -67,7 +67,7 @@ async def count(request: web.Request, guard: OllamaGuard, exchange: Exchange) ->
     return whole_reply(exchange, answer)
 
 
-async def not_found(request: web.Request, guard: OllamaGuard, exchange: Exchange) -> web.Response:
+async def not_found(request: web.Request, guard: LiveGuard, exchange: Exchange) -> web.Response:
     raise ProxyError(f"versus-proxy has no route {request.method} {address_of(request).route}", HTTPStatus.NOT_FOUND)
 
 

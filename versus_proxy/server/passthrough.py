@@ -6,9 +6,9 @@ from aiohttp import web
 
 from versus_proxy.chat import to_json
 from versus_proxy.exchange import Exchange
-from versus_proxy.guard.upstream import UnreachableError
-from versus_proxy.ollama.upstream import OllamaGuard
+from versus_proxy.live import LiveGuard
 from versus_proxy.server.bodies import BODY, address_of
+from versus_proxy.upstream.errors import UnreachableError
 
 HOP_BY_HOP = frozenset(
     ["connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "trailer"]
@@ -29,7 +29,7 @@ def client_headers(request: web.Request, without: frozenset[str] = frozenset()) 
     return dict(end_to_end(request.headers, ANSWERED_HERE | ABOUT_THE_BODY | without))
 
 
-async def pass_through(request: web.Request, guard: OllamaGuard, exchange: Exchange) -> web.StreamResponse:
+async def pass_through(request: web.Request, guard: LiveGuard, exchange: Exchange) -> web.StreamResponse:
     ollama = guard.upstream.client
     headers = {name: request.headers[name] for name in ABOUT_THE_BODY if name in request.headers}
     data: object = request.content if request.body_exists else None

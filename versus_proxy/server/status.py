@@ -7,11 +7,11 @@ from aiohttp import web
 
 from versus_proxy.chat import ProxyError
 from versus_proxy.exchange import Exchange
-from versus_proxy.ollama.upstream import OllamaGuard
+from versus_proxy.live import LiveGuard
 from versus_proxy.server.bodies import address_of, json_response
 from versus_proxy.status.board import PAGE, Board
 
-Handler = Callable[[web.Request, OllamaGuard, Exchange], Awaitable[web.StreamResponse]]
+Handler = Callable[[web.Request, LiveGuard, Exchange], Awaitable[web.StreamResponse]]
 
 PAGE_FILES = {"/versus": "index.html"} | {f"/versus/{file.name}": file.name for file in PAGE.iterdir()}
 PAGE_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
@@ -21,7 +21,7 @@ PAGE_HEADERS = {"Content-Security-Policy": "default-src 'self'; img-src data:", 
 def using_a_model(board: Board, handler: Handler) -> Handler:
     """For a route that may load or run a model."""
 
-    async def watched(request: web.Request, guard: OllamaGuard, exchange: Exchange) -> web.StreamResponse:
+    async def watched(request: web.Request, guard: LiveGuard, exchange: Exchange) -> web.StreamResponse:
         exchange.request_headers = request.headers
         exchange.upstream_address = guard.upstream.client.address
         with board.using_a_model(guard, exchange):
@@ -33,7 +33,7 @@ def using_a_model(board: Board, handler: Handler) -> Handler:
 def monitoring(board: Board, handler: Handler) -> Handler:
     """For a route that a monitor asks, which is the moment to see whether the chats go past us."""
 
-    async def watched(request: web.Request, guard: OllamaGuard, exchange: Exchange) -> web.StreamResponse:
+    async def watched(request: web.Request, guard: LiveGuard, exchange: Exchange) -> web.StreamResponse:
         response = await handler(request, guard, exchange)
         board.bypass.look(guard)
         return response
@@ -41,21 +41,21 @@ def monitoring(board: Board, handler: Handler) -> Handler:
     return watched
 
 
-async def page(request: web.Request, guard: OllamaGuard, exchange: Exchange) -> web.Response:
+async def page(request: web.Request, guard: LiveGuard, exchange: Exchange) -> web.Response:
     file = PAGE / PAGE_FILES[address_of(request).route]
     kind = PAGE_TYPES[file.suffix]
     return web.Response(body=file.read_bytes(), content_type=kind, charset="utf-8", headers=PAGE_HEADERS)
 
 
-async def health(board: Board, request: web.Request, guard: OllamaGuard, exchange: Exchange) -> web.Response:
+async def health(board: Board, request: web.Request, guard: LiveGuard, exchange: Exchange) -> web.Response:
     return json_response(await board.health(guard))
 
 
-async def status(board: Board, request: web.Request, guard: OllamaGuard, exchange: Exchange) -> web.Response:
+async def status(board: Board, request: web.Request, guard: LiveGuard, exchange: Exchange) -> web.Response:
     return json_response(await board.status(guard))
 
 
-async def turn(board: Board, request: web.Request, guard: OllamaGuard, exchange: Exchange) -> web.Response:
+async def turn(board: Board, request: web.Request, guard: LiveGuard, exchange: Exchange) -> web.Response:
     try:
         found = await board.feed.turn(int(address_of(request).route.rpartition("/")[2]))
     except ValueError:
@@ -65,5 +65,5 @@ async def turn(board: Board, request: web.Request, guard: OllamaGuard, exchange:
     return json_response(found)
 
 
-async def metrics(board: Board, request: web.Request, guard: OllamaGuard, exchange: Exchange) -> web.Response:
+async def metrics(board: Board, request: web.Request, guard: LiveGuard, exchange: Exchange) -> web.Response:
     return web.Response(body=board.metrics.text(), content_type="text/plain", charset="utf-8")

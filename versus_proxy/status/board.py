@@ -15,7 +15,7 @@ from versus_proxy.clients.identify import caller_of
 from versus_proxy.diagnose.bypass import BYPASSED, BypassWatch
 from versus_proxy.diagnose.findings import Finding
 from versus_proxy.exchange import Exchange
-from versus_proxy.ollama.upstream import OllamaGuard
+from versus_proxy.live import LiveGuard
 from versus_proxy.state import StateFolder
 from versus_proxy.status.checkup import Checkup, check_health, described
 from versus_proxy.status.feed import Feed
@@ -47,7 +47,7 @@ class Board:
         self.feed = Feed(log, self.metrics)
 
     @contextmanager
-    def using_a_model(self, guard: OllamaGuard, exchange: Exchange) -> Iterator[None]:
+    def using_a_model(self, guard: LiveGuard, exchange: Exchange) -> Iterator[None]:
         """Surrounds each request that may load or run a model."""
         if exchange.dialect:
             self._running[id(exchange)] = exchange
@@ -91,11 +91,11 @@ class Board:
             if chat.options.get("num_predict") != 1 and not chat.renders_only:
                 self.bypass.guarded(model)
 
-    async def health(self, guard: OllamaGuard) -> Json:
+    async def health(self, guard: LiveGuard) -> Json:
         health, _ = await check_health(guard)
         return health
 
-    async def status(self, guard: OllamaGuard) -> Json:
+    async def status(self, guard: LiveGuard) -> Json:
         health, fault = await check_health(guard)
         if fault:
             findings = [described(fault, [])]

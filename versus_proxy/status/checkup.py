@@ -9,7 +9,7 @@ from versus_proxy.chat import Json, ProxyError
 from versus_proxy.diagnose.doctor import Doctor
 from versus_proxy.diagnose.findings import Finding
 from versus_proxy.diagnose.reach import UNREACHABLE_FIX, not_ollama, reach_finding
-from versus_proxy.ollama.upstream import OllamaGuard
+from versus_proxy.live import LiveGuard
 from versus_proxy.state import StateFolder
 
 HEALTH_SECONDS = 2
@@ -18,7 +18,7 @@ WAIT_FOR_DOCTOR_SECONDS = 1.5
 FINDINGS_KEPT_SECONDS = 30
 
 
-async def check_health(guard: OllamaGuard) -> tuple[Json, Finding | None]:
+async def check_health(guard: LiveGuard) -> tuple[Json, Finding | None]:
     """The answer of the health route, and what is wrong with the upstream."""
     client = guard.upstream.client
     down = {"proxy": "up", "ollama": "unreachable"}
@@ -47,7 +47,7 @@ class Checkup:
         self._expires = 0.0
         self._examining: asyncio.Task[None] | None = None
 
-    async def findings(self, guard: OllamaGuard) -> list[Json]:
+    async def findings(self, guard: LiveGuard) -> list[Json]:
         if time.monotonic() >= self._expires:
             self._expires = time.monotonic() + FINDINGS_KEPT_SECONDS
             self._examining = asyncio.create_task(self._examine(guard))
@@ -55,7 +55,7 @@ class Checkup:
             await asyncio.wait([self._examining], timeout=WAIT_FOR_DOCTOR_SECONDS)
         return self._findings
 
-    async def _examine(self, guard: OllamaGuard) -> None:
+    async def _examine(self, guard: LiveGuard) -> None:
         doctor = Doctor(guard, self._state, sizes_cache=False)
         with suppress(TimeoutError):
             report = await asyncio.wait_for(doctor.examine(), DOCTOR_SECONDS)

@@ -6,10 +6,10 @@ from versus_proxy.chat import Chat, tool_name
 from versus_proxy.clients.identify import Caller, Purpose, purpose_of
 from versus_proxy.exchange import LONGEST_NAME
 from versus_proxy.history.summaries import opens_with_summary
-from versus_proxy.ollama.catalog import full_name
 from versus_proxy.status.flags import Signs
 from versus_proxy.status.outline import History, Link, Outline
 from versus_proxy.status.story import Story
+from versus_proxy.upstream.catalog import full_name
 
 KEPT_CONVERSATIONS = 32
 # A history that is left with less than this share of its messages has been compacted.

@@ -12,7 +12,6 @@ from versus_proxy.chat import Json
 from versus_proxy.clients.identify import Caller
 from versus_proxy.exchange import Exchange
 from versus_proxy.guard.decisions import Decision
-from versus_proxy.guard.model import Model
 from versus_proxy.status.backlog import Backlog
 from versus_proxy.status.conversations import Conversation, Conversations, Placed, Tally
 from versus_proxy.status.flags import Sign
@@ -22,6 +21,7 @@ from versus_proxy.status.outcomes import Outcome
 from versus_proxy.status.prompts import prompts_of
 from versus_proxy.status.reading import Caches, Reading
 from versus_proxy.status.turns import CUTS_OF_ONE_TURN, CutLists, TurnRecord, cuts_to_keep, fill_of, summary_of
+from versus_proxy.upstream.model import Model
 
 KEPT_REQUESTS = 300
 KEPT_MODELS = 16

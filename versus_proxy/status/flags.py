@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from versus_proxy.guard.model import Model
+from versus_proxy.upstream.model import Model
 
 Sign = Literal["summary asked", "compacted", "system prompt", "tools", "history", "reloaded", "side request"]
 FlagKind = Literal["compacting", "changing_prefix", "reloading", "side_requests"]

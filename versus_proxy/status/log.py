@@ -14,9 +14,9 @@ from versus_proxy.chat import Json
 from versus_proxy.clients.identify import Caller
 from versus_proxy.diagnose.wording import count_repairs
 from versus_proxy.exchange import LONGEST_NAME, Exchange
-from versus_proxy.guard.upstream import UnreachableError
 from versus_proxy.status.conversations import Placed
 from versus_proxy.status.outcomes import Outcome, failed_retry
+from versus_proxy.upstream.errors import UnreachableError
 
 LISTED_REPAIRS = 40
 

@@ -9,7 +9,7 @@ from versus_proxy.diagnose.reach import DENIED, denied, reach_finding
 from versus_proxy.diagnose.wording import size_text
 from versus_proxy.exchange import Exchange
 from versus_proxy.guard.decisions import Decision, Refusal
-from versus_proxy.guard.upstream import PromptTooLongError, UnreachableError, UnreadableCallError, UpstreamError
+from versus_proxy.upstream.errors import PromptTooLongError, UnreachableError, UnreadableCallError, UpstreamError
 
 LONGEST_SENTENCE = 1000
 

@@ -3,11 +3,11 @@
 from structlog.typing import FilteringBoundLogger
 
 from versus_proxy.exchange import Exchange
-from versus_proxy.guard.model import Model
 from versus_proxy.state import StateFolder
 from versus_proxy.status.conversations import Conversation
 from versus_proxy.status.turns import LISTED_NAMES, LONGEST_TOOL_NAME
 from versus_proxy.trim.cuts import FOR_GOOD, Cut
+from versus_proxy.upstream.model import Model
 
 LISTED_POSITIONS = 20
 

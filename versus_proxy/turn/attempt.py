@@ -8,8 +8,7 @@ from versus_proxy.chat import Chat, ProxyError
 from versus_proxy.chat.events import Event, Finished, Text, ToolCall, joined
 from versus_proxy.chat.repairs import Repair
 from versus_proxy.guard.decisions import Fitted
-from versus_proxy.guard.history import mends
-from versus_proxy.guard.upstream import PromptTooLongError, UnreadableCallError, UpstreamError
+from versus_proxy.guard.mending.history import mends
 from versus_proxy.history.steps import read_steps
 from versus_proxy.history.summaries import asks_for_summary
 from versus_proxy.settings import Policy
@@ -22,6 +21,7 @@ from versus_proxy.turn.watch.mender import Mender
 from versus_proxy.turn.watch.shown import Shown
 from versus_proxy.turn.watch.swallowed import wants_raw_tokens
 from versus_proxy.turn.watch.thought import ThoughtWatch
+from versus_proxy.upstream.errors import PromptTooLongError, UnreadableCallError, UpstreamError
 
 # A reply that ends in a parser's error comes with no count. By ours, this share of its limit is the whole of it.
 NEARLY_ALL = 0.9

@@ -8,13 +8,13 @@ from typing import Literal
 from versus_proxy.chat import ProxyError, marker
 from versus_proxy.chat.events import Event, Finished, Text
 from versus_proxy.guard.refusal import window_lever
-from versus_proxy.guard.upstream import RejectedPromptError
 from versus_proxy.history.summaries import asks_for_summary
 from versus_proxy.turn.attempt import QUESTIONS, Attempt
 from versus_proxy.turn.faults import Fault
 from versus_proxy.turn.follow_ups.held import settle
 from versus_proxy.turn.follow_ups.stuck import StuckError, may_be_stuck
 from versus_proxy.turn.watch.shown import Shown
+from versus_proxy.upstream.errors import RejectedPromptError
 
 Ending = Literal["done", "wall", "loop", "botched", "blocked"]
 _ENDINGS: dict[str, Ending] = {"wall": "wall", "loop": "loop", "blocked_call": "blocked"}

@@ -9,7 +9,7 @@ from jsonschema import Draft202012Validator, ValidationError
 
 from versus_proxy.chat import Json
 from versus_proxy.chat.repairs import MendKind
-from versus_proxy.guard.schemas import TYPES
+from versus_proxy.guard.tools.schemas import TYPES
 from versus_proxy.turn.calls.lenient_json import UnreadableError, read_whole
 from versus_proxy.turn.calls.names import meant_argument
 from versus_proxy.turn.calls.validation import schema_errors

@@ -9,9 +9,9 @@ from collections.abc import Callable
 
 import regex
 
-from versus_proxy.guard.notation import PYTHON_STYLE
 from versus_proxy.turn.calls.notations import ANY_TAG, ARGUMENT_KEYS, NAME, PREFIX, Reading, read_calls
 from versus_proxy.turn.calls.prose import Prose
+from versus_proxy.upstream.notation import PYTHON_STYLE
 
 # Held text is read again each time that it has grown by this share, which keeps the work linear.
 GROWTH = 0.25

@@ -9,7 +9,7 @@ from versus_proxy.chat.events import ToolCall
 from versus_proxy.chat.messages import FREE_TEXT, TOOL_SEARCH
 from versus_proxy.chat.repairs import MendKind, Repair
 from versus_proxy.guard.decisions import Fitted
-from versus_proxy.guard.history import mends
+from versus_proxy.guard.mending.history import mends
 from versus_proxy.history.files import effect_of
 from versus_proxy.settings import Policy
 from versus_proxy.turn.calls.arguments import Checked, Misfit, check_arguments

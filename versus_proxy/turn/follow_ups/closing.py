@@ -6,12 +6,12 @@ from dataclasses import replace
 from versus_proxy.chat import Message, marker
 from versus_proxy.guard.decisions import Fitted
 from versus_proxy.guard.guard import Guard
-from versus_proxy.guard.model import Model
-from versus_proxy.guard.notation import is_harmony
-from versus_proxy.guard.upstream import Upstream
 from versus_proxy.turn.attempt import Attempt
 from versus_proxy.turn.follow_ups.correction import as_next_messages, with_room_for
 from versus_proxy.turn.watch.thought import LEAST_TO_ACT
+from versus_proxy.upstream.model import Model
+from versus_proxy.upstream.notation import is_harmony
+from versus_proxy.upstream.protocol import Upstream
 
 # Ollama's renderers that write a last message's thought and close it, and whose parsers then expect the answer.
 CLOSING_RENDERERS = ("qwen3.5", "qwen3.8", "ornith", "qwen3-vl")

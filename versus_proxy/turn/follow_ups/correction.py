@@ -4,9 +4,9 @@ from versus_proxy.chat import Message, marker, tool_name
 from versus_proxy.chat.messages import as_reminder
 from versus_proxy.guard.decisions import Fitted
 from versus_proxy.guard.guard import Guard
-from versus_proxy.guard.upstream import Upstream
 from versus_proxy.turn.attempt import Attempt
 from versus_proxy.turn.watch.shown import Shown
+from versus_proxy.upstream.protocol import Upstream
 
 # For templates that demand a reply between two messages of the user's.
 NOTHING_SAID = "…"

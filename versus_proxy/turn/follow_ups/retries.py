@@ -1,9 +1,9 @@
 """Whether a generation that was of no use is worth another."""
 
-from versus_proxy.guard.upstream import RejectedPromptError
 from versus_proxy.turn.attempt import QUESTIONS, Attempt
 from versus_proxy.turn.faults import Fault
 from versus_proxy.turn.watch.shown import Shown
+from versus_proxy.upstream.errors import RejectedPromptError
 
 MOST_RETRIES = 2
 TRIED_ONLY_ONCE = ("loop", "wall", *QUESTIONS)

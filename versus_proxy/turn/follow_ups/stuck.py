@@ -6,8 +6,8 @@ from contextlib import aclosing
 from http import HTTPStatus
 
 from versus_proxy.chat.events import Event
-from versus_proxy.guard.upstream import UpstreamError
 from versus_proxy.turn.attempt import Attempt
+from versus_proxy.upstream.errors import UpstreamError
 
 PATIENCE_SECONDS = 40.0
 

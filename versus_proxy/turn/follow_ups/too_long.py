@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from versus_proxy.chat import Chat
 from versus_proxy.guard.decisions import Fitted, Refusal, Rejection
 from versus_proxy.guard.guard import Guard
-from versus_proxy.guard.upstream import Upstream
 from versus_proxy.turn.attempt import Attempt
+from versus_proxy.upstream.protocol import Upstream
 
 
 async def after_rejection(guard: Guard[Upstream], chat: Chat, attempts: Sequence[Attempt]) -> Fitted | Refusal:

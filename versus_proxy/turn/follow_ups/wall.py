@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from versus_proxy.guard.decisions import Fitted
 from versus_proxy.guard.guard import Guard
-from versus_proxy.guard.upstream import Upstream
 from versus_proxy.turn.attempt import Attempt
 from versus_proxy.turn.follow_ups.closing import closed_thought
 from versus_proxy.turn.follow_ups.correction import correction
 from versus_proxy.turn.watch.shown import Shown
+from versus_proxy.upstream.protocol import Upstream
 
 # The second try asks for this many times the room, and for at least this share of the window.
 ROOM_GROWTH = 2

@@ -7,8 +7,6 @@ from versus_proxy.chat import Call, tool_name
 from versus_proxy.chat.events import Event, Finished, Logprobs, Said, Text, Thinking, ToolCall
 from versus_proxy.chat.repairs import MendKind, Repair
 from versus_proxy.guard.decisions import Fitted
-from versus_proxy.guard.notation import call_tags
-from versus_proxy.guard.upstream import UnreadableCallError
 from versus_proxy.turn.calls.finder import CallFinder
 from versus_proxy.turn.calls.judge import Accepted, CallJudge, as_call
 from versus_proxy.turn.calls.notations import Reading, read_calls
@@ -18,6 +16,8 @@ from versus_proxy.turn.watch.copies import CopyFilter
 from versus_proxy.turn.watch.gate import CallGate
 from versus_proxy.turn.watch.shown import Shown, is_among
 from versus_proxy.turn.watch.swallowed import Swallowed, is_a_mention, wants_raw_tokens
+from versus_proxy.upstream.errors import UnreadableCallError
+from versus_proxy.upstream.notation import call_tags
 
 # Half a character reaches us as this, so a call that holds it may not be what the model wrote.
 MANGLED = "\ufffd"

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from datetime import datetime
 
 from versus_proxy.chat.events import Event, Finished, Said
-from versus_proxy.guard.instructions import uses_jinja
-from versus_proxy.guard.model import Model
 from versus_proxy.turn.calls.lenient_json import GEMMA_QUOTE
 from versus_proxy.turn.calls.notations import read_calls
 from versus_proxy.turn.calls.prose import Prose
+from versus_proxy.upstream.model import Model
+from versus_proxy.upstream.notation import uses_jinja
 
 # The shortest call has more tokens than this, and the tags around thinking have fewer.
 FEWEST_CALL_TOKENS = 12

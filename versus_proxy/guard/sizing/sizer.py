@@ -1,0 +1,155 @@
+"""Three ways to size one chat, from the cheapest to the exact one."""
+
+import asyncio
+from dataclasses import dataclass, field, replace
+
+from versus_proxy.chat import Chat, Message, ProxyError
+from versus_proxy.guard.sizing.prefixes import CountedPrefix
+from versus_proxy.guard.sizing.size import Corrections, Label, Margin, Method, PromptSize
+from versus_proxy.guard.sizing.template import measure_allowance, sample_history
+from versus_proxy.tokens.costs import TokenCosts
+from versus_proxy.tokens.counter import TokenCounter
+from versus_proxy.tokens.images import UNKNOWN_FAMILY_TOKENS, pricing_for
+from versus_proxy.upstream.model import Model
+from versus_proxy.upstream.protocol import Upstream
+
+# An Ollama that can't refuse would clip whatever we miss.
+OLD_OLLAMA_MARGIN = 0.05
+# A cautious frame may be too high by one part in this many.
+FRAME_SLACK_PARTS = 3
+# An estimate may be this many times too high.
+ESTIMATE_ERROR = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Recalled:
+    """What earlier turns have taught us that bears on one chat."""
+
+    corrections: Corrections = field(default_factory=Corrections)
+    prefix: CountedPrefix | None = None
+    # Names the whole history, so that Ollama's count of it can be remembered.
+    history_key: int = 0
+
+    def without_margins_for_images(self) -> "Recalled":
+        if not self.corrections.for_images:
+            return self
+        return replace(self, corrections=replace(self.corrections, conversation={}, for_images=False))
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """All that a prompt holds besides its messages, and what this template adds to each of those."""
+
+    tokens: int
+    costs: TokenCosts
+    # Whether Ollama rendered it; if not, it is a cautious guess.
+    rendered: bool
+
+
+@dataclass(frozen=True, slots=True)
+class PromptSizer:
+    """Sizes the prompts of one turn."""
+
+    model: Model
+    counter: TokenCounter
+    upstream: Upstream
+    # The user's own figure, which beats ours.
+    image_tokens: int | None
+    renders: bool
+    recalled: Recalled = field(default_factory=Recalled)
+    # What Ollama has rendered for this turn so far.
+    renderings: list[tuple[Chat, str | None]] = field(default_factory=list)
+
+    @property
+    def costs(self) -> TokenCosts:
+        if self.image_tokens:
+            return TokenCosts(self.counter, self.image_tokens)
+        return TokenCosts(self.counter, UNKNOWN_FAMILY_TOKENS, pricing=pricing_for(self.model.architecture))
+
+    def with_margins(self, margins: dict[Method, Margin]) -> "PromptSizer":
+        """The same sizer with these margins in place of all that was learned."""
+        corrections = Corrections(rule=self.recalled.corrections.rule, conversation=margins)
+        return replace(self, recalled=Recalled(corrections, None, self.recalled.history_key))
+
+    def margin(self, method: Method) -> Margin:
+        learned = self.recalled.corrections.margin(method)
+        if self.model.features.refuses_overflow:
+            return learned
+        return replace(learned, ratio=max(learned.ratio, OLD_OLLAMA_MARGIN))
+
+    def corrected(self, tokens: int, method: Method, label: Label = "bound") -> PromptSize:
+        with_margin = self.margin(method).add(tokens)
+        if not (self.counter.exact and self.renders):
+            label = "estimate"
+        elif label == "exact" and with_margin != tokens:
+            label = "bound"
+        return PromptSize(with_margin, label, method, tokens)
+
+    def bound(self, chat: Chat) -> tuple[PromptSize, int]:
+        """An upper bound that needs nothing from Ollama, and how much of it is allowance and may be slack."""
+        costs = self.costs
+        known = self.recalled.prefix
+        slack = 0
+        if known is None:
+            known = CountedPrefix(0, self.cautious_frame(chat))
+            slack = known.tokens // FRAME_SLACK_PARTS
+        new = chat.messages[known.messages :]
+        size = self.corrected(known.tokens + sum(map(costs.message, new)), "parts")
+        slack += costs.allowance.message * len(new) + size.tokens - size.uncorrected
+        return size, slack
+
+    def plausible(self, chat: Chat) -> int:
+        """The least that Ollama could count for the whole of `chat`."""
+        least = self.costs.at_least(chat.messages)
+        return least if self.counter.exact else least // ESTIMATE_ERROR
+
+    def cautious_frame(self, chat: Chat) -> int:
+        costs = self.costs
+        built_in = sum(map(costs.message, self.model.messages))
+        if self.model.system and not _has_system(chat):
+            built_in += costs.message({"content": self.model.system})
+        return costs.allowance.prompt + built_in + costs.tools(chat.tools) + len(chat.body.get("context", ()))
+
+    async def exact(self, chat: Chat) -> PromptSize:
+        rendered = await self.render(chat)
+        if rendered is None:
+            size, _ = await asyncio.to_thread(self.bound, chat)
+            return replace(size, label="estimate")
+        tokens = await asyncio.to_thread(self.counter.count_prompt, rendered)
+        if not chat.images:
+            return self.corrected(tokens, "rendered", "exact")
+        images = await asyncio.to_thread(lambda: sum(map(self.costs.images, chat.messages)))
+        return self.corrected(tokens + images, "rendered", "estimate")
+
+    async def frame(self, chat: Chat) -> Frame:
+        system: Message = {"role": "system", "content": "."}
+        user: Message = {"role": "user", "content": "."}
+        stand_ins = [system, user] if _has_system(chat) else [user]
+        sample, frame = await asyncio.gather(
+            self._render_sample(chat.with_fields(messages=sample_history(), tools=[])),
+            self.render(chat.with_fields(messages=stand_ins)),
+        )
+        costs = replace(self.costs, allowance=measure_allowance(sample or "", self.counter))
+        if frame is None:
+            return Frame(await asyncio.to_thread(self.cautious_frame, chat), costs, rendered=False)
+        return Frame(await asyncio.to_thread(self.counter.count_prompt, frame), costs, rendered=True)
+
+    async def render(self, chat: Chat) -> str | None:
+        rendered = await self.upstream.render(self.model, chat) if self.renders else None
+        self.renderings.append((chat, rendered))
+        return rendered
+
+    def rendering_of(self, chat: Chat) -> str | None:
+        """What Ollama has already rendered for this very chat."""
+        return next((text for rendered, text in self.renderings if rendered is chat), None)
+
+    async def _render_sample(self, sample: Chat) -> str | None:
+        try:
+            return await self.render(sample)
+        except ProxyError:
+            # Some templates reject tool messages, which says nothing about the user's own chat.
+            return None
+
+
+def _has_system(chat: Chat) -> bool:
+    return bool(chat.messages) and chat.messages[0].get("role") == "system"

@@ -1,0 +1,92 @@
+"""Model facts, kept by digest so that a re-pulled or re-created model is read again."""
+
+import time
+from dataclasses import replace
+
+from cachetools import LRUCache
+
+from versus_proxy.chat import Json
+from versus_proxy.upstream.client import Ollama
+from versus_proxy.upstream.errors import UpstreamError
+from versus_proxy.upstream.model import Model
+from versus_proxy.upstream.show import model_from_show, show_request
+
+VERSION_SECONDS = 30
+KEPT_MODELS = 256
+
+
+class Catalog:
+    """Knows which models Ollama has, which are running, and the facts of each."""
+
+    def __init__(self) -> None:
+        self._models: LRUCache[tuple[str, str, str], Model] = LRUCache(KEPT_MODELS)
+        self._version = ""
+        self._version_expires = 0.0
+
+    async def describe(self, ollama: Ollama, name: str, runner: str = "") -> Model:
+        """Never loads the model."""
+        if is_cloud(name):
+            return Model(name, "", remote=True)
+        wanted = full_name(name)
+        rows = [tag for tag in await self.tags(ollama) if full_name(tag["name"]) == wanted]
+        listed = next((tag for tag in rows if not runner or tag.get("runner", runner) == runner), None)
+        # Ollama may know a spelling that we don't, and words the 404 if it doesn't.
+        return await self.describe_listed(ollama, listed or {"name": name}, runner)
+
+    async def describe_listed(self, ollama: Ollama, tag: Json, runner: str = "") -> Model:
+        name, digest = tag["name"], tag.get("digest")
+        if tag.get("remote_host"):
+            return Model(name, digest or "", remote=True)
+        key = (digest or "", await self.version(ollama), runner)
+        if not digest or key not in self._models:
+            show = await ollama.call("/api/show", show_request(name, runner))
+            self._models[key] = model_from_show(name, digest or f"{name} {show.get('modified_at')}", key[1], show)
+        return replace(self._models[key], name=name, runner=runner)
+
+    async def runners(self, ollama: Ollama) -> list[Json]:
+        return (await ollama.call("/api/ps")).get("models") or []
+
+    async def runner(self, ollama: Ollama, model: Model) -> Json | None:
+        """The model's entry in ps. Models with the same weights share a runner, under the first one's name."""
+        entries = await self.runners(ollama)
+        for entry in entries:
+            if entry.get("digest") == model.digest:
+                return entry
+        for entry in entries:
+            if await self._weights(ollama, entry) == model.weights:
+                return entry
+        return None
+
+    async def _weights(self, ollama: Ollama, running: Json) -> str | None:
+        """The weights behind an entry of ps, whose name may since have been deleted or given to another model."""
+        if known := self._models.get((running.get("digest", ""), self._version, "")):
+            return known.weights
+        try:
+            return (await self.describe(ollama, running["name"], running.get("runner", ""))).weights
+        except UpstreamError:
+            return None
+
+    async def tags(self, ollama: Ollama) -> list[Json]:
+        return (await ollama.call("/api/tags")).get("models") or []
+
+    async def version(self, ollama: Ollama) -> str:
+        if time.monotonic() >= self._version_expires:
+            try:
+                self._version = str((await ollama.call("/api/version")).get("version", ""))
+            except UpstreamError:
+                # Gateways in front of Ollama may not offer this route.
+                self._version = ""
+            self._version_expires = time.monotonic() + VERSION_SECONDS
+        return self._version
+
+
+def is_cloud(name: str) -> bool:
+    _, colon, tag = name.lower().rpartition(":")
+    return bool(colon) and (tag == "cloud" or tag.endswith("-cloud"))
+
+
+def full_name(name: str) -> str:
+    """One spelling for all that Ollama takes to mean the same model."""
+    name = name.strip().lower().removesuffix(":local").rpartition("://")[2]
+    name = name.removeprefix("registry.ollama.ai/").removeprefix("library/")
+    return name if ":" in name.rpartition("/")[2] else f"{name}:latest"

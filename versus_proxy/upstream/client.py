@@ -1,0 +1,159 @@
+"""The only HTTP client."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import aiohttp
+from yarl import URL
+
+from versus_proxy.chat import Chat, Json, to_json
+from versus_proxy.chat.events import Event
+from versus_proxy.chat.request import HISTORY_FIELD, REPLAY_HEADER
+from versus_proxy.chat.wire import LARGE_JSON
+from versus_proxy.upstream.errors import UnreachableError
+from versus_proxy.upstream.replies import ReplyReader, parse_answer
+from versus_proxy.upstream.wordings import error_from_response
+
+CONNECT_SECONDS = 10
+
+# Is shown the status and each piece of a reply.
+Tap = Callable[[int, bytes], None]
+
+
+@dataclass(frozen=True, slots=True)
+class Ollama:
+    """Makes HTTP requests of one Ollama."""
+
+    # For questions, which do no harm when they are asked twice.
+    kept_connections: aiohttp.ClientSession
+    # For all else. On a kept connection we couldn't tell one that had gone stale from an Ollama that died at work.
+    fresh_connections: aiohttp.ClientSession
+    url: URL
+    via: str
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    @asynccontextmanager
+    async def connect(cls, upstream: str, via: str = "1.1 versus-proxy") -> AsyncIterator[Self]:
+        async with _session(force_close=False) as kept, _session(force_close=True) as fresh:
+            yield cls(kept, fresh, URL(upstream), via)
+
+    @property
+    def address(self) -> str:
+        return str(self.url.with_user(None))
+
+    def on_behalf(self, headers: Mapping[str, str]) -> Self:
+        """The same client, sending one request's own headers, such as a gateway's credentials."""
+        return replace(self, headers=headers)
+
+    @asynccontextmanager
+    async def open(
+        self,
+        method: str,
+        path: str,
+        data: object = None,
+        headers: Mapping[str, str] | None = None,
+        *,
+        repeatable: bool = False,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Leaving early closes the connection, which is what stops a generation."""
+        url = URL(str(self.url).rstrip("/") + path, encoded=True)
+        sent = {name.title(): value for name, value in {**self.headers, **(headers or {})}.items()}
+        sent["Via"] = ", ".join(filter(None, [sent.get("Via"), self.via]))
+        if self.url.user:
+            sent.pop("Authorization", None)
+
+        async def send(session: aiohttp.ClientSession) -> aiohttp.ClientResponse:
+            if session.closed:
+                raise UnreachableError("the proxy is shutting down", 503)
+            return await session.request(method, url, data=data, headers=sent, allow_redirects=False)
+
+        try:
+            try:
+                response = await send(self.kept_connections if repeatable else self.fresh_connections)
+            except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError) as error:
+                # A kept connection may have gone stale, and aiohttp won't repeat a POST by itself.
+                if not repeatable or isinstance(error, aiohttp.ClientConnectorError):
+                    raise
+                response = await send(self.fresh_connections)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise UnreachableError(f"can't reach Ollama at {self.address}: {_reason(error)}", 502) from error
+        async with response:
+            yield response
+
+    async def read(self, response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+        try:
+            async for data in response.content.iter_any():
+                yield data
+        except aiohttp.ClientError as error:
+            raise UnreachableError(f"Ollama at {self.address} went away in the middle of its reply", 502) from error
+
+    async def call(self, path: str, body: Json | None = None) -> Json:
+        """GET `path`, or POST `body` to it."""
+        method, data = ("GET", None) if body is None else ("POST", to_json(body))
+        async with self.open(method, path, data, {"Content-Type": "application/json"}, repeatable=True) as response:
+            raw = await self._accepted(response)
+        if len(raw) > LARGE_JSON:
+            return await asyncio.to_thread(parse_answer, raw, self.address)
+        return parse_answer(raw, self.address)
+
+    async def stream(self, chat: Chat, tap: Tap | None = None) -> AsyncGenerator[list[Event]]:
+        """The events of each chunk. An error raises, whether it came as a status or as a line."""
+        async with self._generation(chat) as response:
+            if response.status != 200:
+                await self._accepted(response, tap)
+            reader = ReplyReader(self.address)
+            async for data in self.read(response):
+                if tap:
+                    tap(response.status, data)
+                for events in reader.feed(data):
+                    yield events
+            for events in reader.end():
+                yield events
+
+    @asynccontextmanager
+    async def _generation(self, chat: Chat) -> AsyncIterator[aiohttp.ClientResponse]:
+        path = f"/api/{chat.route}"
+        headers = {"Content-Type": "application/json"}
+        async with self.open("POST", path, to_json(chat.body), headers) as response:
+            if REPLAY_HEADER not in response.headers:
+                yield response
+                return
+        with_history = chat.body | {HISTORY_FIELD: chat.clients_messages}
+        async with self.open("POST", path, to_json(with_history), headers) as response:
+            yield response
+
+    async def _accepted(self, response: aiohttp.ClientResponse, tap: Tap | None = None) -> bytes:
+        raw = b"".join([data async for data in self.read(response)])
+        if tap:
+            tap(response.status, raw)
+        if response.status == 200:
+            return raw
+        otherwise = f"{self.address} answered {response.status} {response.reason} to {response.url.path}"
+        raise error_from_response(raw, response.status, otherwise)
+
+
+def _session(*, force_close: bool) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, force_close=force_close),
+        # Loading and prefill are silent for minutes.
+        timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        auto_decompress=False,
+        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+    )
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return "the name does not resolve"
+    if isinstance(error, aiohttp.ClientConnectorError) and isinstance(error.os_error, ConnectionRefusedError):
+        return "connection refused; is it running?"
+    if isinstance(error, aiohttp.ServerDisconnectedError):
+        return "it closed the connection without an answer; its log may say why"
+    if isinstance(error, TimeoutError):
+        return "no answer in time"
+    return str(error) or type(error).__name__

@@ -1,0 +1,84 @@
+"""Tokenizers by model: built once, off the event loop, and only a few kept."""
+
+import asyncio
+import ctypes
+import platform
+
+from cachetools import LRUCache
+from structlog.typing import FilteringBoundLogger
+
+from versus_proxy.chat import Json
+from versus_proxy.tokens.counter import TokenCounter, TokenizerError, estimate
+from versus_proxy.tokens.named import from_name
+from versus_proxy.tokens.vocabulary import from_vocabulary
+from versus_proxy.upstream.client import Ollama
+from versus_proxy.upstream.model import Model
+from versus_proxy.upstream.show import show_request
+
+KEPT_COUNTERS = 3
+
+
+async def fetch_vocabulary(ollama: Ollama, model: Model) -> Json:
+    show = await ollama.call("/api/show", show_request(model.name, model.runner) | {"verbose": True})
+    info = show.get("model_info") or {}
+    return {key: value for key, value in info.items() if key.startswith(("tokenizer.", "general.architecture"))}
+
+
+class Counters:
+    """Builds each model's tokenizer."""
+
+    def __init__(self, log: FilteringBoundLogger) -> None:
+        self._log = log
+        self._builds: LRUCache[tuple[str | None, ...], asyncio.Task[TokenCounter]] = LRUCache(KEPT_COUNTERS)
+        self._warned_versions: set[str] = set()
+
+    def get(self, ollama: Ollama, model: Model, named: str | None, rule: str | None) -> asyncio.Future[TokenCounter]:
+        # Variants of one model share their weights, and so their vocabulary.
+        key = (model.weights, model.ollama_version, named, rule)
+        build = self._builds.get(key)
+        if build is None or (build.done() and (build.cancelled() or build.exception())):
+            build = asyncio.create_task(self._build(ollama, model, named, rule))
+            self._builds[key] = build
+        if build.done():
+            return build
+        # One client hanging up must not cancel a build that others wait for.
+        waiting = asyncio.shield(build)
+        # A chat may fail for the same reason before it gets to wait.
+        waiting.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return waiting
+
+    async def _build(self, ollama: Ollama, model: Model, named: str | None, rule: str | None) -> TokenCounter:
+        self._warn_if_old(model)
+        if named:
+            try:
+                return await asyncio.to_thread(from_name, named)
+            except TokenizerError as error:
+                self._log.error("the tokenizer setting can't be used", model=model.name, reason=str(error))
+        vocabulary = await fetch_vocabulary(ollama, model)
+        try:
+            return await asyncio.to_thread(
+                from_vocabulary, vocabulary, llama_server=model.features.llama_server, rule=rule
+            )
+        except TokenizerError as error:
+            self._log.warning(
+                "counts will be estimates; name a tokenizer for this model", model=model.name, reason=str(error)
+            )
+            return estimate()
+        finally:
+            del vocabulary
+            await asyncio.to_thread(_return_freed_memory)
+
+    def _warn_if_old(self, model: Model) -> None:
+        if not model.features.refuses_overflow and model.ollama_version not in self._warned_versions:
+            self._warned_versions.add(model.ollama_version)
+            self._log.warning(
+                "this Ollama clips long prompts whatever it is told, so counts get a safety margin; "
+                "upgrade to 0.12.6 or later, and until then set --context-length",
+                version=model.ollama_version,
+            )
+
+
+def _return_freed_memory() -> None:
+    """glibc would keep the 100 MB that a build uses in passing."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -1,0 +1,1 @@
+"""Ollama's own business: loading, its default window, checkpoints and split rules."""

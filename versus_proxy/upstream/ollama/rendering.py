@@ -1,0 +1,75 @@
+"""Side requests: loading a model and rendering a prompt, without ever causing a reload."""
+
+import hashlib
+import re
+
+from cachetools import LRUCache
+
+from versus_proxy.chat import Chat, Json, to_json
+from versus_proxy.upstream.client import Ollama
+from versus_proxy.upstream.model import Model
+
+KEY_LENGTH = 32
+KEPT_RENDERS = 32
+# The sample conversation and a chat's frame repeat from turn to turn; whole histories don't.
+KEPT_MESSAGES = 15
+KEPT_MESSAGE_BYTES = 2048
+
+_NO_TIME = re.compile(r"0+(\.0*)?[a-zµ]*")
+_RUNNER_FIELDS = ("model", "runner", "options", "keep_alive", "shift")
+_NOT_IN_THE_PROMPT = (*_RUNNER_FIELDS, "stream", "truncate", "_debug_render_only")
+
+
+async def load(ollama: Ollama, chat: Chat) -> None:
+    """Load the model just as `chat` is about to."""
+    await ollama.call("/api/chat", runner_fields(chat) | {"messages": [], "stream": False})
+
+
+def runner_fields(chat: Chat) -> Json:
+    """What a side request must repeat, or Ollama loads the model again."""
+    return {key: value for key, value in _side_body(chat).items() if key in _RUNNER_FIELDS}
+
+
+def render_key(chat: Chat) -> str:
+    """Names all of a request that shapes its prompt. Recordings store renderings under it."""
+    shaping = {key: value for key, value in chat.body.items() if key not in _NOT_IN_THE_PROMPT}
+    return hashlib.sha256(to_json(shaping)).hexdigest()[:KEY_LENGTH]
+
+
+class Renderer:
+    """Asks Ollama for the prompt of a chat, and keeps the small ones."""
+
+    def __init__(self) -> None:
+        self._kept: LRUCache[tuple[str, str, str], str] = LRUCache(KEPT_RENDERS)
+        self._unable: set[tuple[str, str]] = set()
+
+    def able(self, model: Model) -> bool:
+        return model.features.renders and (model.digest, model.ollama_version) not in self._unable
+
+    async def render(self, ollama: Ollama, model: Model, chat: Chat) -> str | None:
+        if not self.able(model):
+            return None
+        key = (model.digest, model.ollama_version, render_key(chat)) if _is_small(chat) else None
+        if key and key in self._kept:
+            return self._kept[key]
+        # An Ollama without the debug field would generate instead; one token is all it gets.
+        body = _side_body(chat.with_options(num_predict=1))
+        reply = await ollama.call(f"/api/{chat.route}", body | {"_debug_render_only": True})
+        rendered: str | None = (reply.get("_debug_info") or {}).get("rendered_template")
+        if "_debug_info" not in reply:
+            self._unable.add((model.digest, model.ollama_version))
+        elif key and rendered is not None:
+            self._kept[key] = rendered
+        return rendered
+
+
+def _is_small(chat: Chat) -> bool:
+    return len(chat.messages) <= KEPT_MESSAGES and len(to_json(chat.messages)) <= KEPT_MESSAGE_BYTES
+
+
+def _side_body(chat: Chat) -> Json:
+    body = chat.body | {"stream": False, "truncate": False}
+    if _NO_TIME.fullmatch(str(body.get("keep_alive"))):
+        # Unloading now would make the chat itself load the model again. It will unload it.
+        body["keep_alive"] = "30s"
+    return body
