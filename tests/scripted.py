@@ -12,6 +12,7 @@ from versus_proxy.settings import Settings
 from versus_proxy.state import StateFolder
 from versus_proxy.tokens.counter import TokenCounter
 from versus_proxy.upstream.model import Model
+from versus_proxy.upstream.protocol import Rendering
 from versus_proxy.upstream.replies import events_of
 from versus_proxy.upstream.window import Window
 
@@ -34,7 +35,7 @@ class ScriptedUpstream:
 
     def __init__(self, *replies, window=4096, **facts):
         self.replies = list(replies)
-        self.window = window
+        self.default = window
         self.model = replace(Model("fake:latest", "f00d", "0.33.0", trained=262144), **facts)
         self.generated = []
         self.rendered = []
@@ -45,37 +46,22 @@ class ScriptedUpstream:
         return self.model
 
     def default_window(self, model):
-        return self.window
+        return self.default
 
-    async def real_window(self, model, chat, expected, *, doubt=False):
-        return Window(self.window, "server default") if expected.servers else expected
+    async def window(self, model, chat, expected, **_):
+        return Window(self.default, "server default") if expected.servers else expected
 
-    async def loaded_window(self, model, chat, expected):
-        return None
-
-    async def load(self, chat):
-        pass
-
-    async def keep_head(self, model, chat, window, counter):
-        pass
-
-    def counter(self, model, named, rule):
+    def counter(self, model, named):
         built = asyncio.Future()
         built.set_result(self._counter)
         return built
 
-    async def split_rule(self, model, rendered, tokens):
-        return None
-
-    def can_render(self, model):
-        return True
-
     async def render(self, model, chat):
         self.rendered.append(chat)
-        return prompt_of(chat)
+        return Rendering(prompt_of(chat))
 
-    async def generate(self, chat):
-        self.generated.append(chat)
+    async def generate(self, generation):
+        self.generated.append(generation.chat)
         self.open_generations += 1
         try:
             for step in self.replies.pop(0):

@@ -122,7 +122,7 @@ async def test_it_shows_what_was_learned_and_the_running_proxys_flags(fake_proxy
         await proxy.chat(say("fake", options={"num_ctx": window}))
     monkeypatch.setenv("VERSUS_PORT", str(proxy.client.port))
     _, report = await doctor(proxy.upstream_url)
-    assert "margin of their own" in messages(report["models"][0])
+    assert "has counted more than we did" in messages(report["models"][0])
     assert report["proxy"] == proxy.url and "conversation 1: A change of num_ctx" in messages(report)
 
 

@@ -53,26 +53,28 @@ async def margin_on(guard, body):
     return size.tokens - size.uncorrected
 
 
-async def test_one_miss_stays_with_its_conversation_also_after_a_restart(start):
-    await run(start(), paste(1), extra=1500)
-    assert await margin_on(start(), say("fake", "Hi")) == await margin_on(start(), paste(2)) == 0
-    assert await margin_on(start(), going_on(paste(1))) > 1200
+def close_to_the_budget(number=0):
+    return going_on(going_on(say("fake", f"{number}" + "x" * 4 * 2950)))
 
 
-async def test_a_conversations_margin_goes_when_its_counts_agree_again(start):
-    await run(start(), paste(1), extra=300)
-    assert await margin_on(start(), going_on(paste(1))) > 100
-    await run(start(), going_on(paste(1)))
-    assert await margin_on(start(), going_on(paste(1))) == 0
+async def test_one_odd_paste_cuts_nothing_from_another_conversation(start):
+    await run(start(), close_to_the_budget(1), extra=900)
+    fitted = await start().fit(Chat(close_to_the_budget(2)))
+    assert (fitted.action, fitted.size.label) == ("pass", "exact")
 
 
-async def test_a_second_miss_gives_a_small_margin_that_good_counts_take_away(start, store):
+async def test_a_second_miss_leads_to_cuts_also_after_a_restart(start):
+    for number in (1, 2):
+        await run(start(), close_to_the_budget(number), extra=900)
+    assert (await start().fit(Chat(close_to_the_budget(3)))).action == "trim"
+
+
+async def test_good_counts_take_a_margin_away(start, store):
     guard = start()
     for number in (1, 2):
         await run(guard, paste(number), extra=2500)
-    assert 0 < await margin_on(guard, say("fake", "Hi")) < 150
-    assert "up to 50.0% and 64 tokens" in learned_about(store, guard.upstream.model, None)[0]
-    assert (await guard.fit(Chat(say("fake", "x" * 4 * 1454)))).action == "pass"
+    assert 0 < await margin_on(guard, say("fake", "Hi")) < 200
+    assert "up to 100.0% and 64 tokens" in learned_about(store, guard.upstream.model, None)[0]
     for number in range(8):
         await run(guard, say("fake", f"Question {number}"))
     assert await margin_on(start(), say("fake", "Hi")) == 0
@@ -81,7 +83,7 @@ async def test_a_second_miss_gives_a_small_margin_that_good_counts_take_away(sta
 @pytest.mark.parametrize("policy", ["trim", "refuse"])
 async def test_what_an_old_state_folder_holds_refuses_nothing_and_heals(start, store, policy):
     ruinous = StoredMargin(1.0, 1359)
-    store.put("f00d 0.33.0 None", StoredCorrections(dict.fromkeys(("parts", "trimmed", "rendered"), ruinous), 16400))
+    store.put("f00d 0.33.0 None", StoredCorrections(dict.fromkeys(("parts", "trimmed", "rendered"), ruinous)))
     guard = start({"on_overflow": policy})
     looking = chat("fake", [{"role": "user", "content": "Look", "images": ["AAAA"]}])
     assert [(await run(guard, body)).action for body in (say("fake", "x" * 4 * 2900), looking)] == ["pass", "pass"]
@@ -90,23 +92,14 @@ async def test_what_an_old_state_folder_holds_refuses_nothing_and_heals(start, s
     assert store.read("f00d 0.33.0 None") == StoredCorrections()
 
 
-async def test_a_refusal_names_the_conversations_margin(start):
-    guard = start({"on_overflow": "refuse"})
-    body = say("fake", "=" * 4 * 2900)
-    await run(guard, body, extra=900)
-    assert "are a margin, because Ollama has counted" in (await guard.fit(Chat(going_on(body)))).error.message
-
-
-async def test_a_rejection_is_learned_once_and_for_that_conversation(start):
-    guard = start()
-    first = await guard.fit(Chat(agent_chat("fake", 3)))
-    second = await guard.fit(Chat(agent_chat("fake", 3)), [Rejection(first, PromptTooLongError("no", tokens=4500))])
-    guard.learn(second, quarters(prompt_of(second.chat)))
-    body = agent_chat("fake", 3)
-    for _ in range(3):
-        body = going_on(body)
-        assert (first.action, (await run(start(), body)).action) == ("pass", "trim")
-    assert (await run(start(), agent_chat("fake", 3, 590))).action == "pass"
+async def test_a_prompt_that_was_rejected_twice_is_then_trimmed_at_once(start):
+    chat = Chat(agent_chat("fake", 4))
+    for guard in (start(), start()):
+        first = await guard.fit(chat)
+        second = await guard.fit(chat, [Rejection(first, PromptTooLongError("no", tokens=4500))])
+        guard.learn(second, quarters(prompt_of(second.chat)))
+        assert (first.action, second.action) == ("pass", "trim")
+    assert (await start().fit(chat)).action == "trim"
 
 
 async def test_a_margin_does_not_move_the_cuts_from_turn_to_turn(start):
@@ -121,15 +114,6 @@ async def test_a_margin_does_not_move_the_cuts_from_turn_to_turn(start):
         prompts.append(prompt)
     # The margin's cut, its one correction, and the trim's own cut.
     assert 1 <= sum(not later.startswith(earlier) for earlier, later in pairwise(prompts)) <= 3
-
-
-async def test_a_margin_goes_also_from_a_history_that_is_being_cut(start):
-    guard = start()
-    await run(guard, agent_chat("fake", 8), extra=500)
-    await run(guard, agent_chat("fake", 9))
-    assert await margin_on(guard, agent_chat("fake", 10)) > 0
-    await run(guard, agent_chat("fake", 60))
-    assert await margin_on(guard, agent_chat("fake", 61)) == 0
 
 
 async def test_a_count_without_the_tools_is_no_bound_for_a_prompt_that_may_show_them(start):
@@ -168,19 +152,10 @@ async def test_an_image_is_priced_by_family_and_pixels_unless_a_price_is_set(sta
     assert (ours.parts().kinds["images"], theirs.parts().kinds["images"]) == (tokens + 8, 100)
 
 
-async def test_a_costly_image_makes_no_other_costly(start):
+async def test_a_costly_image_has_no_later_one_refused(start):
     for size in (5000, 6000):
-        await run(start(), showing(png(size, size) + "A" * size), extra=16400)
-    assert await margin_on(start(), showing(png(10, 10))) == await margin_on(start(), say("fake")) == 0
-
-
-async def test_a_set_price_beats_what_a_costly_image_taught_its_conversation(start):
-    body = showing(png(5000, 5000))
-    await run(start(), body, extra=30000)
-    refusal = await start({"on_overflow": "refuse"}).fit(Chat(going_on(body)))
-    assert "set image_tokens" in refusal.error.message
-    fitted = await start({"on_overflow": "refuse", "image_tokens": 256}).fit(Chat(going_on(body)))
-    assert fitted.action == "pass" and fitted.size.tokens < 500
+        await run(start(), showing(png(size, size)), extra=30000)
+    assert (await start({"on_overflow": "refuse"}).fit(Chat(showing(png(10, 10))))).action == "pass"
 
 
 async def test_an_ollama_that_cannot_refuse_keeps_its_margins(start, store):

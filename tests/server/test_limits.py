@@ -10,7 +10,7 @@ from tests.dialects.requests import PATHS
 from tests.fixtures import post
 from tests.lab.models import Recipe
 from versus_proxy.chat import ProxyError, limits, to_json
-from versus_proxy.upstream.client import Ollama
+from versus_proxy.upstream.client import Client
 from versus_proxy.upstream.errors import UnreachableError
 
 HI = {"role": "user", "content": "a"}
@@ -73,7 +73,7 @@ async def test_a_question_on_a_connection_that_went_stale_is_asked_again(fake_pr
 
 
 async def test_work_that_outlives_the_proxy_gets_an_error_that_it_knows():
-    async with Ollama.connect("http://127.0.0.1:9") as ollama:
+    async with Client.connect("http://127.0.0.1:9") as ollama:
         pass
     with pytest.raises(UnreachableError, match="shutting down"):
         await ollama.call("/api/show", {})

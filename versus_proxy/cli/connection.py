@@ -13,7 +13,7 @@ from versus_proxy.live import LiveGuard, guard_over
 from versus_proxy.settings import Settings
 from versus_proxy.state import StateFolder
 from versus_proxy.status.log import make_logger
-from versus_proxy.upstream.client import Ollama
+from versus_proxy.upstream.client import Client
 from versus_proxy.upstream.errors import UnreachableError
 
 
@@ -43,7 +43,7 @@ async def connected(settings: Settings, *, slow: bool = False, loads: bool = Tru
                 say(text, err=True)
 
         try:
-            async with Ollama.connect(settings.upstream) as ollama:
+            async with Client.connect(settings.upstream) as ollama:
                 yield Connection(guard_over(ollama, settings, state, log), state, progress)
         except UnreachableError as error:
             raise ProxyError(f"{error.message}\n`versus-proxy doctor` lists the usual causes.") from None

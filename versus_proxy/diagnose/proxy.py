@@ -8,7 +8,7 @@ from versus_proxy.diagnose.findings import Finding
 from versus_proxy.diagnose.target import running_proxy, served_budgets
 from versus_proxy.guard.window import Budget
 from versus_proxy.settings import Settings
-from versus_proxy.upstream.client import Ollama
+from versus_proxy.upstream.client import Client
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +36,7 @@ async def ask_proxy(url: str, settings: Settings, *, for_budgets: bool) -> Proxy
 async def _without_ollama(url: str, settings: Settings) -> ProxyReport | None:
     """For a proxy that is up and has no Ollama behind it. None if there is no such proxy."""
     try:
-        async with Ollama.connect(url) as proxy:
+        async with Client.connect(url) as proxy:
             health = await proxy.call("/versus/health")
     except ProxyError:
         return None

@@ -9,8 +9,8 @@ from typing import Literal
 from versus_proxy.chat import Json, ProxyError
 from versus_proxy.diagnose.bypass import expiries_in
 from versus_proxy.live import LiveGuard
+from versus_proxy.upstream.live import LiveUpstream
 from versus_proxy.upstream.model import Model
-from versus_proxy.upstream.ollama.upstream import OllamaUpstream
 
 FIRST_WINDOW = 4096
 # For a model that doesn't say what it was trained for.
@@ -101,7 +101,7 @@ def _is_enough(steps: list[Step], next_window: int, limit: int | None) -> bool:
     return limit is None and next_window > LARGEST_WITHOUT_GPU
 
 
-async def _measure(upstream: OllamaUpstream, model: Model, window: int) -> Step:
+async def _measure(upstream: LiveUpstream, model: Model, window: int) -> Step:
     await _load(upstream, model, {"options": {"num_ctx": window}})
     runner = await upstream.catalog.runner(upstream.client, model)
     if not runner or not runner.get("size"):
@@ -149,7 +149,7 @@ def _window_within(whole: list[Step], memory: int) -> int | None:
     return low.window + int(share * (high.window - low.window)) // WINDOW_STEP * WINDOW_STEP
 
 
-async def _restore(upstream: OllamaUpstream, model: Model, found: list[Json]) -> list[str]:
+async def _restore(upstream: LiveUpstream, model: Model, found: list[Json]) -> list[str]:
     """Our loads may also have pushed other models out. Gives the names of those that are not as they were."""
     failed = []
     try:
@@ -164,14 +164,14 @@ async def _restore(upstream: OllamaUpstream, model: Model, found: list[Json]) ->
     return list(dict.fromkeys(failed))
 
 
-async def _unload(upstream: OllamaUpstream, model: Model) -> None:
+async def _unload(upstream: LiveUpstream, model: Model) -> None:
     await upstream.client.call("/api/chat", {"model": model.name, "messages": [], "keep_alive": 0, "stream": False})
     async with asyncio.timeout(UNLOAD_SECONDS):
         while await upstream.catalog.runner(upstream.client, model):
             await asyncio.sleep(UNLOAD_CHECK_SECONDS)
 
 
-async def _reload(upstream: OllamaUpstream, before: Json) -> None:
+async def _reload(upstream: LiveUpstream, before: Json) -> None:
     name = before["name"]
     if any(runner["name"] == name for runner in await upstream.catalog.runners(upstream.client)):
         return
@@ -185,7 +185,7 @@ async def _reload(upstream: OllamaUpstream, before: Json) -> None:
         await _load(upstream, model, fields | {"keep_alive": -1 if left > FOR_EVER_SECONDS else left})
 
 
-async def _load(upstream: OllamaUpstream, model: Model, fields: Json) -> None:
+async def _load(upstream: LiveUpstream, model: Model, fields: Json) -> None:
     if model.can("completion"):
         await upstream.client.call("/api/chat", {"model": model.name, "messages": [], "stream": False} | fields)
     else:

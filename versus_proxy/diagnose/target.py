@@ -13,7 +13,7 @@ from versus_proxy.settings import Settings
 from versus_proxy.settings.profiles import MONITOR_PROFILE
 from versus_proxy.settings.values import parse_upstream
 from versus_proxy.upstream.catalog import Catalog
-from versus_proxy.upstream.client import Ollama
+from versus_proxy.upstream.client import Client
 from versus_proxy.upstream.model import Model
 
 
@@ -23,10 +23,10 @@ def usual_url(settings: Settings) -> str:
 
 
 @asynccontextmanager
-async def running_proxy(url: str, settings: Settings) -> AsyncIterator[Ollama | None]:
+async def running_proxy(url: str, settings: Settings) -> AsyncIterator[Client | None]:
     """A client of the proxy at `url`, or None if none runs there that reaches its Ollama."""
     key = {"Authorization": f"Bearer {settings.api_key.get_secret_value()}"} if settings.api_key else {}
-    async with Ollama.connect(url) as proxy:
+    async with Client.connect(url) as proxy:
         try:
             guards = (await proxy.call("/versus/health")).get("ollama") == "reachable"
         except ProxyError:
@@ -70,7 +70,7 @@ async def target_from_settings(guard: LiveGuard, url: str, name: str | None, pro
     model = await (guard.local_model(name) if name else _newest_for_agents(upstream.client, upstream.catalog))
     window = guard.expected_window(model)
     if window.source == "assumed":
-        window = await upstream.real_window(model, Chat({"model": model.name}), window)
+        window = await upstream.window(model, Chat({"model": model.name}), window)
     return Target(
         url,
         name or model.name,
@@ -83,7 +83,7 @@ async def target_from_settings(guard: LiveGuard, url: str, name: str | None, pro
     )
 
 
-async def _newest_for_agents(ollama: Ollama, catalog: Catalog) -> Model:
+async def _newest_for_agents(ollama: Client, catalog: Catalog) -> Model:
     for tag in await catalog.tags(ollama):
         model = await catalog.describe_listed(ollama, tag)
         if model.guardable and "tools" in model.capabilities:

@@ -11,6 +11,7 @@ from versus_proxy.guard.window import Budget
 from versus_proxy.trim import Cut
 from versus_proxy.upstream.errors import PromptTooLongError
 from versus_proxy.upstream.model import Model
+from versus_proxy.upstream.protocol import Generation
 from versus_proxy.upstream.window import Window
 
 Action = Literal["pass", "trim", "refuse", "unguarded"]
@@ -78,13 +79,11 @@ class Fitted(_Decided):
             return False
         return self.budget.reply_limit is None or self.room < self.budget.reply_limit
 
-    def outgoing(self) -> Chat:
-        """The request for Ollama."""
-        if self.observed:
-            return self.chat
-        chat = self.chat.with_fields(truncate=False)
-        # Changing shift reloads the model, so cap the reply instead.
-        return chat.with_options(num_predict=self.room) if self.capped else chat
+    def outgoing(self) -> Generation:
+        # A reply that ran past the window would have the server drop the start of the prompt.
+        chat = self.chat.with_options(num_predict=self.room) if self.capped else self.chat
+        rendering = self.sizer.rendering_of(self.chat)
+        return Generation(chat, self.model, self.window, self.sizer.counter, not self.observed, rendering=rendering)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

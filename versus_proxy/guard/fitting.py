@@ -51,17 +51,14 @@ class Fitting:
             client_window=self._policy.client_window,
         )
         decision = whole if size.tokens <= self.budget.prompt else await self._over_budget(whole)
-        if isinstance(decision, Refusal) and self._may_drop_general_margins():
-            sizer = self.sizer.with_margins(self.sizer.recalled.corrections.conversation)
-            return await Fitting(self.chat, sizer, self.window, self._policy).decide(exactly=exactly)
+        # What other conversations taught us must not refuse this one, where the server can judge it for itself.
+        margins_may_go = not exactly and self.sizer.model.features.refuses_overflow
+        if isinstance(decision, Refusal) and self.sizer.recalled.margins and margins_may_go:
+            return await Fitting(self.chat, self.sizer.with_margins({}), self.window, self._policy).decide()
         if not self._observes:
             return decision
         would = decision.action if decision.action != "pass" else None
         return replace(whole, cuts=decision.cuts, abridged=decision.abridged, would=would, observed=True)
-
-    def _may_drop_general_margins(self) -> bool:
-        """What other conversations taught us must not refuse this one, where Ollama can judge it for itself."""
-        return bool(self.sizer.recalled.corrections.margins) and self.sizer.model.features.refuses_overflow
 
     async def _size_up(self, exactly: bool) -> PromptSize:
         """The cheapest count that settles whether the chat fits."""
@@ -128,11 +125,8 @@ class Fitting:
                 return refusal.fixed_too_large(chat, fixed, limit, parts, self.window, smallest.size.tokens)
             latest = await asyncio.to_thread(_latest_request, self.chat)
             for_one_message = fixed + sum(map(frame.costs.message, latest)) > limit
-        has_missed = bool(self.sizer.recalled.corrections.conversation)
-        learned = smallest.size.tokens - smallest.size.uncorrected if has_missed else 0
-        return refusal.too_long(
-            chat, smallest.size.tokens, limit, parts, self.window, self.budget, learned, for_one_message=for_one_message
-        )
+        tokens = smallest.size.tokens
+        return refusal.too_long(chat, tokens, limit, parts, self.window, self.budget, for_one_message=for_one_message)
 
 
 def _latest_request(chat: Chat) -> list[Message]:

@@ -75,11 +75,6 @@ class Guard(Generic[U_co]):
                 return as_refusal(rejections[-1])
             return await self._fit_again(rejections[-1])
 
-    async def prepare(self, fitted: Fitted) -> None:
-        """Ready Ollama's cache for the trims that this conversation may meet."""
-        if self.settings.on_overflow == "trim":
-            await self.upstream.keep_head(fitted.model, fitted.chat, fitted.window, fitted.sizer.counter)
-
     async def with_more_room(self, fitted: Fitted, room: int) -> Fitted:
         return await with_more_room(fitted, room, self.settings)
 
@@ -123,7 +118,7 @@ class Guard(Generic[U_co]):
         chat = replace(chat, left_out=("settings",) if shaped.body != chat.body else ())
         window = self._window_without_ours(model)
         section = self._section(model.name)
-        counter = await self.upstream.counter(model, section.tokenizer, None)
+        counter = await self.upstream.counter(model, section.tokenizer)
         # That route ignores our window, so rendering would load the model with the wrong one.
         sizer = PromptSizer(model, counter, self.upstream, self._image_tokens(model), renders=False)
         with stopped_on_cancel():
@@ -135,7 +130,7 @@ class Guard(Generic[U_co]):
 
     async def _fit_again(self, rejection: Rejection) -> Fitted | Refusal:
         sent = rejection.fitted
-        window = await self.upstream.real_window(sent.model, sent.asked, sent.window, doubt=True)
+        window = await self.upstream.window(sent.model, sent.asked, sent.window, doubt=True)
         sizer = await warier_sizer(rejection, window)
         decision = await Fitting(sent.asked, sizer, window, self.settings).decide(exactly=True)
         # A window that has shrunk explains the rejection, and then our count is not to blame.
@@ -152,26 +147,16 @@ class Guard(Generic[U_co]):
         chat = await self.shaped(chat)
         expected = self.expected_window(model, chat.options)
         chat = self.with_window(chat, model)
-        if self.settings.on_overflow != "observe" and (
-            loaded := await self.upstream.loaded_window(model, chat, expected)
-        ):
-            expected = loaded
-            chat = chat.with_options(num_ctx=loaded.tokens)
 
         tokenizer = self._section(model.name).tokenizer
         recalled = await self.experience.recall(chat, model, tokenizer)
-        image_tokens = self._image_tokens(model)
-        if image_tokens:
-            recalled = recalled.without_margins_for_images()
-        building = self.upstream.counter(model, tokenizer, recalled.corrections.rule)
-        window = await self.upstream.real_window(model, chat, expected)
-        if not building.done() and not window.servers:
-            # The model loads while its tokenizer is built. Finding the server's window has loaded it already.
-            await self.upstream.load(chat)
+        # The model may load meanwhile.
+        building = self.upstream.counter(model, tokenizer)
+        window = await self.upstream.window(model, chat, expected, may_differ=self.settings.on_overflow != "observe")
+        if window.source == "loaded":
+            chat = chat.with_options(num_ctx=window.tokens)
         counter = await building
-
-        renders = self.upstream.can_render(model)
-        sizer = PromptSizer(model, counter, self.upstream, image_tokens, renders, recalled)
+        sizer = PromptSizer(model, counter, self.upstream, self._image_tokens(model), model.features.renders, recalled)
         return Fitting(chat, sizer, window, self.settings)
 
     def _image_tokens(self, model: Model) -> int | None:

@@ -14,24 +14,14 @@ _LIKE_A_STATUS = re.compile("429|50[0234]|524")
 
 
 def too_long(
-    chat: Chat,
-    tokens: int,
-    limit: int,
-    parts: Parts,
-    window: Window,
-    budget: Budget,
-    learned: int = 0,
-    *,
-    for_one_message: bool = False,
+    chat: Chat, tokens: int, limit: int, parts: Parts, window: Window, budget: Budget, *, for_one_message: bool = False
 ) -> ProxyError:
-    """The wording that makes a client compact its history and try again. `learned` is the margin in `tokens`."""
+    """The wording that makes a client compact its history and try again."""
     sentences = [
         f"prompt is too long: {tokens} tokens > {limit} maximum (context_length_exceeded).",
         f"{chat.model} runs with a window of {budget.window:,}, less {budget.window - limit:,} for the reply.",
         f"The largest parts are {_largest(parts.kinds)}.{_tool_costs(parts)}",
     ]
-    if learned:
-        sentences.append(f"{learned:,} are a margin, because Ollama has counted this conversation higher than we do.")
     if chat.images:
         sentences.append("The cost of an image is an estimate; set image_tokens if it is too high.")
     sentences.append(f"{_way_to_shorten(chat, for_one_message)}, or raise {window_lever(window)}.")

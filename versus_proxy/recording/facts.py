@@ -8,7 +8,7 @@ from versus_proxy.chat import Message, to_json
 from versus_proxy.chat.repairs import Repair
 from versus_proxy.guard.decisions import Decision, Refusal
 from versus_proxy.guard.sizing.prefixes import CountedPrefix
-from versus_proxy.guard.sizing.size import Corrections, Margin, Method
+from versus_proxy.guard.sizing.size import Margin, Margins, Method
 from versus_proxy.guard.sizing.sizer import Recalled
 from versus_proxy.recording import record as stored
 from versus_proxy.settings import Policy, Settings
@@ -46,19 +46,18 @@ def facts_of(decisions: Sequence[Decision], settings: Settings, vocabulary: str 
     """What was known at a turn's first decision, and all that Ollama rendered for it."""
     first = decisions[0]
     sizer = first.sizer
-    corrections = sizer.recalled.corrections
-    margins = _stored_margins(corrections.margins)
-    own = _stored_margins(corrections.conversation)
+    renderings = {render_key(chat): found for one in decisions for chat, found in one.sizer.renderings}
     prefix = sizer.recalled.prefix
     return stored.Facts(
         model=_stored_model(sizer.model),
         window=stored.Window(first.window.tokens, first.window.source),
         policy=settings.model_dump(mode="json", include=set(Policy.model_fields)),
         model_settings=settings.for_model(sizer.model.name).model_dump(exclude_unset=True),
-        corrections=stored.Corrections(margins, rule=corrections.rule, conversation=own),
+        corrections=stored.Corrections(_stored_margins(sizer.recalled.margins), rule=sizer.counter.rule),
         anchor=stored.Anchor(prefix.messages, prefix.tokens) if prefix else None,
         can_render=sizer.renders,
-        renderings={render_key(chat): text for one in decisions for chat, text in one.sizer.renderings},
+        renderings={key: found.text if found else None for key, found in renderings.items()},
+        counts={key: found.tokens for key, found in renderings.items() if found and found.tokens},
         tokenizer=sizer.counter.name,
         vocabulary=vocabulary,
         first_decision=outcome_of(first),
@@ -91,18 +90,15 @@ def live_model(model: stored.Model) -> Model:
 
 
 def recalled_from(facts: stored.Facts) -> Recalled:
-    known = facts.corrections
-    corrections = Corrections(_live_margins(known.margins), known.rule, _live_margins(known.conversation))
+    margins: Margins = {}
+    for method, one in [*facts.corrections.margins.items(), *facts.corrections.conversation.items()]:
+        margins[method] = Margin(one.ratio, one.extra).at_least(margins.get(method, Margin()))
     prefix = CountedPrefix(facts.anchor.messages, facts.anchor.tokens) if facts.anchor else None
-    return Recalled(corrections, prefix)
+    return Recalled(margins, prefix)
 
 
-def _stored_margins(margins: dict[Method, Margin]) -> dict[Method, stored.Margin]:
+def _stored_margins(margins: Margins) -> dict[Method, stored.Margin]:
     return {method: stored.Margin(margin.ratio, margin.extra) for method, margin in margins.items()}
-
-
-def _live_margins(margins: dict[Method, stored.Margin]) -> dict[Method, Margin]:
-    return {method: Margin(margin.ratio, margin.extra) for method, margin in margins.items()}
 
 
 def _stored_model(model: Model) -> stored.Model:

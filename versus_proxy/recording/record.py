@@ -132,7 +132,7 @@ class Corrections:
     margins: dict[Literal["parts", "trimmed", "rendered"], Margin] = field(default_factory=dict)
     image_tokens: int = 0
     rule: str | None = None
-    # The margins of this conversation alone.
+    # The margins of this conversation alone, which older releases kept.
     conversation: dict[Literal["parts", "trimmed", "rendered"], Margin] = field(default_factory=dict)
 
 
@@ -159,6 +159,8 @@ class Facts:
     tokenizer: str
     vocabulary: str | None
     first_decision: Outcome
+    # The server's own count of a rendering, where it gives one.
+    counts: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

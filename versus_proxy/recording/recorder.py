@@ -20,7 +20,7 @@ from versus_proxy.recording.masking import masked_record
 from versus_proxy.recording.record import Record, Request, Response, Sent
 from versus_proxy.recording.secrets import Secrets, SlowMaskError
 from versus_proxy.settings import Settings
-from versus_proxy.upstream.client import Ollama
+from versus_proxy.upstream.client import Client
 from versus_proxy.upstream.counters import fetch_vocabulary
 from versus_proxy.upstream.errors import UnreachableError
 
@@ -45,7 +45,7 @@ class Recorder:
         self._vocabularies: dict[str, str] = {}
         self._failed_folders: TTLCache[Path, bool] = TTLCache(1, PAUSE_SECONDS)
 
-    async def record(self, exchange: Exchange, settings: Settings, ollama: Ollama) -> None:
+    async def record(self, exchange: Exchange, settings: Settings, ollama: Client) -> None:
         """Returns once the exchange is in the file. A hang-up meanwhile doesn't stop that."""
         if not (exchange.transcript and settings.record):
             return
@@ -59,7 +59,7 @@ class Recorder:
         self._threads.shutdown()
 
     async def _record(
-        self, exchange: Exchange, transcript: Transcript, folder: Path, settings: Settings, ollama: Ollama
+        self, exchange: Exchange, transcript: Transcript, folder: Path, settings: Settings, ollama: Client
     ) -> None:
         def store(vocabulary: str | None) -> None:
             record = self._masked(_record_of(exchange, transcript, settings, vocabulary), settings)
@@ -72,7 +72,7 @@ class Recorder:
         except Exception as error:
             self._log.error("an exchange was not recorded", folder=str(folder), error=_reason(error))
 
-    async def _vocabulary(self, exchange: Exchange, folder: Path, ollama: Ollama) -> str | None:
+    async def _vocabulary(self, exchange: Exchange, folder: Path, ollama: Client) -> str | None:
         model = exchange.guarded_model
         if model is None:
             return None

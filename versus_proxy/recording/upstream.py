@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from http import HTTPStatus
 
 from versus_proxy.chat import Chat
@@ -17,6 +17,7 @@ from versus_proxy.tokens.named import from_name
 from versus_proxy.tokens.vocabulary import from_vocabulary
 from versus_proxy.upstream.model import Model
 from versus_proxy.upstream.ollama.rendering import render_key
+from versus_proxy.upstream.protocol import Generation, Rendering
 from versus_proxy.upstream.replies import ReplyReader
 from versus_proxy.upstream.window import Window
 from versus_proxy.upstream.wordings import error_from_response
@@ -66,45 +67,32 @@ class RecordedUpstream:
         self._what_if = window
 
     async def describe(self, name: str, runner: str = "") -> Model:
-        return live_model(self._facts.model)
+        model = live_model(self._facts.model)
+        return replace(model, features=replace(model.features, renders=self._facts.can_render))
 
     def default_window(self, model: Model) -> int | None:
         return self._facts.window.tokens
 
-    async def real_window(self, model: Model, chat: Chat, expected: Window, *, doubt: bool = False) -> Window:
+    async def window(
+        self, model: Model, chat: Chat, expected: Window, *, may_differ: bool = False, doubt: bool = False
+    ) -> Window:
         if self._what_if:
             return Window(min(self._what_if, model.trained or self._what_if), "context-length")
         return expected if expected.ours else Window(self._facts.window.tokens, self._facts.window.source)
 
-    async def loaded_window(self, model: Model, chat: Chat, expected: Window) -> Window | None:
-        recorded = self._facts.window
-        is_kept = recorded.source == "loaded" and expected.servers and not self._what_if
-        return Window(recorded.tokens, "loaded") if is_kept else None
-
-    async def load(self, chat: Chat) -> None:
-        """There is nothing to load."""
-
-    async def keep_head(self, model: Model, chat: Chat, window: Window, counter: TokenCounter) -> None:
-        """A recording has no cache."""
-
-    def counter(self, model: Model, named: str | None, rule: str | None) -> asyncio.Future[TokenCounter]:
+    def counter(self, model: Model, named: str | None) -> asyncio.Future[TokenCounter]:
         built = asyncio.Future[TokenCounter]()
-        built.set_result(self._counters.get(self._facts, model, named, rule))
+        built.set_result(self._counters.get(self._facts, model, named, self._facts.corrections.rule))
         return built
 
-    async def split_rule(self, model: Model, rendered: str, tokens: int) -> str | None:
-        return self._facts.corrections.rule
-
-    def can_render(self, model: Model) -> bool:
-        return self._facts.can_render
-
-    async def render(self, model: Model, chat: Chat) -> str | None:
+    async def render(self, model: Model, chat: Chat) -> Rendering | None:
         key = render_key(chat)
         if key not in self._facts.renderings:
             self.missed_a_rendering = True
-        return self._facts.renderings.get(key)
+        text = self._facts.renderings.get(key)
+        return None if text is None else Rendering(text, self._facts.counts.get(key))
 
-    async def generate(self, chat: Chat) -> AsyncGenerator[list[Event]]:
+    async def generate(self, generation: Generation) -> AsyncGenerator[list[Event]]:
         """The recorded generations, in their order."""
         self.generations_asked += 1
         sent = next(self._generations, None)

@@ -24,7 +24,7 @@ from versus_proxy.settings.watch import SettingsWatch
 from versus_proxy.state import StateFolder
 from versus_proxy.status.board import Board
 from versus_proxy.status.log import frames_of, make_logger
-from versus_proxy.upstream.client import Ollama
+from versus_proxy.upstream.client import Client
 
 ADMISSION = web.RequestKey("admission", Admission)
 
@@ -65,7 +65,7 @@ class Proxy:
         self._admission = Admission(settings, self._via)
 
     async def running(self, _: web.Application) -> AsyncIterator[None]:
-        async with Ollama.connect(self._settings.upstream, self._via) as client:
+        async with Client.connect(self._settings.upstream, self._via) as client:
             self._guard = guard_over(client, self._settings, self._state, self._log)
             watching = asyncio.create_task(self._watch.follow(self.use, self._log)) if self._watch else None
             yield

@@ -79,8 +79,7 @@ async def _can_guard(guard: LiveGuard, chat: Chat, exchange: Exchange) -> bool:
 async def _load_or_unload(guard: LiveGuard, chat: Chat, exchange: Exchange) -> web.Response:
     model = await guard.model(chat.model)
     chat = guard.with_window(await guard.shaped(chat), model)
-    await guard.upstream.checkpoints.forget_if_unloaded(guard.upstream.client, model)
-    return whole_reply(exchange, await guard.upstream.client.call(f"/api/{chat.route}", chat.body))
+    return whole_reply(exchange, await guard.upstream.load_or_unload(model, chat))
 
 
 async def _stream(turn: Turn, reply: StreamedReply, policy: Policy) -> web.StreamResponse:

@@ -1,7 +1,7 @@
 """What the state files hold. Users have these on disk, so a field may be added but never renamed or removed."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -25,27 +25,12 @@ Margins = dict[Literal["parts", "trimmed", "rendered"], StoredMargin]
 
 
 @dataclass(frozen=True, slots=True)
-class Miss:
-    """The margins of one conversation: of any history whose first `messages` have the digest `mark`."""
-
-    messages: Annotated[int, Field(ge=1)]
-    mark: str
-    margins: Margins
-    # They come from a rejection, and are not lowered.
-    firm: bool = False
-    # Our own price for its images may be the cause.
-    with_images: bool = False
-    # While the history has fewer messages than this, the count of a prompt that was cut doesn't lower them.
-    held_until: int = 0
-
-
-@dataclass(frozen=True, slots=True)
 class StoredCorrections:
     margins: Margins = field(default_factory=dict)
-    # Older releases learned one price for every image. It is ignored.
-    image_tokens: int = 0
     rule: str | None = None
-    misses: list[Miss] = field(default_factory=list)
+    # Older releases learned one price for every image, and margins for single conversations. Both are kept, unused.
+    image_tokens: int = 0
+    misses: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,6 +22,7 @@ from versus_proxy.turn.watch.shown import Shown
 from versus_proxy.turn.watch.swallowed import wants_raw_tokens
 from versus_proxy.turn.watch.thought import ThoughtWatch
 from versus_proxy.upstream.errors import PromptTooLongError, UnreadableCallError, UpstreamError
+from versus_proxy.upstream.protocol import Generation
 
 # A reply that ends in a parser's error comes with no count. By ours, this share of its limit is the whole of it.
 NEARLY_ALL = 0.9
@@ -86,8 +87,11 @@ class Attempt:
             return self.finished.reply_tokens or 0
         return max(self.chunks, self._mender.swallowed.tokens, self.thought.tokens)
 
-    def request(self) -> Chat:
-        chat = self.fitted.outgoing()
+    def request(self) -> Generation:
+        generation = self.fitted.outgoing()
+        return replace(generation, chat=self._with_our_demands(generation.chat))
+
+    def _with_our_demands(self, chat: Chat) -> Chat:
         if not (self.mends and chat.tools) or chat.structured:
             return chat
         if wants_raw_tokens(self.fitted.model, asking_again=bool(self.corrected)):

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from dataclasses import replace
 
 from versus_proxy.chat import Chat
 from versus_proxy.chat.events import Event
@@ -54,8 +55,6 @@ class Turn:
         decision: Fitted | Refusal | None = await guard.fit(self.chat)
         while decision:
             attempt = self._begin(decision)
-            if len(self.attempts) == 1 and not self.chat.renders_only:
-                await guard.prepare(attempt.fitted)
             async with aclosing(attempt.watch(self._generate(attempt))) as reply:
                 async for events in reply:
                     yield events
@@ -91,9 +90,11 @@ class Turn:
 
     def _generate(self, attempt: Attempt) -> AsyncGenerator[list[Event]]:
         request = attempt.request()
+        if len(self.attempts) == 1 and self._guard.settings.on_overflow == "trim":
+            request = replace(request, may_be_trimmed_later=True)
         generation = self._guard.upstream.generate(request)
         # Only with raw tokens does the first token make a chunk, whatever the parser does with it.
-        if may_be_stuck(self.attempts[-2:]) and request.body.get("logprobs"):
+        if may_be_stuck(self.attempts[-2:]) and request.chat.body.get("logprobs"):
             return unless_stuck(generation)
         return generation
 

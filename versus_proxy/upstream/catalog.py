@@ -6,7 +6,7 @@ from dataclasses import replace
 from cachetools import LRUCache
 
 from versus_proxy.chat import Json
-from versus_proxy.upstream.client import Ollama
+from versus_proxy.upstream.client import Client
 from versus_proxy.upstream.errors import UpstreamError
 from versus_proxy.upstream.model import Model
 from versus_proxy.upstream.show import model_from_show, show_request
@@ -23,56 +23,56 @@ class Catalog:
         self._version = ""
         self._version_expires = 0.0
 
-    async def describe(self, ollama: Ollama, name: str, runner: str = "") -> Model:
+    async def describe(self, client: Client, name: str, runner: str = "") -> Model:
         """Never loads the model."""
         if is_cloud(name):
             return Model(name, "", remote=True)
         wanted = full_name(name)
-        rows = [tag for tag in await self.tags(ollama) if full_name(tag["name"]) == wanted]
+        rows = [tag for tag in await self.tags(client) if full_name(tag["name"]) == wanted]
         listed = next((tag for tag in rows if not runner or tag.get("runner", runner) == runner), None)
         # Ollama may know a spelling that we don't, and words the 404 if it doesn't.
-        return await self.describe_listed(ollama, listed or {"name": name}, runner)
+        return await self.describe_listed(client, listed or {"name": name}, runner)
 
-    async def describe_listed(self, ollama: Ollama, tag: Json, runner: str = "") -> Model:
+    async def describe_listed(self, client: Client, tag: Json, runner: str = "") -> Model:
         name, digest = tag["name"], tag.get("digest")
         if tag.get("remote_host"):
             return Model(name, digest or "", remote=True)
-        key = (digest or "", await self.version(ollama), runner)
+        key = (digest or "", await self.version(client), runner)
         if not digest or key not in self._models:
-            show = await ollama.call("/api/show", show_request(name, runner))
+            show = await client.call("/api/show", show_request(name, runner))
             self._models[key] = model_from_show(name, digest or f"{name} {show.get('modified_at')}", key[1], show)
         return replace(self._models[key], name=name, runner=runner)
 
-    async def runners(self, ollama: Ollama) -> list[Json]:
-        return (await ollama.call("/api/ps")).get("models") or []
+    async def runners(self, client: Client) -> list[Json]:
+        return (await client.call("/api/ps")).get("models") or []
 
-    async def runner(self, ollama: Ollama, model: Model) -> Json | None:
+    async def runner(self, client: Client, model: Model) -> Json | None:
         """The model's entry in ps. Models with the same weights share a runner, under the first one's name."""
-        entries = await self.runners(ollama)
+        entries = await self.runners(client)
         for entry in entries:
             if entry.get("digest") == model.digest:
                 return entry
         for entry in entries:
-            if await self._weights(ollama, entry) == model.weights:
+            if await self._weights(client, entry) == model.weights:
                 return entry
         return None
 
-    async def _weights(self, ollama: Ollama, running: Json) -> str | None:
+    async def _weights(self, client: Client, running: Json) -> str | None:
         """The weights behind an entry of ps, whose name may since have been deleted or given to another model."""
         if known := self._models.get((running.get("digest", ""), self._version, "")):
             return known.weights
         try:
-            return (await self.describe(ollama, running["name"], running.get("runner", ""))).weights
+            return (await self.describe(client, running["name"], running.get("runner", ""))).weights
         except UpstreamError:
             return None
 
-    async def tags(self, ollama: Ollama) -> list[Json]:
-        return (await ollama.call("/api/tags")).get("models") or []
+    async def tags(self, client: Client) -> list[Json]:
+        return (await client.call("/api/tags")).get("models") or []
 
-    async def version(self, ollama: Ollama) -> str:
+    async def version(self, client: Client) -> str:
         if time.monotonic() >= self._version_expires:
             try:
-                self._version = str((await ollama.call("/api/version")).get("version", ""))
+                self._version = str((await client.call("/api/version")).get("version", ""))
             except UpstreamError:
                 # Gateways in front of Ollama may not offer this route.
                 self._version = ""

@@ -1,7 +1,7 @@
 """The only HTTP client."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -9,12 +9,10 @@ from typing import Self
 import aiohttp
 from yarl import URL
 
-from versus_proxy.chat import Chat, Json, to_json
-from versus_proxy.chat.events import Event
-from versus_proxy.chat.request import HISTORY_FIELD, REPLAY_HEADER
+from versus_proxy.chat import Json, to_json
 from versus_proxy.chat.wire import LARGE_JSON
 from versus_proxy.upstream.errors import UnreachableError
-from versus_proxy.upstream.replies import ReplyReader, parse_answer
+from versus_proxy.upstream.replies import parse_answer
 from versus_proxy.upstream.wordings import error_from_response
 
 CONNECT_SECONDS = 10
@@ -24,8 +22,8 @@ Tap = Callable[[int, bytes], None]
 
 
 @dataclass(frozen=True, slots=True)
-class Ollama:
-    """Makes HTTP requests of one Ollama."""
+class Client:
+    """Makes HTTP requests of one server."""
 
     # For questions, which do no harm when they are asked twice.
     kept_connections: aiohttp.ClientSession
@@ -95,38 +93,13 @@ class Ollama:
         """GET `path`, or POST `body` to it."""
         method, data = ("GET", None) if body is None else ("POST", to_json(body))
         async with self.open(method, path, data, {"Content-Type": "application/json"}, repeatable=True) as response:
-            raw = await self._accepted(response)
+            raw = await self.accepted(response)
         if len(raw) > LARGE_JSON:
             return await asyncio.to_thread(parse_answer, raw, self.address)
         return parse_answer(raw, self.address)
 
-    async def stream(self, chat: Chat, tap: Tap | None = None) -> AsyncGenerator[list[Event]]:
-        """The events of each chunk. An error raises, whether it came as a status or as a line."""
-        async with self._generation(chat) as response:
-            if response.status != 200:
-                await self._accepted(response, tap)
-            reader = ReplyReader(self.address)
-            async for data in self.read(response):
-                if tap:
-                    tap(response.status, data)
-                for events in reader.feed(data):
-                    yield events
-            for events in reader.end():
-                yield events
-
-    @asynccontextmanager
-    async def _generation(self, chat: Chat) -> AsyncIterator[aiohttp.ClientResponse]:
-        path = f"/api/{chat.route}"
-        headers = {"Content-Type": "application/json"}
-        async with self.open("POST", path, to_json(chat.body), headers) as response:
-            if REPLAY_HEADER not in response.headers:
-                yield response
-                return
-        with_history = chat.body | {HISTORY_FIELD: chat.clients_messages}
-        async with self.open("POST", path, to_json(with_history), headers) as response:
-            yield response
-
-    async def _accepted(self, response: aiohttp.ClientResponse, tap: Tap | None = None) -> bytes:
+    async def accepted(self, response: aiohttp.ClientResponse, tap: Tap | None = None) -> bytes:
+        """The whole body. An error raises."""
         raw = b"".join([data async for data in self.read(response)])
         if tap:
             tap(response.status, raw)

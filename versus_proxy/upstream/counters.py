@@ -11,15 +11,15 @@ from versus_proxy.chat import Json
 from versus_proxy.tokens.counter import TokenCounter, TokenizerError, estimate
 from versus_proxy.tokens.named import from_name
 from versus_proxy.tokens.vocabulary import from_vocabulary
-from versus_proxy.upstream.client import Ollama
+from versus_proxy.upstream.client import Client
 from versus_proxy.upstream.model import Model
 from versus_proxy.upstream.show import show_request
 
 KEPT_COUNTERS = 3
 
 
-async def fetch_vocabulary(ollama: Ollama, model: Model) -> Json:
-    show = await ollama.call("/api/show", show_request(model.name, model.runner) | {"verbose": True})
+async def fetch_vocabulary(client: Client, model: Model) -> Json:
+    show = await client.call("/api/show", show_request(model.name, model.runner) | {"verbose": True})
     info = show.get("model_info") or {}
     return {key: value for key, value in info.items() if key.startswith(("tokenizer.", "general.architecture"))}
 
@@ -32,12 +32,12 @@ class Counters:
         self._builds: LRUCache[tuple[str | None, ...], asyncio.Task[TokenCounter]] = LRUCache(KEPT_COUNTERS)
         self._warned_versions: set[str] = set()
 
-    def get(self, ollama: Ollama, model: Model, named: str | None, rule: str | None) -> asyncio.Future[TokenCounter]:
+    def get(self, client: Client, model: Model, named: str | None, rule: str | None) -> asyncio.Future[TokenCounter]:
         # Variants of one model share their weights, and so their vocabulary.
         key = (model.weights, model.ollama_version, named, rule)
         build = self._builds.get(key)
         if build is None or (build.done() and (build.cancelled() or build.exception())):
-            build = asyncio.create_task(self._build(ollama, model, named, rule))
+            build = asyncio.create_task(self._build(client, model, named, rule))
             self._builds[key] = build
         if build.done():
             return build
@@ -47,14 +47,17 @@ class Counters:
         waiting.add_done_callback(lambda done: done.cancelled() or done.exception())
         return waiting
 
-    async def _build(self, ollama: Ollama, model: Model, named: str | None, rule: str | None) -> TokenCounter:
+    def is_building(self, model: Model) -> bool:
+        return any(key[0] == model.weights and not build.done() for key, build in list(self._builds.items()))
+
+    async def _build(self, client: Client, model: Model, named: str | None, rule: str | None) -> TokenCounter:
         self._warn_if_old(model)
         if named:
             try:
                 return await asyncio.to_thread(from_name, named)
             except TokenizerError as error:
                 self._log.error("the tokenizer setting can't be used", model=model.name, reason=str(error))
-        vocabulary = await fetch_vocabulary(ollama, model)
+        vocabulary = await fetch_vocabulary(client, model)
         try:
             return await asyncio.to_thread(
                 from_vocabulary, vocabulary, llama_server=model.features.llama_server, rule=rule

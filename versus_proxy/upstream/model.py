@@ -58,6 +58,10 @@ class Model:
         """Cloud, embedding and image models have no local text window to guard."""
         return not self.remote and self.can("completion")
 
+    def counting_key(self, tokenizer: str | None = None) -> str:
+        """What is learned of its counts is stored under this."""
+        return f"{self.digest} {self.ollama_version} {tokenizer}"
+
     def can(self, capability: str) -> bool:
         """An old Ollama lists no capabilities, and then any may be there."""
         return not self.capabilities or capability in self.capabilities

@@ -1,7 +1,8 @@
-"""What the guard and a turn need from the server behind them: Ollama, or a recording of it."""
+"""What the guard and a turn need from the server behind them, or from a recording of it."""
 
 import asyncio
 from collections.abc import AsyncGenerator
+from dataclasses import dataclass
 from typing import Protocol
 
 from versus_proxy.chat import Chat
@@ -11,35 +12,48 @@ from versus_proxy.upstream.model import Model
 from versus_proxy.upstream.window import Window
 
 
+@dataclass(frozen=True, slots=True)
+class Rendering:
+    """The prompt that the model would read."""
+
+    text: str
+    # Where the server counts it too.
+    tokens: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Generation:
+    """A chat to run, with what the guard knows of it."""
+
+    chat: Chat
+    model: Model
+    window: Window
+    counter: TokenCounter
+    # The server must reject a prompt that is too long, and not shorten it.
+    is_guarded: bool
+    # A later turn may keep its system prompt and tools, and change all that follows them.
+    may_be_trimmed_later: bool = False
+    rendering: Rendering | None = None
+
+
 class Upstream(Protocol):
-    async def describe(self, name: str, runner: str = "") -> Model:
-        """A model's facts. Loads nothing."""
+    async def describe(self, name: str, runner: str = "") -> Model: ...
 
     def default_window(self, model: Model) -> int | None:
-        """The window of a request that sets none, if that is known without loading anything."""
+        """The window of a request that sets none, if that is known without asking."""
 
-    async def real_window(self, model: Model, chat: Chat, expected: Window, *, doubt: bool = False) -> Window:
-        """The window that `chat` will run with. With `doubt`, nothing that was learned before is trusted."""
+    async def window(
+        self, model: Model, chat: Chat, expected: Window, *, may_differ: bool = False, doubt: bool = False
+    ) -> Window:
+        """The window that `chat` will run with.
 
-    async def loaded_window(self, model: Model, chat: Chat, expected: Window) -> Window | None:
-        """The window that the model is loaded with, if `chat` had better run in that than in the expected one."""
+        With `may_differ` it can be one that spares a reload. With `doubt`, nothing that was learned before is trusted.
+        """
 
-    async def load(self, chat: Chat) -> None:
-        """Load the model just as `chat` is about to."""
-
-    def counter(self, model: Model, named: str | None, rule: str | None) -> asyncio.Future[TokenCounter]:
+    def counter(self, model: Model, named: str | None) -> asyncio.Future[TokenCounter]:
         """The model's tokenizer, or the one `named`. It is being built from now on."""
 
-    async def split_rule(self, model: Model, rendered: str, tokens: int) -> str | None:
-        """The rule for splitting words under which `rendered` has just so many tokens."""
+    async def render(self, model: Model, chat: Chat) -> Rendering | None: ...
 
-    def can_render(self, model: Model) -> bool: ...
-
-    async def render(self, model: Model, chat: Chat) -> str | None:
-        """The prompt that the model would read, or None if that can't be had."""
-
-    async def keep_head(self, model: Model, chat: Chat, window: Window, counter: TokenCounter) -> None:
-        """See to it that the system prompt and tools stay cached when a later trim changes what follows them."""
-
-    def generate(self, chat: Chat) -> AsyncGenerator[list[Event]]:
+    def generate(self, generation: Generation) -> AsyncGenerator[list[Event]]:
         """The events of each chunk of the reply. Closing it stops the generation."""

@@ -1,13 +1,12 @@
-"""A prompt's size with its source, and the corrections that Ollama's own counts have taught us."""
+"""A prompt's size with its source, and the margin that is added to it."""
 
 import math
-from dataclasses import dataclass, field
-from typing import Literal, get_args
+from dataclasses import dataclass
+from typing import Literal
 
 Label = Literal["exact", "bound", "estimate"]
 # parts: text plus cautious allowances. trimmed: text plus measured ones. rendered: Ollama's own prompt.
 Method = Literal["parts", "trimmed", "rendered"]
-METHODS: tuple[Method, ...] = get_args(Method)
 
 # A miss this small is a fixed cost, such as a start token, and says nothing about longer prompts.
 FIXED_MISS = 16
@@ -38,10 +37,11 @@ class Margin:
     def remove(self, tokens: int) -> int:
         return int((tokens - self.extra) / (1 + self.ratio))
 
-    def covering(self, ours: int, actual: int) -> "Margin":
-        share = min(1.0, (actual - ours - FIXED_MISS) / max(ours, 1))
-        ratio = max(self.ratio, math.ceil(share * RATIO_STEPS) / RATIO_STEPS)
-        return Margin(ratio, max(self.extra, actual - Margin(ratio).add(ours)))
+    @classmethod
+    def covering(cls, ours: int, actual: int) -> "Margin":
+        share = min(1.0, max(0, actual - ours - FIXED_MISS) / max(ours, 1))
+        ratio = math.ceil(share * RATIO_STEPS) / RATIO_STEPS
+        return cls(ratio, max(0, actual - cls(ratio).add(ours)))
 
     def at_least(self, other: "Margin") -> "Margin":
         return Margin(max(self.ratio, other.ratio), max(self.extra, other.extra))
@@ -50,17 +50,5 @@ class Margin:
         return Margin(min(self.ratio, other.ratio), min(self.extra, other.extra))
 
 
-@dataclass(frozen=True, slots=True)
-class Corrections:
-    """What we have learned that bears on one chat. A margin for each method keeps a rough miss off an exact count."""
-
-    # For every chat with this model.
-    margins: dict[Method, Margin] = field(default_factory=dict)
-    rule: str | None = None
-    # For this conversation, which has been counted too low.
-    conversation: dict[Method, Margin] = field(default_factory=dict)
-    # Whether those make up for our own price of its images.
-    for_images: bool = False
-
-    def margin(self, method: Method) -> Margin:
-        return self.margins.get(method, Margin()).at_least(self.conversation.get(method, Margin()))
+# One for each method keeps a rough miss off an exact count.
+Margins = dict[Method, Margin]

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 
 from versus_proxy.chat import Chat, Message, ProxyError
 from versus_proxy.guard.sizing.prefixes import CountedPrefix
-from versus_proxy.guard.sizing.size import Corrections, Label, Margin, Method, PromptSize
+from versus_proxy.guard.sizing.size import Label, Margin, Margins, Method, PromptSize
 from versus_proxy.guard.sizing.template import measure_allowance, sample_history
 from versus_proxy.tokens.costs import TokenCosts
 from versus_proxy.tokens.counter import TokenCounter
 from versus_proxy.tokens.images import UNKNOWN_FAMILY_TOKENS, pricing_for
 from versus_proxy.upstream.model import Model
-from versus_proxy.upstream.protocol import Upstream
+from versus_proxy.upstream.protocol import Rendering, Upstream
 
 # An Ollama that can't refuse would clip whatever we miss.
 OLD_OLLAMA_MARGIN = 0.05
@@ -25,15 +25,10 @@ ESTIMATE_ERROR = 3
 class Recalled:
     """What earlier turns have taught us that bears on one chat."""
 
-    corrections: Corrections = field(default_factory=Corrections)
+    margins: Margins = field(default_factory=dict)
     prefix: CountedPrefix | None = None
     # Names the whole history, so that Ollama's count of it can be remembered.
     history_key: int = 0
-
-    def without_margins_for_images(self) -> "Recalled":
-        if not self.corrections.for_images:
-            return self
-        return replace(self, corrections=replace(self.corrections, conversation={}, for_images=False))
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +53,7 @@ class PromptSizer:
     renders: bool
     recalled: Recalled = field(default_factory=Recalled)
     # What Ollama has rendered for this turn so far.
-    renderings: list[tuple[Chat, str | None]] = field(default_factory=list)
+    renderings: list[tuple[Chat, Rendering | None]] = field(default_factory=list)
 
     @property
     def costs(self) -> TokenCosts:
@@ -66,13 +61,12 @@ class PromptSizer:
             return TokenCosts(self.counter, self.image_tokens)
         return TokenCosts(self.counter, UNKNOWN_FAMILY_TOKENS, pricing=pricing_for(self.model.architecture))
 
-    def with_margins(self, margins: dict[Method, Margin]) -> "PromptSizer":
+    def with_margins(self, margins: Margins) -> "PromptSizer":
         """The same sizer with these margins in place of all that was learned."""
-        corrections = Corrections(rule=self.recalled.corrections.rule, conversation=margins)
-        return replace(self, recalled=Recalled(corrections, None, self.recalled.history_key))
+        return replace(self, recalled=Recalled(margins, None, self.recalled.history_key))
 
     def margin(self, method: Method) -> Margin:
-        learned = self.recalled.corrections.margin(method)
+        learned = self.recalled.margins.get(method, Margin())
         if self.model.features.refuses_overflow:
             return learned
         return replace(learned, ratio=max(learned.ratio, OLD_OLLAMA_MARGIN))
@@ -115,7 +109,7 @@ class PromptSizer:
         if rendered is None:
             size, _ = await asyncio.to_thread(self.bound, chat)
             return replace(size, label="estimate")
-        tokens = await asyncio.to_thread(self.counter.count_prompt, rendered)
+        tokens = await self._count(rendered)
         if not chat.images:
             return self.corrected(tokens, "rendered", "exact")
         images = await asyncio.to_thread(lambda: sum(map(self.costs.images, chat.messages)))
@@ -129,21 +123,24 @@ class PromptSizer:
             self._render_sample(chat.with_fields(messages=sample_history(), tools=[])),
             self.render(chat.with_fields(messages=stand_ins)),
         )
-        costs = replace(self.costs, allowance=measure_allowance(sample or "", self.counter))
+        costs = replace(self.costs, allowance=measure_allowance(sample.text if sample else "", self.counter))
         if frame is None:
             return Frame(await asyncio.to_thread(self.cautious_frame, chat), costs, rendered=False)
-        return Frame(await asyncio.to_thread(self.counter.count_prompt, frame), costs, rendered=True)
+        return Frame(await self._count(frame), costs, rendered=True)
 
-    async def render(self, chat: Chat) -> str | None:
+    async def render(self, chat: Chat) -> Rendering | None:
         rendered = await self.upstream.render(self.model, chat) if self.renders else None
         self.renderings.append((chat, rendered))
         return rendered
 
-    def rendering_of(self, chat: Chat) -> str | None:
+    def rendering_of(self, chat: Chat) -> Rendering | None:
         """What Ollama has already rendered for this very chat."""
         return next((text for rendered, text in self.renderings if rendered is chat), None)
 
-    async def _render_sample(self, sample: Chat) -> str | None:
+    async def _count(self, rendering: Rendering) -> int:
+        return rendering.tokens or await asyncio.to_thread(self.counter.count_prompt, rendering.text)
+
+    async def _render_sample(self, sample: Chat) -> Rendering | None:
         try:
             return await self.render(sample)
         except ProxyError:

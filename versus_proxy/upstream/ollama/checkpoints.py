@@ -15,7 +15,7 @@ from versus_proxy.state.format import PlantedHeads
 from versus_proxy.state.store import Store
 from versus_proxy.tokens.counter import TokenCounter
 from versus_proxy.upstream.catalog import Catalog
-from versus_proxy.upstream.client import Ollama
+from versus_proxy.upstream.client import Client
 from versus_proxy.upstream.model import Model
 from versus_proxy.upstream.ollama.rendering import Renderer, runner_fields
 from versus_proxy.upstream.window import Window
@@ -42,12 +42,12 @@ class Checkpoints:
         self._catalog = catalog
         self._renderer = renderer
 
-    async def forget_if_unloaded(self, ollama: Ollama, model: Model) -> None:
+    async def forget_if_unloaded(self, ollama: Client, model: Model) -> None:
         """To be called before anything that would load the model."""
         if _has_checkpoints(model) and self._planted(ollama, model) and not await self._catalog.runner(ollama, model):
             self._note(ollama, model, [])
 
-    async def plant(self, ollama: Ollama, model: Model, chat: Chat, window: Window, counter: TokenCounter) -> None:
+    async def plant(self, ollama: Client, model: Model, chat: Chat, window: Window, counter: TokenCounter) -> None:
         if not _has_checkpoints(model) or not _may_grow(chat):
             return
         head = to_json([_system_messages(chat), chat.tools, chat.body.get("think"), window.tokens])
@@ -63,7 +63,7 @@ class Checkpoints:
             self._note(ollama, model, [other for other in self._planted(ollama, model) if other != digest])
             raise
 
-    async def _send_head(self, ollama: Ollama, model: Model, chat: Chat, window: Window, counter: TokenCounter) -> None:
+    async def _send_head(self, ollama: Client, model: Model, chat: Chat, window: Window, counter: TokenCounter) -> None:
         stand_in: Message = {"role": "user", "content": "."}
         opening, prompt = await asyncio.gather(
             self._renderer.render(ollama, model, chat.with_fields(messages=[*_system_messages(chat), stand_in])),
@@ -75,15 +75,15 @@ class Checkpoints:
         body = runner_fields(chat.with_options(num_predict=1))
         await ollama.call("/api/generate", body | {"prompt": text, "raw": True, "stream": False, "truncate": False})
 
-    def _planted(self, ollama: Ollama, model: Model) -> list[str]:
+    def _planted(self, ollama: Client, model: Model) -> list[str]:
         known = self._store.get(_key(ollama, model))
         return known.digests if known else []
 
-    def _note(self, ollama: Ollama, model: Model, digests: list[str]) -> None:
+    def _note(self, ollama: Client, model: Model, digests: list[str]) -> None:
         self._store.put(_key(ollama, model), PlantedHeads(digests[-KEPT_HEADS:]))
 
 
-def _key(ollama: Ollama, model: Model) -> str:
+def _key(ollama: Client, model: Model) -> str:
     return f"{ollama.address} {model.weights}"
 
 

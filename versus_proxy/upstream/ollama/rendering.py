@@ -6,7 +6,7 @@ import re
 from cachetools import LRUCache
 
 from versus_proxy.chat import Chat, Json, to_json
-from versus_proxy.upstream.client import Ollama
+from versus_proxy.upstream.client import Client
 from versus_proxy.upstream.model import Model
 
 KEY_LENGTH = 32
@@ -20,7 +20,7 @@ _RUNNER_FIELDS = ("model", "runner", "options", "keep_alive", "shift")
 _NOT_IN_THE_PROMPT = (*_RUNNER_FIELDS, "stream", "truncate", "_debug_render_only")
 
 
-async def load(ollama: Ollama, chat: Chat) -> None:
+async def load(ollama: Client, chat: Chat) -> None:
     """Load the model just as `chat` is about to."""
     await ollama.call("/api/chat", runner_fields(chat) | {"messages": [], "stream": False})
 
@@ -46,7 +46,7 @@ class Renderer:
     def able(self, model: Model) -> bool:
         return model.features.renders and (model.digest, model.ollama_version) not in self._unable
 
-    async def render(self, ollama: Ollama, model: Model, chat: Chat) -> str | None:
+    async def render(self, ollama: Client, model: Model, chat: Chat) -> str | None:
         if not self.able(model):
             return None
         key = (model.digest, model.ollama_version, render_key(chat)) if _is_small(chat) else None

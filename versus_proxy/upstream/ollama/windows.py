@@ -9,7 +9,7 @@ from versus_proxy.chat import Chat, Json, to_json
 from versus_proxy.state.format import ServerDefault
 from versus_proxy.state.store import Store
 from versus_proxy.upstream.catalog import KEPT_MODELS, Catalog
-from versus_proxy.upstream.client import Ollama
+from versus_proxy.upstream.client import Client
 from versus_proxy.upstream.model import Model
 from versus_proxy.upstream.ollama.rendering import load
 from versus_proxy.upstream.window import ASSUMED_WINDOW, Window
@@ -28,7 +28,7 @@ class Windows:
         # By a model's weights, the last `num_ctx` that a client sent.
         self._asked: LRUCache[str, int] = LRUCache(KEPT_MODELS)
 
-    def default(self, ollama: Ollama, model: Model) -> int | None:
+    def default(self, ollama: Client, model: Model) -> int | None:
         known = self._defaults.get(ollama.address)
         if known is None:
             return None
@@ -38,7 +38,7 @@ class Windows:
             return None
         return known.tokens
 
-    async def worth_keeping(self, ollama: Ollama, model: Model, chat: Chat, expected: Window) -> Window | None:
+    async def worth_keeping(self, ollama: Client, model: Model, chat: Chat, expected: Window) -> Window | None:
         """A request that states no window would reload a model that another loaded, and the next one again."""
         if expected.source == "request":
             self._asked[model.weights] = expected.tokens
@@ -52,7 +52,7 @@ class Windows:
             is_enough = asked > min(FALLBACK_WINDOWS) and len(to_json(chat.body)) < asked
         return Window(asked, "loaded") if is_enough else None
 
-    async def real(self, ollama: Ollama, model: Model, chat: Chat, expected: Window, *, doubt: bool) -> Window:
+    async def real(self, ollama: Client, model: Model, chat: Chat, expected: Window, *, doubt: bool) -> Window:
         if not expected.servers or not model.features.reports_window:
             return expected
         if expected.source != "assumed" and not doubt and await self._loaded(ollama, model) == expected.tokens:
@@ -73,10 +73,10 @@ class Windows:
             )
         return Window(tokens, "server default")
 
-    async def _loaded(self, ollama: Ollama, model: Model) -> int | None:
+    async def _loaded(self, ollama: Client, model: Model) -> int | None:
         return (await self._catalog.runner(ollama, model) or {}).get("context_length")
 
-    async def _loaded_under_lost_name(self, ollama: Ollama) -> int | None:
+    async def _loaded_under_lost_name(self, ollama: Client) -> int | None:
         """A runner keeps the name that it started under, also when that model has been deleted or replaced."""
         listed = {tag.get("digest") for tag in await self._catalog.tags(ollama)}
         orphans = [entry for entry in await self._catalog.runners(ollama) if entry.get("digest") not in listed]

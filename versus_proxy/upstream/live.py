@@ -1,0 +1,33 @@
+"""What the proxy and its commands need of a real server, beyond what the guard does."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from versus_proxy.chat import Chat, Json
+from versus_proxy.upstream.catalog import Catalog
+from versus_proxy.upstream.client import Client, Tap
+from versus_proxy.upstream.counters import Counters
+from versus_proxy.upstream.model import Model
+from versus_proxy.upstream.protocol import Upstream
+
+# Is told of each generation as it is sent, and may return a tap for its reply. Both are in Ollama's form.
+Listener = Callable[[Chat], Tap | None]
+
+
+@dataclass(frozen=True)
+class LiveUpstream(Upstream):
+    """Its copies for single requests share all that it remembers."""
+
+    client: Client
+    catalog: Catalog
+    counters: Counters
+    listener: Listener | None = field(default=None, kw_only=True)
+
+    def on_behalf(self, headers: Mapping[str, str], listener: Listener | None = None) -> Self:
+        return replace(self, client=self.client.on_behalf(headers), listener=listener)
+
+    @abstractmethod
+    async def load_or_unload(self, model: Model, chat: Chat) -> Json:
+        """Answers a chat that has no messages."""
