@@ -1,9 +1,11 @@
-"""Time and memory beside Ollama alone and, if it is on PATH, LiteLLM: python -m benchmarks.speed"""
+"""Time and memory beside each server alone and, if it is on PATH, LiteLLM: python -m benchmarks.speed"""
 
 import asyncio
 import math
 import random
+import tempfile
 from contextlib import ExitStack
+from pathlib import Path
 from statistics import mean, median, variance
 
 from aiohttp import ClientSession
@@ -13,6 +15,7 @@ from benchmarks.rig import Server, client, lab, litellm, proxy, show, timed
 from benchmarks.stand_in import chunk_delays, stand_in
 from tests.conversations import agent_chat, chat, code, history, say, tool
 from tests.dialects import requests
+from tests.lab import llama_server
 from tests.lab.server import LabOllama
 from versus_proxy.chat import Json
 
@@ -27,10 +30,14 @@ def big_request(times: int, seed: int = 0) -> Json:
     return chat("caller", history(80 * times, 600, seed), tools=tools, stream=True)
 
 
-async def cached_turns(session: ClientSession, ollama: LabOllama, guard: Server, rival: Server | None) -> None:
+async def cached_turns(
+    session: ClientSession, upstream: str, guard: Server, rival: Server | None = None, path: str = "/api/chat"
+) -> None:
     for rounds in (0, 18, 42):
         body = agent_chat("llama3", rounds, options=ONE_TOKEN)
-        routes = {"alone": (f"{ollama.url}/api/chat", body), "proxy": (f"{guard.url}/api/chat", body)}
+        if path != "/api/chat":
+            body = requests.chat("llama3", rounds, max_tokens=1)
+        routes = {"alone": (upstream + path, body), "proxy": (guard.url + path, body)}
         # Shuffled, so that neither keeps step with Ollama's garbage collector.
         runs = [random.Random(seed).sample([*routes] * SAMPLES, 2 * SAMPLES) for seed in range(2)]
         if rival:
@@ -40,15 +47,16 @@ async def cached_turns(session: ClientSession, ollama: LabOllama, guard: Server,
         seconds: dict[str, list[float]] = {route: [] for route in routes}
         for run in runs:
             for route in set(run):
-                _, reply = await timed(session, *routes[route])
+                await timed(session, *routes[route])
             for route in run:
                 await asyncio.sleep(0.05)
                 seconds[route].append((await timed(session, *routes[route]))[0])
         alone = seconds.pop("alone")
         ratios = ", ".join(f"{route} {_ratio(times, alone)}" for route, times in seconds.items())
         added = (median(seconds["proxy"]) - median(alone)) * 1000
+        _, reply = await timed(session, *routes["alone"])
         show(
-            f"Cached turn, {reply['prompt_eval_count']:,} tokens",
+            f"Cached turn, {reply.get('prompt_eval_count') or reply['usage']['prompt_tokens']:,} tokens",
             f"alone {mean(alone) * 1000:.0f} ms; {ratios}; the proxy adds {added:.1f} ms to the median",
         )
 
@@ -116,13 +124,26 @@ async def memory(session: ClientSession, upstream: str, models: list[str]) -> No
         show(f"Memory after each round of {len(models)} large vocabularies", f"{', '.join(sizes)} MB")
 
 
+async def on_llama_server(session: ClientSession) -> None:
+    if not (binary := llama_server.find_binary()):
+        return
+    print("llama-server")
+    with (
+        tempfile.TemporaryDirectory() as home,
+        llama_server.LabLlamaServer.single(binary, Path(home), "llama3", window=32768) as server,
+        proxy(server.url) as guard,
+    ):
+        await cached_turns(session, server.url, guard, path="/v1/chat/completions")
+
+
 async def main() -> None:
     models = ["caller", "talker", "looper", "llama3", "hybrid"]
     async with client() as session:
+        await on_llama_server(session)
         with lab(32768, *models) as ollama, ExitStack() as stack:
             print(f"Ollama {ollama.version_name}")
             with proxy(ollama.url) as guard, litellm(ollama.url, "llama3") as rival:
-                await cached_turns(session, ollama, guard, rival)
+                await cached_turns(session, ollama.url, guard, rival)
                 servers = {"proxy": guard, "LiteLLM": rival} if rival else {"proxy": guard}
                 for name, server in servers.items():
                     show(f"Start and memory, {name}", f"{server.start_seconds:.2f} s, {server.megabytes:.0f} MB")

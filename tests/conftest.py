@@ -4,6 +4,7 @@ import shutil
 import pytest
 from hypothesis import settings
 
+from tests.lab import llama_server as llama
 from tests.lab.server import LabOllama, find_binary
 
 pytest_plugins = ["tests.fixtures"]
@@ -22,12 +23,34 @@ def no_user_settings(monkeypatch, tmp_path):
     monkeypatch.setenv("VERSUS_STATE_DIR", str(tmp_path / "state"))
 
 
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("both_servers"):
+        metafunc.parametrize("server", ["ollama", "llama_server"], indirect=True)
+
+
+@pytest.fixture
+def server(request):
+    """Ollama. A test with the mark `both_servers` also runs on llama.cpp's."""
+    return request.getfixturevalue(getattr(request, "param", "ollama"))
+
+
+def lacking(program, variable):
+    give_up = pytest.fail if os.environ.get("VERSUS_TEST_REQUIRE_OLLAMA") else pytest.skip
+    give_up(f"no {program} on PATH, and {variable} names none")
+
+
+@pytest.fixture(scope="session")
+def llama_server(tmp_path_factory):
+    """A real llama-server as a router over the lab's models, with slots of 4096."""
+    binary = llama.find_binary() or lacking("llama-server", "VERSUS_TEST_LLAMA_SERVER")
+    with llama.LabLlamaServer.router(binary, tmp_path_factory.mktemp("llama-server")) as server:
+        yield server
+
+
 @pytest.fixture(scope="session")
 def ollama(tmp_path_factory):
     """A real Ollama with a window of 4096, shared by the whole run."""
-    if not (binary := find_binary()):
-        give_up = pytest.fail if os.environ.get("VERSUS_TEST_REQUIRE_OLLAMA") else pytest.skip
-        give_up("no ollama on PATH, and VERSUS_TEST_OLLAMA names none")
+    binary = find_binary() or lacking("ollama", "VERSUS_TEST_OLLAMA")
     with LabOllama(binary, tmp_path_factory.mktemp("ollama")) as server:
         yield server.stock()
     shutil.rmtree(server.home / "models")

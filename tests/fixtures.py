@@ -98,9 +98,9 @@ def start_proxy(aiohttp_client, aiohttp_server, tmp_path):
 
 
 @pytest.fixture
-def live_proxy(start_proxy, ollama):
-    """Starts a proxy in front of the real Ollama, with a tap between them."""
-    return lambda **settings: start_proxy(Tap(ollama.url), **settings)
+def live_proxy(start_proxy, server):
+    """Starts a proxy in front of the real server, with a tap between them."""
+    return lambda **settings: start_proxy(Tap(server.url), **settings)
 
 
 @pytest.fixture

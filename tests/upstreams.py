@@ -42,7 +42,10 @@ class Tap(Upstream):
         self.url = url
 
     async def answer(self, request, raw, body):
-        async with aiohttp.request(request.method, self.url + request.path_qs, data=raw or None) as real:
+        headers = {"Content-Type": "application/json"}
+        async with aiohttp.request(
+            request.method, self.url + request.path_qs, data=raw or None, headers=headers
+        ) as real:
             if request.path in self.edit:
                 return web.json_response(self.edit[request.path](await real.json()), status=real.status)
             response = web.StreamResponse(status=real.status, headers={"Content-Type": real.content_type})
@@ -80,7 +83,8 @@ class StandIn(Upstream):
 
 def is_generation(path, body):
     asks = body.get("messages") or body.get("prompt")
-    return path in ("/api/chat", "/api/generate") and bool(asks) and not body.get("_debug_render_only")
+    paths = ("/api/chat", "/api/generate", "/v1/chat/completions")
+    return path in paths and bool(asks) and not body.get("_debug_render_only")
 
 
 def piece(content="", **message):

@@ -14,10 +14,13 @@ def count_tokens(ollama):
 
 
 @pytest.fixture
-def start_rig(ollama, count_tokens, start_proxy, tmp_path):
+def only_loopback():
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
         pytest.fail("real clients run only in a network namespace that has nothing but loopback; see docs/clients.md")
 
+
+@pytest.fixture
+def start_rig(only_loopback, ollama, count_tokens, start_proxy, tmp_path):
     async def start(window, kind=ScriptedModel, **settings):
         model = kind(ollama.url, count_tokens, window)
         return Rig(tmp_path / "home", await start_proxy(model, context_length=window, **settings))

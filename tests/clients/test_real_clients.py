@@ -6,8 +6,10 @@ from pathlib import Path
 import pytest
 
 from tests.clients.drivers import DRIVERS
-from tests.clients.rig import FILE_TOKENS, MODEL, opt_in
+from tests.clients.rig import FILE_TOKENS, MODEL, Rig, opt_in
 from tests.clients.scripted import INSTRUCTIONS
+from tests.lab.llama_server import LabLlamaServer
+from tests.upstreams import Tap
 from versus_proxy.cli.setup import KEY_PLACEHOLDER
 from versus_proxy.clients.setups import setup_for
 from versus_proxy.clients.target import Target
@@ -131,3 +133,17 @@ async def test_run_beats_the_users_own_set_up_and_leaves_it_alone(start_rig, nam
     assert {line["profile"] for line in rig.proxy.logged("chat")} == {"managed"}
     # Not byte for byte: OpenCode and Qwen Code stamp a version on any file of theirs that they read.
     assert NOWHERE in path.read_text() and rig.proxy.url not in path.read_text()
+
+
+async def test_claude_code_works_past_the_window_of_llama_server(only_loopback, llama_server, start_proxy, tmp_path):
+    """Nothing stands in here: the server's own template, grammar and parser run a model that calls one command."""
+    with LabLlamaServer.single(llama_server.binary, tmp_path, "commander", window=32768) as server:
+        rig = Rig(tmp_path / "home", await start_proxy(Tap(server.url)))
+        rig.environment["VERSUS_PORT"] = str(rig.proxy.client.port)
+        ours = ["-m", "versus_proxy", "run", "claude-code"]
+        await rig.run(sys.executable, *ours, "-p", INSTRUCTIONS[0], "--max-turns=30", "--allowedTools=Bash")
+    chats = rig.proxy.logged("chat")
+    assert len(chats) >= 30 and not any("ending" in chat for chat in chats), rig.output
+    assert chats[-1]["action"] == "trim" and max(chat["tokens"] for chat in chats) <= 32768 - 4096
+    assert INSTRUCTIONS[0] in str(rig.model.generations[-1]["messages"])
+    print(f"\n{len(chats)} turns, {rig.actions().count('trim')} trimmed")

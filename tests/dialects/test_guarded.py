@@ -23,11 +23,13 @@ async def test_alone_the_task_is_lost_and_num_ctx_ignored(ollama):
 
 
 @every_dialect
+@pytest.mark.both_servers
 async def test_the_task_is_kept(live_proxy, dialect):
     reply = await (await live_proxy()).post(*request(dialect, "caller", 20, _debug_render_only=True))
     assert reply.action == "trim" and TASK["content"] in rendered(reply)
 
 
+@pytest.mark.both_servers
 async def test_a_message_in_parts_is_protected_whole(live_proxy):
     path, body = request("chat", "caller", 20, _debug_render_only=True)
     parts = [{"type": "text", "text": text} for text in (code(1500, 99), "Explain that.")]
@@ -45,6 +47,7 @@ async def test_ollamas_options_are_honoured(fake_proxy, dialect, fields):
 
 
 @every_dialect
+@pytest.mark.both_servers
 async def test_a_refusal_is_a_400_in_the_dialects_own_shape(live_proxy, dialect):
     reply = await (await live_proxy(on_overflow="refuse")).post(*request(dialect, "caller", 20, stream=True))
     error = reply.json["error"]
@@ -54,6 +57,7 @@ async def test_a_refusal_is_a_400_in_the_dialects_own_shape(live_proxy, dialect)
 
 
 @every_dialect
+@pytest.mark.both_servers
 async def test_the_wall_is_explained(live_proxy, dialect):
     reply = await (await live_proxy(context_length=512)).post(*request(dialect, "rambler", tools=[], stream=True))
     assert "[versus-proxy: out of room" in reply.text
@@ -132,12 +136,14 @@ async def test_images_and_structured_output_reach_ollama(fake_proxy, dialect, pa
     assert (sent["messages"][-1]["images"], sent["format"]) == (["AAAA"], {"type": "object"})
 
 
+@pytest.mark.both_servers
 async def test_a_developer_message_reaches_the_model(live_proxy):
     path, body = request("responses", "caller", _debug_render_only=True)
     body["input"].insert(0, {"role": "developer", "content": "Never push."})
     assert "Never push." in rendered(await (await live_proxy()).post(path, body))
 
 
+@pytest.mark.both_servers
 async def test_a_model_that_cannot_think_is_not_asked_to(live_proxy):
     body = request("anthropic", "talker", thinking={"type": "enabled", "budget_tokens": 1024})
     assert (await (await live_proxy()).post(*body)).json["content"] == [{"type": "text", "text": "Hello there."}]

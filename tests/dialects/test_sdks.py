@@ -1,10 +1,14 @@
-"""The official SDKs, through the proxy, against a real Ollama."""
+"""The official SDKs, through the proxy, against real servers."""
 
 import anthropic
 import openai
 import pytest
 
 from tests.dialects import requests
+
+
+def prompt_tokens(message):
+    return message.usage.input_tokens + (message.usage.cache_read_input_tokens or 0)
 
 
 @pytest.fixture
@@ -18,6 +22,7 @@ async def sdks(live_proxy):
         yield one, other
 
 
+@pytest.mark.both_servers
 async def test_chat_completions(sdks):
     body = requests.chat("twocalls", 20)
     whole = await sdks[0].chat.completions.create(**body)
@@ -30,8 +35,9 @@ async def test_chat_completions(sdks):
         assert (reply.choices[0].finish_reason, reply.usage.prompt_tokens) == ("tool_calls", 4096)
 
 
-async def test_responses(ollama, sdks):
-    ollama.needs((0, 17), "parse the scripted thinking")
+@pytest.mark.both_servers
+async def test_responses(server, sdks):
+    server.needs((0, 17), "parse the scripted thinking")
     body = requests.responses("caller", 20)
     whole = await sdks[0].responses.create(**body)
     async with sdks[0].responses.stream(**body) as stream:
@@ -47,8 +53,9 @@ async def test_responses(ollama, sdks):
     assert (cut.status, cut.incomplete_details.reason) == ("incomplete", "max_output_tokens")
 
 
-async def test_messages(ollama, sdks):
-    ollama.needs((0, 17), "parse the scripted thinking")
+@pytest.mark.both_servers
+async def test_messages(server, sdks):
+    server.needs((0, 17), "parse the scripted thinking")
     body = requests.anthropic("caller", 20)
     whole = await sdks[1].messages.create(**body)
     async with sdks[1].messages.stream(**body) as stream:
@@ -56,15 +63,17 @@ async def test_messages(ollama, sdks):
     for reply in (whole, streamed):
         assert [block.type for block in reply.content] == ["thinking", "text", "tool_use"]
         assert (reply.content[-1].input, reply.stop_reason) == ({"path": "README.md"}, "tool_use")
-        assert reply.usage.input_tokens == 4096
+        assert prompt_tokens(reply) == 4096
 
 
+@pytest.mark.both_servers
 async def test_count_tokens_is_exact(sdks):
     body = requests.anthropic("caller", 2)
     counted = await sdks[1].beta.messages.count_tokens(**{key: body[key] for key in body if key != "max_tokens"})
-    assert counted.input_tokens == (await sdks[1].messages.create(**body)).usage.input_tokens
+    assert counted.input_tokens == prompt_tokens(await sdks[1].messages.create(**body))
 
 
+@pytest.mark.both_servers
 async def test_models_carry_the_window(sdks):
     await sdks[0].chat.completions.create(**requests.chat("talker"))
     assert {model.context_length for model in (await sdks[0].models.list()).data} >= {4096}

@@ -72,6 +72,7 @@ def test_any_shape_gives_a_schema_and_leaves_the_original(schema):
     assert isinstance(spelled_out(schema), dict) and to_json(schema) == before
 
 
+@pytest.mark.both_servers
 async def test_they_are_lost_alone_and_reach_the_model_through_the_proxy(ollama, live_proxy):
     properties = {
         "a": {"$ref": "#/definitions/P"},

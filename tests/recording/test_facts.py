@@ -7,7 +7,6 @@ import pytest
 from tests.conversations import agent_chat, say
 from tests.recording.helpers import records, replayed
 from versus_proxy.chat.repairs import Repair
-from versus_proxy.guard.sizing.size import Corrections
 from versus_proxy.recording import record as stored
 from versus_proxy.recording.facts import live_model
 from versus_proxy.recording.format import record_json
@@ -30,10 +29,7 @@ async def recorded(fake_proxy, tmp_path):
     return tmp_path / "first"
 
 
-# The margins that are recorded are those left after `for_images` was acted on.
-@pytest.mark.parametrize(
-    ("live", "derived"), [(Model, {"features", "runner"}), (Corrections, {"for_images"}), (Cut, set()), (Repair, set())]
-)
+@pytest.mark.parametrize(("live", "derived"), [(Model, {"features", "runner"}), (Cut, set()), (Repair, set())])
 def test_the_format_has_a_place_for_every_field(live, derived):
     places = {one.name for one in fields(getattr(stored, live.__name__))}
     assert {one.name for one in fields(live)} - places == derived

@@ -44,12 +44,14 @@ async def test_a_call_cut_off_at_the_wall_is_silent_alone_and_explained_through_
     assert (await proxy.chat(body | {"stream": False})).json["message"]["content"] == text_of(lines)
 
 
+@pytest.mark.both_servers
 async def test_an_endless_reply_stops_inside_the_window(live_proxy):
     reply = (await (await live_proxy(context_length=512)).chat(say("rambler"))).json
     assert 384 < reply["prompt_eval_count"] + reply["eval_count"] <= 512
     assert reply["done_reason"] == "length" and "out of room" in reply["message"]["content"]
 
 
+@pytest.mark.both_servers
 async def test_the_clients_own_limit_is_not_remarked_on(live_proxy):
     reply = (await (await live_proxy()).chat(say("caller", tools=TOOLS, options={"num_predict": 4}))).json
     assert reply["done_reason"] == "length" and "[versus-proxy" not in reply["message"]["content"]
@@ -171,6 +173,7 @@ async def test_a_native_stream_starts_and_stays_alive_while_the_model_loads(fake
         assert (sign["message"]["content"] if route == "chat" else sign["response"]) == ""
 
 
+@pytest.mark.both_servers
 async def test_a_collapse_runs_on_alone_and_is_stopped_through_the_proxy(ollama, live_proxy):
     body = say("looper", options={"num_predict": 1600})
     assert (await post(f"{ollama.url}/api/chat", body)).json["eval_count"] == 1600
@@ -190,6 +193,7 @@ async def test_a_collapse_in_the_thinking_is_stopped_too(fake_proxy):
     assert len(lines) < 1200 and len(proxy.upstream.generations) == 3 and text_of(lines).startswith("[versus-proxy")
 
 
+@pytest.mark.both_servers
 async def test_after_a_trim_the_client_sees_its_own_historys_size_up_to_the_window(live_proxy):
     proxy = await live_proxy()
     body = agent_chat("caller", 5)

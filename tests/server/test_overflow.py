@@ -10,6 +10,7 @@ from tests.fixtures import post, rendered
 BUDGET = 3072
 
 
+@pytest.mark.both_servers
 async def test_the_task_is_dropped_alone_and_kept_through_the_proxy(ollama, live_proxy):
     body = agent_chat("caller", 20)
     alone = await post(f"{ollama.url}/api/chat", body | {"_debug_render_only": True})
@@ -25,6 +26,7 @@ async def test_the_task_is_dropped_alone_and_kept_through_the_proxy(ollama, live
     assert proxy.log[-1]["tokens"] <= int(reply.headers["X-Versus-Prompt-Tokens"]) <= BUDGET
 
 
+@pytest.mark.both_servers
 async def test_one_giant_result_is_clipped_alone_and_loses_only_its_middle_through_the_proxy(ollama, live_proxy):
     body = chat("talker", [SYSTEM, TASK, *tool_round(0, f"HEAD\n{code(16000)}\nTAIL")], tools=TOOLS)
     alone = await post(f"{ollama.url}/api/chat", body)
@@ -34,6 +36,7 @@ async def test_one_giant_result_is_clipped_alone_and_loses_only_its_middle_throu
     assert re.search(r"read_file.*Rename.*HEAD.*\[versus-proxy: [\d,]+ characters cut.*TAIL", prompt, re.DOTALL)
 
 
+@pytest.mark.both_servers
 async def test_a_long_generate_prompt_is_clipped_alone_and_refused_through_the_proxy(ollama, live_proxy):
     body = {"model": "talker", "prompt": code(16000), "stream": False}
     alone = await post(f"{ollama.url}/api/generate", body)
@@ -48,13 +51,14 @@ async def test_a_long_generate_prompt_is_clipped_alone_and_refused_through_the_p
 
 
 @pytest.mark.parametrize("model", ["caller", "llama3", "spm"])
+@pytest.mark.both_servers
 async def test_a_conversation_of_several_windows_is_never_clipped(live_proxy, model):
     # The stop words leave some replies empty, and asking again would add to the prompt.
     proxy = await live_proxy(repair=False)
     for rounds in range(1, 25, 2):
         reply = await proxy.chat(agent_chat(model, rounds, 500, options={"num_predict": 1024, "stop": ["e", "a"]}))
         sent = proxy.upstream.generations[-1]
-        assert reply.status == 200 and sent["truncate"] is False
+        assert reply.status == 200 and not sent.get("truncate")
         assert (sent["messages"][0], sent["tools"]) == (SYSTEM, TOOLS)
         assert TASK["content"] in sent["messages"][1]["content"]
         assert proxy.log[-1]["tokens"] <= int(reply.headers["X-Versus-Prompt-Tokens"]) <= BUDGET
@@ -68,7 +72,7 @@ async def test_a_turn_that_fits_arrives_unchanged_with_no_extra_round_trip(live_
     reply = await proxy.chat(body)
     (sent,) = proxy.upstream.generations
     assert (sent["messages"], sent["tools"], sent["future_field"]) == (body["messages"], TOOLS, {"a": 1})
-    assert "num_ctx" not in sent["options"] and not proxy.upstream.renders
+    assert sent["truncate"] is False and "num_ctx" not in sent["options"] and not proxy.upstream.renders
     assert (reply.action, reply.headers["X-Versus-Count"], reply.headers["X-Versus-Window"]) == (
         "pass",
         "bound",
@@ -76,6 +80,7 @@ async def test_a_turn_that_fits_arrives_unchanged_with_no_extra_round_trip(live_
     )
 
 
+@pytest.mark.both_servers
 async def test_the_budget_holds_to_the_token(live_proxy):
     proxy = await live_proxy()
     body = agent_chat("caller", 4, 550)
@@ -85,6 +90,7 @@ async def test_the_budget_holds_to_the_token(live_proxy):
     assert (await (await live_proxy(reserve=4097 - tokens)).chat(body)).action == "trim"
 
 
+@pytest.mark.both_servers
 async def test_what_cannot_be_touched_is_sent_if_it_leaves_room_to_answer(live_proxy):
     proxy = await live_proxy()
     assert (await proxy.chat(say("talker", code(3500)))).action == "pass"
@@ -92,6 +98,7 @@ async def test_what_cannot_be_touched_is_sent_if_it_leaves_room_to_answer(live_p
     assert (refused.status, refused.json["code"]) == (400, "context_length_exceeded")
 
 
+@pytest.mark.both_servers
 async def test_refuse_gives_the_numbers_the_largest_parts_and_the_way_out(live_proxy):
     proxy = await live_proxy(on_overflow="refuse")
     body = agent_chat("caller", 8, stream=True)
@@ -101,11 +108,13 @@ async def test_refuse_gives_the_numbers_the_largest_parts_and_the_way_out(live_p
     assert reply.json["error"].startswith(
         f"prompt is too long: {tokens} tokens > 3072 maximum (context_length_exceeded)"
     )
-    assert "largest parts are results" in reply.json["error"] and "--context-length" in reply.json["error"]
+    assert "largest parts are results" in reply.json["error"]
+    assert re.search("raise (--context-length|the server's --ctx-size)", reply.json["error"])
     assert not proxy.upstream.generations
 
 
 @pytest.mark.parametrize("policy", ["trim", "refuse"])
+@pytest.mark.both_servers
 async def test_a_fixed_prompt_that_is_too_large_avoids_the_words_that_start_a_summary(live_proxy, policy):
     tools = [tool(f"tool{number}", code(100 + number, number)) for number in range(40)]
     proxy = await live_proxy(on_overflow=policy, shrink_tools=False)
@@ -123,6 +132,7 @@ async def test_observe_changes_nothing_and_says_what_it_would_have_done(live_pro
     assert (reply.action, reply.headers["X-Versus-Would"], proxy.log[-1]["would"]) == ("pass", "trim", "trim")
 
 
+@pytest.mark.both_servers
 async def test_neither_a_restart_nor_another_conversation_changes_a_cut(live_proxy):
     steady, busy = await live_proxy(), await live_proxy()
     for rounds in range(1, 14):

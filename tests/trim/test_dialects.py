@@ -44,6 +44,7 @@ async def send(proxy, dialect, added):
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.both_servers
 async def test_corrections_beside_results_and_inside_them_stay(live_proxy, dialect):
     proxy = await live_proxy()
     added = []
@@ -58,6 +59,7 @@ async def test_corrections_beside_results_and_inside_them_stay(live_proxy, diale
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.both_servers
 async def test_words_that_cannot_stay_bring_the_warning_and_the_notice(live_proxy, dialect):
     proxy = await live_proxy()
     added = [message for number in range(8) for message in step(dialect, number, ["Read."], [code(900, number)])]

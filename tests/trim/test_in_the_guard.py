@@ -54,6 +54,7 @@ async def test_cutting_tool_traffic_needs_no_notice(guard):
     assert fitted.cuts and not fitted.notices
 
 
+@pytest.mark.both_servers
 async def test_the_notice_reaches_the_user_through_a_real_ollama(live_proxy):
     proxy = await live_proxy()
     messages = [SYSTEM, TASK, *(m for n in range(9) for m in (assistant("Go on."), user(code(500, n))))]

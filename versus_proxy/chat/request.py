@@ -1,6 +1,6 @@
 """The one request shape: Ollama's native chat."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 from versus_proxy.chat.messages import WEB_SEARCH, Message, Tool
@@ -29,6 +29,8 @@ class Chat:
     # From the dialects that have fields for them: the level of thinking as the client named it, and a limit in tokens.
     effort: str | None = None
     thinking_budget: int | None = None
+    # A translated request's fields that its dialect doesn't have.
+    extra: Json = field(default_factory=dict)
     hidden_tools: tuple[str, ...] = ()
     # What the client sent that Ollama has no way to take. The user is told.
     left_out: tuple[str, ...] = ()
@@ -83,7 +85,7 @@ class Chat:
 
     @property
     def structured(self) -> bool:
-        return bool(self.body.get("format"))
+        return any(self.body.get(name) for name in ("format", "grammar", "json_schema"))
 
     @property
     def takes_notices(self) -> bool:

@@ -9,7 +9,7 @@ from rich.console import Console
 from versus_proxy.chat import ProxyError
 from versus_proxy.cli.report import plain, say
 from versus_proxy.diagnose.own_use import command_using_models
-from versus_proxy.live import LiveGuard, guard_over
+from versus_proxy.live import Guards, LiveGuard
 from versus_proxy.settings import Settings
 from versus_proxy.state import StateFolder
 from versus_proxy.status.log import make_logger
@@ -22,6 +22,12 @@ class Connection:
     guard: LiveGuard
     state: StateFolder
     progress: Callable[[str], None]
+
+    def require_ollama(self, command: str) -> None:
+        upstream = self.guard.upstream
+        if not upstream.manages_models:
+            server = f"{upstream.client.address} is {upstream.client.title}"
+            raise ProxyError(f"`{command}` is for Ollama, and {server}, whose window is set with its own --ctx-size")
 
 
 @asynccontextmanager
@@ -44,6 +50,6 @@ async def connected(settings: Settings, *, slow: bool = False, loads: bool = Tru
 
         try:
             async with Client.connect(settings.upstream) as ollama:
-                yield Connection(guard_over(ollama, settings, state, log), state, progress)
+                yield Connection(await Guards(ollama, state, log).guard(settings), state, progress)
         except UnreachableError as error:
             raise ProxyError(f"{error.message}\n`versus-proxy doctor` lists the usual causes.") from None

@@ -69,7 +69,7 @@ def _show(report: "Report", url: str) -> None:
     from versus_proxy.cli.report import say
 
     if report.reachable:
-        say(f"Ollama {report.version} at {report.upstream}")
+        say(f"{report.server} {report.version} at {report.upstream}")
         if report.proxy:
             say(f"The proxy is running at {report.proxy}\n")
         else:
@@ -79,7 +79,8 @@ def _show(report: "Report", url: str) -> None:
         _show_clients(report.models)
     for model in report.models:
         if check := model.count_check:
-            say(f"{model.model}: we count {check.ours:,} tokens ({check.label}), Ollama counts {check.ollama:,}.")
+            ours = f"we count {check.ours:,} tokens ({check.label})"
+            say(f"{model.model}: {ours}, {report.server} counts {check.ollama:,}.")
 
     for finding, names in report.grouped().items():
         say(f"\n{finding.level.title()}: {', '.join(names)}".rstrip(": "), STYLES[finding.level])

@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-upstream_option = click.option("--upstream", metavar="URL", help="Ollama's address.  [default: http://127.0.0.1:11434]")
+upstream_option = click.option(
+    "--upstream", metavar="URL", help="The address of Ollama or llama-server.  [default: http://127.0.0.1:11434]"
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 recording_argument = click.argument("path", type=click.Path(exists=True, path_type=Path))
 

@@ -26,6 +26,7 @@ def pin(model: str, as_json: bool, **flags: Any) -> None:
 
     async def pinned() -> Pinned:
         async with connected(settings) as link:
+            link.require_ollama("pin")
             link.progress(f"Creating a variant of {model}")
             return await create(link.guard, model, tokens)
 

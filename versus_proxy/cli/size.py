@@ -34,6 +34,8 @@ def size(model: str, as_json: bool, **flags: Any) -> None:
 
     async def measure() -> "Sizing":
         async with connected(settings, slow=True) as link:
+            link.require_ollama("size")
+            say(f"This will reload {model} several times, which holds up its chats and empties its cache.", err=True)
 
             def progress(window: int, done: int, total: int) -> None:
                 filled = "#" * (BAR_WIDTH * done // total)
@@ -41,7 +43,6 @@ def size(model: str, as_json: bool, **flags: Any) -> None:
 
             return await size_model(link.guard, model, limit, progress)
 
-    say(f"This will reload {model} several times, which holds up its chats and empties its prompt cache.", err=True)
     sizing = asyncio.run(measure())
     if as_json:
         show_json(sizing)

@@ -90,7 +90,7 @@ class BypassWatch:
 
     async def _look(self, guard: LiveGuard) -> None:
         upstream = guard.upstream
-        if self._running or self._timer:
+        if self._running or self._timer or not upstream.manages_models:
             return
         begun = self._begun
         asked = time.time()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from versus_proxy.chat import Chat, Json, ProxyError
+from versus_proxy.chat.events import joined
 from versus_proxy.clients.extension import older_extension, steady_advice
 from versus_proxy.clients.windows import clients_by_fit
 from versus_proxy.diagnose.architecture import Architecture
@@ -18,6 +19,7 @@ from versus_proxy.tokens.counter import TokenizerError
 from versus_proxy.tokens.named import from_name
 from versus_proxy.tokens.vocabulary import Vocabulary
 from versus_proxy.upstream.model import Model
+from versus_proxy.upstream.protocol import Generation
 from versus_proxy.upstream.versions import features_of
 
 SAMPLE = "def total(rows):\n    return sum(row['price'] for row in rows)  # 1,234.50 € 合計 🙂\n" * 8
@@ -32,6 +34,7 @@ class Report:
     proxy: str | None = None
     findings: list[Finding] = field(default_factory=list)
     models: list[ModelReport] = field(default_factory=list)
+    server: str = "Ollama"
 
     @property
     def has_problem(self) -> bool:
@@ -61,14 +64,15 @@ class Doctor:
         self, names: Sequence[str] = (), *, load: bool = False, progress: Callable[[str], object] = str
     ) -> Report:
         upstream = self.guard.upstream
-        report = Report(upstream.client.address)
+        report = Report(upstream.client.address, server=upstream.client.title)
         try:
             tags = await upstream.catalog.tags(upstream.client)
             report.version = await upstream.catalog.version(upstream.client)
         except ProxyError as error:
             return Report(report.upstream, False, findings=[reach_finding(error, report.upstream)])
         if not tags:
-            report.findings.append(Finding("problem", "Ollama has no models.", "Get one with `ollama pull`."))
+            fix = "Get one with `ollama pull`." if upstream.manages_models else "Start it with one."
+            report.findings.append(Finding("problem", f"{report.server} has no models.", fix))
         if not features_of(report.version).refuses_overflow:
             message = f"Ollama {report.version} clips long prompts whatever it is told, so counts get a margin."
             report.findings.append(Finding("warning", message, "Upgrade to 0.12.6 or later."))
@@ -78,13 +82,14 @@ class Doctor:
         for name in names or [tag["name"] for tag in tags]:
             progress(f"{'Loading' if load else 'Reading'} {name}")
             try:
-                model = await self.guard.model(name)
+                model = await (self.guard.model(name) if load else upstream.catalog.describe(upstream.client, name))
                 if model.guardable:
                     report.models.append(await self._examine(model, load))
                 elif names:
                     report.findings.append(Finding("note", f"{name} is not a local chat model.", "It passes through."))
             except ProxyError as error:
                 fix = "Check the name with `ollama list`, or pull the model again."
+                fix = fix if upstream.manages_models else "Check the name, and the server's log."
                 report.findings.append(Finding("problem", f"{name}: {error.message}", fix))
         return report
 
@@ -99,7 +104,7 @@ class Doctor:
         report = ModelReport(
             model=model.name,
             trained_length=model.trained,
-            vscode_assumes=model.num_ctx or model.trained,
+            vscode_assumes=None if model.slot else model.num_ctx or model.trained,
             window=budget.window,
             window_source=window.source if budget.window == window.tokens else "running proxy",
             budget=budget.prompt,
@@ -136,8 +141,9 @@ class Doctor:
         """Counting is also what learns the server's default window."""
         chat = Chat({"model": model.name, "messages": [{"role": "user", "content": SAMPLE}], "stream": False})
         ours = await self.guard.count(chat)
-        reply = await self.guard.upstream.client.call("/api/chat", ours.chat.with_options(num_predict=1).body)
-        counted = reply.get("prompt_eval_count")
+        one_token = Generation(ours.chat.with_options(num_predict=1), ours.model, ours.window, ours.sizer.counter, True)
+        end = joined([event async for events in self.guard.upstream.generate(one_token) for event in events]).finished
+        counted = end.prompt_tokens if end else None
         if not counted:
             return None
         return CountCheck(ours.size.uncorrected, counted, "estimate" if ours.size.label == "estimate" else "exact")

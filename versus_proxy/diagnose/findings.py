@@ -83,6 +83,8 @@ def _window_findings(report: ModelReport, model: Model) -> Iterator[Finding]:
         fix = "Start the proxy with --context-length 32k or more; `versus-proxy size MODEL` finds what fits."
         if report.window_source == "Modelfile":
             fix = "Set context_length in this model's settings."
+        if report.window_source == "slot":
+            fix = "Start the server with a larger --ctx-size. With --parallel, each slot gets its share of that."
         yield Finding("warning", f"A window of {window:,} tokens is small for an agent.", fix)
     if assumes > window and report.window_source != "assumed":
         message = f"Without the proxy, VS Code plans for {assumes:,} tokens and Ollama drops all beyond {window:,}."

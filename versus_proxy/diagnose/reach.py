@@ -4,10 +4,10 @@ from http import HTTPStatus
 
 from versus_proxy.chat import ProxyError
 from versus_proxy.diagnose.findings import Finding
-from versus_proxy.upstream.errors import UnreachableError
+from versus_proxy.upstream.errors import NotJsonError, UnreachableError, UnusableError, unsupported
 
 UNREACHABLE_FIX = """\
-Start Ollama (`ollama serve`), or give its address with --upstream.
+Start Ollama (`ollama serve`) or llama-server, or give its address with --upstream.
 Windows: the Ollama app must be running. If Ollama is in WSL, localhost reaches it only while that distribution is up.
 WSL: with NAT networking, 127.0.0.1 is not Windows. Set networkingMode=mirrored in .wslconfig, or set \
 OLLAMA_HOST=0.0.0.0 on Windows and use the gateway that `ip route show default` prints.
@@ -17,28 +17,23 @@ CREDENTIALS_FIX = (
     "A gateway in front of Ollama wants credentials. Put them in the upstream's URL (http://user:password@host), or "
     "have the client send them, which takes a proxy with no api_key of its own. For a cloud model, run `ollama signin`."
 )
-NOT_OLLAMA_FIX = "Give Ollama's own address with --upstream, with no /v1 or /api at its end. Its usual port is 11434."
 DENIED = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
 
 
 def reach_finding(error: ProxyError, address: str) -> Finding:
     """For an error of a request that every Ollama answers, such as that for its models. It quotes no answer."""
-    if isinstance(error, UnreachableError):
-        if "did not answer" in error.message:
-            return not_ollama(address, "its answer is not Ollama's JSON")
+    if isinstance(error, UnusableError):
+        return Finding("problem", error.cause, error.fix)
+    if isinstance(error, UnreachableError) and not isinstance(error, NotJsonError):
         return Finding("problem", error.message, UNREACHABLE_FIX)
     if error.status in DENIED:
         return denied(address, error.status)
-    if error.status < HTTPStatus.INTERNAL_SERVER_ERROR:
-        return not_ollama(address, f"it answers Ollama's routes with status {error.status}")
     if error.status == HTTPStatus.LOOP_DETECTED:
-        return not_ollama(address, "it is this proxy itself")
+        return Finding("problem", f"{address} is not Ollama: it is this proxy itself.", unsupported(address).fix)
+    if isinstance(error, NotJsonError) or error.status < HTTPStatus.INTERNAL_SERVER_ERROR:
+        return reach_finding(unsupported(address), address)
     return Finding("problem", f"{address} answers with status {error.status}.", UNREACHABLE_FIX)
 
 
 def denied(address: str, status: int) -> Finding:
     return Finding("problem", f"{address} refuses us with {status} {HTTPStatus(status).phrase}.", CREDENTIALS_FIX)
-
-
-def not_ollama(address: str, sign: str) -> Finding:
-    return Finding("problem", f"{address} is not Ollama: {sign}.", NOT_OLLAMA_FIX)

@@ -20,6 +20,8 @@ DIALECTS: dict[str, type[Dialect]] = {
     "/v1/completions": OpenAICompletion,
     "/v1/responses": Responses,
     "/v1/messages": Anthropic,
+    "/chat/completions": OpenAIChat,
+    "/responses": Responses,
 }
 BY_NAME = {dialect.name: dialect for dialect in DIALECTS.values()}
 

@@ -29,9 +29,12 @@ class Translation(Dialect):
         self.request: Json = {}
         # What `decode` has found so far that Ollama has no way to take.
         self.left_out: list[str] = []
+        self._extra: Json = {}
 
     def read(self, body: Json, kinds: Mapping[str, Kind]) -> Json:
         self.request = fields(body, {**_SHARED, **kinds}, "") | {"model": model_name(body)}
+        known = {"model", *_SHARED, *kinds}
+        self._extra = {name: value for name, value in self.request.items() if name not in known and value is not None}
         return self.request
 
     def native(self, options: Json, **given: object) -> Json:
@@ -50,7 +53,7 @@ class Translation(Dialect):
         return self.marked(self._with_tool_choice(chat))
 
     def marked(self, chat: Chat) -> Chat:
-        return replace(chat, translated_from=self.name, left_out=tuple(self.left_out))
+        return replace(chat, translated_from=self.name, left_out=tuple(self.left_out), extra=self._extra)
 
     def _with_tool_choice(self, chat: Chat) -> Chat:
         given = self.request.get("tool_choice", "auto")

@@ -72,5 +72,6 @@ def window_lever(window: Window) -> str:
         "request": "num_ctx in the client",
         "model setting": "this model's window in the versus-proxy settings",
         "Modelfile": "num_ctx in the Modelfile",
+        "slot": "the server's --ctx-size",
     }
     return levers.get(window.source, "--context-length")

@@ -38,7 +38,7 @@ class Budget:
 
 def choose_window(model: Model, options: Json, settings: Settings, server_default: int | None) -> Window:
     choices: list[tuple[int | None, Source]] = [
-        (_positive(options.get("num_ctx")), "request"),
+        (None if model.slot else _positive(options.get("num_ctx")), "request"),
         (settings.for_model(model.name).context_length, "model setting"),
         (model.num_ctx, "Modelfile"),
         (settings.context_length, "context-length"),
@@ -46,6 +46,8 @@ def choose_window(model: Model, options: Json, settings: Settings, server_defaul
         (ASSUMED_WINDOW if model.features.reports_window else OLD_DEFAULT_WINDOW, "assumed"),
     ]
     tokens, source = next((tokens, source) for tokens, source in choices if tokens)
+    if model.slot and tokens >= model.slot:
+        return Window(model.slot, "slot")
     smallest = SMALLEST_VISION_WINDOW if "vision" in model.capabilities else SMALLEST_WINDOW
     tokens = max(tokens, smallest)
     return Window(min(tokens, model.trained or tokens), source)

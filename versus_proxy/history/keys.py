@@ -19,7 +19,7 @@ def message_key(message: Message) -> int:
 
 def prefix_keys(chat: Chat, model_key: str) -> list[int]:
     """One key for each prefix of the history, covering all that shapes its rendering."""
-    shape = {name: chat.body.get(name) for name in ("think", "tools", "raw", "context")}
+    shape = {name: chat.body.get(name) for name in ("think", "tools", "raw", "context", "chat_template_kwargs")}
     key = hash((model_key, chat.route, _hashable(shape)))
     keys = []
     for message in chat.messages:

@@ -2,9 +2,9 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from typing import cast
+from dataclasses import asdict, fields, replace
 
-from versus_proxy.chat import Message, to_json
+from versus_proxy.chat import to_json
 from versus_proxy.chat.repairs import Repair
 from versus_proxy.guard.decisions import Decision, Refusal
 from versus_proxy.guard.sizing.prefixes import CountedPrefix
@@ -14,7 +14,7 @@ from versus_proxy.recording import record as stored
 from versus_proxy.settings import Policy, Settings
 from versus_proxy.trim import Cut, count_by_kind
 from versus_proxy.upstream.model import Model
-from versus_proxy.upstream.ollama.rendering import render_key
+from versus_proxy.upstream.renderings import render_key
 from versus_proxy.upstream.versions import features_of
 
 DIGEST_LENGTH = 16
@@ -65,28 +65,7 @@ def facts_of(decisions: Sequence[Decision], settings: Settings, vocabulary: str 
 
 
 def live_model(model: stored.Model) -> Model:
-    return Model(
-        name=model.name,
-        digest=model.digest,
-        ollama_version=model.ollama_version,
-        features=features_of(model.ollama_version),
-        trained=model.trained,
-        num_ctx=model.num_ctx,
-        num_predict=model.num_predict,
-        system=model.system,
-        messages=cast(list[Message], model.messages),
-        capabilities=model.capabilities,
-        weights=model.weights,
-        remote=model.remote,
-        architecture=model.architecture,
-        hybrid=model.hybrid,
-        mlx=model.mlx,
-        drafts=model.drafts,
-        template=model.template,
-        renderer=model.renderer,
-        parser=model.parser,
-        thinking_values=model.thinking_values,
-    )
+    return Model(**asdict(model), features=features_of(model.ollama_version))
 
 
 def recalled_from(facts: stored.Facts) -> Recalled:
@@ -102,28 +81,9 @@ def _stored_margins(margins: Margins) -> dict[Method, stored.Margin]:
 
 
 def _stored_model(model: Model) -> stored.Model:
-    return stored.Model(
-        name=model.name,
-        digest=model.digest,
-        ollama_version=model.ollama_version,
-        trained=model.trained,
-        num_ctx=model.num_ctx,
-        num_predict=model.num_predict,
-        system=model.system,
-        messages=[dict(message) for message in model.messages],
-        capabilities=model.capabilities,
-        # The path of the weights names the user.
-        weights=model.digest,
-        remote=model.remote,
-        architecture=model.architecture,
-        hybrid=model.hybrid,
-        mlx=model.mlx,
-        drafts=model.drafts,
-        template=model.template,
-        renderer=model.renderer,
-        parser=model.parser,
-        thinking_values=model.thinking_values,
-    )
+    facts = {field.name: getattr(model, field.name) for field in fields(stored.Model)}
+    # The path of the weights names the user.
+    return replace(stored.Model(**facts), weights=model.digest)
 
 
 def _stored_cut(cut: Cut) -> stored.Cut:

@@ -10,7 +10,7 @@ from versus_proxy.recording.histories import Histories
 from versus_proxy.recording.matching import Index, Take, meaning_for_ollama, meaning_of
 from versus_proxy.recording.record import Facts, Record, Response
 from versus_proxy.upstream.catalog import full_name
-from versus_proxy.upstream.ollama.rendering import render_key
+from versus_proxy.upstream.renderings import render_key
 
 
 class Library:
@@ -64,7 +64,8 @@ class Library:
             self._generated.add(label, meaning_for_ollama("POST", route, body), take, preferred=own)
         self._histories.add(label, record, takes, preferred=own)
         if record.facts:
-            name = full_name(record.facts.model.name)
+            # A server with one model answers to any name.
+            name = full_name(record.model or record.facts.model.name)
             self._facts[name] = record.facts
             self._renderings |= {(name, key): text for key, text in record.facts.renderings.items()}
 

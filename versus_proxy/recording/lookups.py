@@ -40,6 +40,8 @@ def _show(facts: Facts, vocabulary: Json, *, num_ctx: int | None, length: int | 
         "capabilities": model.capabilities,
         "system": model.system,
         "messages": model.messages,
+        "slot_length": model.slot,
+        "speaks_openai": model.speaks_openai,
     }
 
 

@@ -108,12 +108,16 @@ class Model:
     renderer: str = ""
     parser: str = ""
     thinking_values: list[str | bool] = field(default_factory=list)
+    slot: int | None = None
+    speaks_openai: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Window:
     tokens: int
-    source: Literal["request", "model setting", "Modelfile", "context-length", "loaded", "server default", "assumed"]
+    source: Literal[
+        "request", "model setting", "Modelfile", "context-length", "loaded", "server default", "assumed", "slot"
+    ]
 
     @property
     def ours(self) -> bool:

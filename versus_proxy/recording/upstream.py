@@ -16,8 +16,8 @@ from versus_proxy.tokens.counter import TokenCounter, TokenizerError, estimate
 from versus_proxy.tokens.named import from_name
 from versus_proxy.tokens.vocabulary import from_vocabulary
 from versus_proxy.upstream.model import Model
-from versus_proxy.upstream.ollama.rendering import render_key
 from versus_proxy.upstream.protocol import Generation, Rendering
+from versus_proxy.upstream.renderings import render_key
 from versus_proxy.upstream.replies import ReplyReader
 from versus_proxy.upstream.window import Window
 from versus_proxy.upstream.wordings import error_from_response

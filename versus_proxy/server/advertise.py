@@ -46,7 +46,7 @@ class Advertiser:
             budget = await self._listed_budget(tag) if _has_length(tag) else None
             return _with_length(tag, budget.window) if budget else tag
 
-        listing = await self._ollama.call("/api/tags")
+        listing = await self._catalog.listing(self._ollama)
         return listing | {"models": await asyncio.gather(*map(honest, listing.get("models") or []))}
 
     async def runners(self, window: int) -> Json:
@@ -69,8 +69,8 @@ class Advertiser:
             windows = dict.fromkeys(("context_length", "context_window", "max_model_len"), budget.window)
             return entry | windows | {"max_input_tokens": budget.prompt, "max_output_tokens": budget.reserve}
 
-        answer = await self._ollama.call(target)
         tags = {full_name(tag["name"]): tag for tag in await self._catalog.tags(self._ollama)}
+        answer = await self._ollama.call(target)
         if "data" not in answer:
             return await honest(answer)
         return answer | {"data": await asyncio.gather(*map(honest, answer["data"] or []))}

@@ -9,8 +9,7 @@ from structlog.typing import FilteringBoundLogger
 from versus_proxy.chat import ProxyError
 from versus_proxy.dialects.routes import Address
 from versus_proxy.exchange import Exchange, Transcript
-from versus_proxy.guard.guard import Guard
-from versus_proxy.live import LiveGuard, guard_over
+from versus_proxy.live import Guards, LiveGuard
 from versus_proxy.recording.folder import make_folder
 from versus_proxy.recording.recorder import Recorder
 from versus_proxy.server.admission import Admission, new_via
@@ -45,7 +44,7 @@ def create_app(
 class Proxy:
     """Admits each request, hands it to its route with a guard of its own, and reports what came of it."""
 
-    _guard: LiveGuard
+    _guards: Guards
 
     def __init__(self, settings: Settings, log: FilteringBoundLogger, watch: SettingsWatch | None = None) -> None:
         self._log = log
@@ -66,7 +65,7 @@ class Proxy:
 
     async def running(self, _: web.Application) -> AsyncIterator[None]:
         async with Client.connect(self._settings.upstream, self._via) as client:
-            self._guard = guard_over(client, self._settings, self._state, self._log)
+            self._guards = Guards(client, self._state, self._log)
             watching = asyncio.create_task(self._watch.follow(self.use, self._log)) if self._watch else None
             yield
             if watching:
@@ -102,7 +101,7 @@ class Proxy:
         if settings.record and route.recorded:
             exchange.transcript = Transcript(request.method, address.target.partition("?")[0], request.headers)
         headers = client_headers(request, request[ADMISSION].own_headers)
-        guard = Guard(self._guard.upstream.on_behalf(headers, exchange.sending), self._guard.experience, settings)
+        guard = await self._guards.guard(settings, headers, exchange.sending)
         try:
             if exchange.transcript:
                 await read_body(request)
@@ -113,6 +112,7 @@ class Proxy:
             # The client left between two writes.
             raise asyncio.CancelledError from None
         finally:
+            self._guards.note(exchange.error)
             # aiohttp writes the end of the reply after this, so a client that has seen it finds the exchange reported.
             await self._report(request, guard, exchange)
 

@@ -10,7 +10,6 @@ from aiohttp import web
 from versus_proxy.chat import Chat, ProxyError
 from versus_proxy.chat.limits import parse_request
 from versus_proxy.chat.wire import LARGE_JSON
-from versus_proxy.dialects.base import Dialect
 from versus_proxy.dialects.native import model_name
 from versus_proxy.exchange import Exchange
 from versus_proxy.guard.mending.history import mends
@@ -41,13 +40,20 @@ def _as_proxy_errors() -> Iterator[None]:
 
 
 async def _serve(request: web.Request, guard: LiveGuard, exchange: Exchange) -> web.StreamResponse:
-    dialect = address_of(request).dialect()
+    address = address_of(request)
+    dialect = address.dialect()
     raw = await read_body(request)
-    if len(raw) > LARGE_JSON:
-        chat = await asyncio.to_thread(_decode, raw, dialect, exchange)
-    else:
-        chat = _decode(raw, dialect, exchange)
 
+    def decode() -> Chat | None:
+        """None for a request that is not ours to judge."""
+        body = parse_request(raw)
+        if guard.upstream.unnamed_model and not body.get("model"):
+            body["model"] = guard.upstream.unnamed_model
+        exchange.model = model_name(body)
+        is_relayed = is_cloud(exchange.model) or address.route in guard.upstream.relayed_routes
+        return None if is_relayed else dialect.decode(body)
+
+    chat = await asyncio.to_thread(decode) if len(raw) > LARGE_JSON else decode()
     exchange.decoded = chat
     if chat is None or not await _can_guard(guard, chat, exchange):
         exchange.unguarded = True
@@ -60,13 +66,6 @@ async def _serve(request: web.Request, guard: LiveGuard, exchange: Exchange) -> 
     if chat.stream and not chat.renders_only:
         return await _stream(turn, StreamedReply(request, dialect, exchange), guard.settings)
     return whole_reply(exchange, dialect.encode_reply(await turn.whole_reply()))
-
-
-def _decode(raw: bytes, dialect: Dialect, exchange: Exchange) -> Chat | None:
-    """None for a cloud model, whose request is not ours to judge."""
-    body = parse_request(raw)
-    exchange.model = model_name(body)
-    return None if is_cloud(exchange.model) else dialect.decode(body)
 
 
 async def _can_guard(guard: LiveGuard, chat: Chat, exchange: Exchange) -> bool:

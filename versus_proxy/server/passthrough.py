@@ -8,6 +8,7 @@ from versus_proxy.chat import to_json
 from versus_proxy.exchange import Exchange
 from versus_proxy.live import LiveGuard
 from versus_proxy.server.bodies import BODY, address_of
+from versus_proxy.server.reply import whole_reply
 from versus_proxy.upstream.errors import UnreachableError
 
 HOP_BY_HOP = frozenset(
@@ -31,6 +32,8 @@ def client_headers(request: web.Request, without: frozenset[str] = frozenset()) 
 
 async def pass_through(request: web.Request, guard: LiveGuard, exchange: Exchange) -> web.StreamResponse:
     ollama = guard.upstream.client
+    if (route := address_of(request).route) in ollama.answered_here:
+        return whole_reply(exchange, await ollama.call(route))
     headers = {name: request.headers[name] for name in ABOUT_THE_BODY if name in request.headers}
     data: object = request.content if request.body_exists else None
     if BODY in request:

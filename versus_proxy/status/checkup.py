@@ -8,9 +8,10 @@ from dataclasses import asdict
 from versus_proxy.chat import Json, ProxyError
 from versus_proxy.diagnose.doctor import Doctor
 from versus_proxy.diagnose.findings import Finding
-from versus_proxy.diagnose.reach import UNREACHABLE_FIX, not_ollama, reach_finding
+from versus_proxy.diagnose.reach import UNREACHABLE_FIX, reach_finding
 from versus_proxy.live import LiveGuard
 from versus_proxy.state import StateFolder
+from versus_proxy.upstream.errors import unsupported
 
 HEALTH_SECONDS = 2
 DOCTOR_SECONDS = 10
@@ -25,13 +26,13 @@ async def check_health(guard: LiveGuard) -> tuple[Json, Finding | None]:
     try:
         answer = await asyncio.wait_for(client.call("/api/version"), HEALTH_SECONDS)
     except TimeoutError:
-        message = f"Ollama at {client.address} gave no answer in {HEALTH_SECONDS} seconds."
+        message = f"{client.title} at {client.address} gave no answer in {HEALTH_SECONDS} seconds."
         return down, Finding("problem", message, UNREACHABLE_FIX)
     except ProxyError as error:
         return down, reach_finding(error, client.address)
     if not answer.get("version"):
-        return down, not_ollama(client.address, "it gives no version")
-    return {"proxy": "up", "ollama": "reachable", "ollama_version": answer["version"]}, None
+        return down, reach_finding(unsupported(client.address), client.address)
+    return {"proxy": "up", "ollama": "reachable", "server": client.title, "ollama_version": answer["version"]}, None
 
 
 def described(finding: Finding, models: list[str]) -> Json:

@@ -9,7 +9,13 @@ from versus_proxy.diagnose.reach import DENIED, denied, reach_finding
 from versus_proxy.diagnose.wording import size_text
 from versus_proxy.exchange import Exchange
 from versus_proxy.guard.decisions import Decision, Refusal
-from versus_proxy.upstream.errors import PromptTooLongError, UnreachableError, UnreadableCallError, UpstreamError
+from versus_proxy.upstream.errors import (
+    PromptTooLongError,
+    UnreachableError,
+    UnreadableCallError,
+    UnusableError,
+    UpstreamError,
+)
 
 LONGEST_SENTENCE = 1000
 
@@ -80,7 +86,7 @@ def _clipped(exchange: Exchange, decision: Decision) -> Outcome:
 def _error_words(exchange: Exchange) -> tuple[str, str]:
     error = exchange.error
     status = error.status if error else exchange.status
-    if isinstance(error, UnreachableError):
+    if isinstance(error, UnreachableError | UnusableError):
         finding = reach_finding(error, exchange.upstream_address)
         return finding.message, finding.fix
     if error and not isinstance(error, UpstreamError):

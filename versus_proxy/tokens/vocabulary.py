@@ -1,6 +1,6 @@
 """A tokenizer from the `tokenizer.ggml.*` entries that Ollama serves."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +8,7 @@ from tokenizers import AddedToken, CompiledTokenizer, Regex, Tokenizer, models, 
 
 from versus_proxy.chat import Json
 from versus_proxy.tokens.counter import TokenCounter, TokenizerError
+from versus_proxy.tokens.pieces import from_pieces, halves
 from versus_proxy.tokens.rules import RULES, Rule, likely_rule, rule_named, uses_go_tokenizer
 from versus_proxy.tokens.runs import Runs
 
@@ -48,7 +49,13 @@ class Vocabulary:
         return likely_rule(self.get("pre", ""), self.architecture, self.llama_server)
 
     def name(self, rule: str | None = None) -> str:
-        names = {"gpt2": f"BPE ({rule or self.likely_rule()})", "llama": "SentencePiece", "gemma4": "Gemma 4"}
+        names = {
+            "gpt2": f"BPE ({rule or self.likely_rule()})",
+            "llama": "SentencePiece",
+            "gemma4": "Gemma 4",
+            "pieces": "the server's",
+        }
+        names["pieces"] = "the server's"
         return names.get(self.kind, "estimate")
 
     def rule(self, name: str | None) -> Rule:
@@ -131,20 +138,16 @@ class Vocabulary:
 
     def _by_score(self, ids: dict[str, int]) -> list[tuple[str, str]]:
         """SentencePiece has no list of merges: it joins the neighbours whose union scores highest."""
-
-        def halves(token: str) -> Iterator[tuple[str, str]]:
-            for at in range(1, len(token)):
-                if token[:at] in ids and token[at:] in ids:
-                    yield token[:at], token[at:]
-
         scores = self.get("scores") or [0] * len(self.get("tokens"))
         # Runs of spaces share one score, and the leftmost join wins, so the longer token goes first.
         best_first = sorted(ids, key=lambda token: (-scores[ids[token]], -len(token)))
-        return [pair for token in best_first for pair in halves(token)]
+        return [pair for token in best_first for pair in halves(token, ids)]
 
 
 def from_vocabulary(model_info: Json, *, llama_server: bool, rule: str | None = None) -> TokenCounter:
     vocabulary = Vocabulary(model_info, llama_server)
+    if vocabulary.kind == "pieces":
+        return from_pieces(vocabulary.name(), vocabulary.get("tokens"))
     return vocabulary.counter(rule or vocabulary.likely_rule())
 
 

@@ -2,17 +2,19 @@
 
 import time
 from dataclasses import replace
+from http import HTTPStatus
 
 from cachetools import LRUCache
 
 from versus_proxy.chat import Json
 from versus_proxy.upstream.client import Client
-from versus_proxy.upstream.errors import UpstreamError
+from versus_proxy.upstream.errors import NotJsonError, UpstreamError, unsupported
 from versus_proxy.upstream.model import Model
 from versus_proxy.upstream.show import model_from_show, show_request
 
 VERSION_SECONDS = 30
 KEPT_MODELS = 256
+NO_SUCH_ROUTE = (HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED, HTTPStatus.NOT_IMPLEMENTED)
 
 
 class Catalog:
@@ -67,7 +69,22 @@ class Catalog:
             return None
 
     async def tags(self, client: Client) -> list[Json]:
-        return (await client.call("/api/tags")).get("models") or []
+        return (await self.listing(client))["models"] or []
+
+    async def listing(self, client: Client) -> Json:
+        """The answer of `/api/tags`, which is the first thing that we ask of a server."""
+        try:
+            answer = await client.call("/api/tags")
+        except UpstreamError as error:
+            # The wording is LM Studio's, which sends it with status 200.
+            if error.status not in NO_SUCH_ROUTE and "Unexpected endpoint" not in error.message:
+                raise
+            answer = {}
+        except NotJsonError:
+            answer = {}
+        if "models" not in answer:
+            raise unsupported(client.address)
+        return answer
 
     async def version(self, client: Client) -> str:
         if time.monotonic() >= self._version_expires:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import aiohttp
 from yarl import URL
@@ -24,6 +24,10 @@ Tap = Callable[[int, bytes], None]
 @dataclass(frozen=True, slots=True)
 class Client:
     """Makes HTTP requests of one server."""
+
+    title: ClassVar[str] = "Ollama"
+    # Routes that only `call` can answer, because the server lacks them.
+    answered_here: ClassVar[tuple[str, ...]] = ()
 
     # For questions, which do no harm when they are asked twice.
     kept_connections: aiohttp.ClientSession
@@ -47,6 +51,12 @@ class Client:
         """The same client, sending one request's own headers, such as a gateway's credentials."""
         return replace(self, headers=headers)
 
+    def credentials(self) -> Mapping[str, str]:
+        """Those in the upstream's address, which replace a client's."""
+        if not (self.url.user or self.url.password):
+            return {}
+        return {"Authorization": aiohttp.encode_basic_auth(self.url.user or "", self.url.password or "")}
+
     @asynccontextmanager
     async def open(
         self,
@@ -58,11 +68,10 @@ class Client:
         repeatable: bool = False,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Leaving early closes the connection, which is what stops a generation."""
-        url = URL(str(self.url).rstrip("/") + path, encoded=True)
+        url = URL(self.address.rstrip("/") + path, encoded=True)
         sent = {name.title(): value for name, value in {**self.headers, **(headers or {})}.items()}
+        sent |= self.credentials()
         sent["Via"] = ", ".join(filter(None, [sent.get("Via"), self.via]))
-        if self.url.user:
-            sent.pop("Authorization", None)
 
         async def send(session: aiohttp.ClientSession) -> aiohttp.ClientResponse:
             if session.closed:
@@ -78,7 +87,7 @@ class Client:
                     raise
                 response = await send(self.fresh_connections)
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise UnreachableError(f"can't reach Ollama at {self.address}: {_reason(error)}", 502) from error
+            raise UnreachableError(f"can't reach {self.title} at {self.address}: {_reason(error)}", 502) from error
         async with response:
             yield response
 
@@ -87,16 +96,22 @@ class Client:
             async for data in response.content.iter_any():
                 yield data
         except aiohttp.ClientError as error:
-            raise UnreachableError(f"Ollama at {self.address} went away in the middle of its reply", 502) from error
+            raise self.went_away() from error
+
+    def went_away(self) -> UnreachableError:
+        return UnreachableError(f"{self.title} at {self.address} went away in the middle of its reply", 502)
 
     async def call(self, path: str, body: Json | None = None) -> Json:
         """GET `path`, or POST `body` to it."""
-        method, data = ("GET", None) if body is None else ("POST", to_json(body))
+        method, data = ("GET", None) if body is None else ("POST", self.encoded(body))
         async with self.open(method, path, data, {"Content-Type": "application/json"}, repeatable=True) as response:
             raw = await self.accepted(response)
         if len(raw) > LARGE_JSON:
             return await asyncio.to_thread(parse_answer, raw, self.address)
         return parse_answer(raw, self.address)
+
+    def encoded(self, body: Json) -> bytes:
+        return to_json(body)
 
     async def accepted(self, response: aiohttp.ClientResponse, tap: Tap | None = None) -> bytes:
         """The whole body. An error raises."""

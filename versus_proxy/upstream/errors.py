@@ -7,6 +7,15 @@ class UpstreamError(ProxyError):
     """An error that the upstream itself answered with."""
 
 
+class UnusableError(UpstreamError):
+    """The upstream answers, but can run no chat until `fix` is done."""
+
+    def __init__(self, cause: str, fix: str, status: int = 502) -> None:
+        super().__init__(f"{cause} {fix}", status)
+        self.cause = cause
+        self.fix = fix
+
+
 class RejectedPromptError(UpstreamError):
     """The upstream works, but can't run this prompt."""
 
@@ -31,3 +40,14 @@ class UnreadableCallError(UpstreamError):
 
 class UnreachableError(ProxyError):
     """The upstream didn't answer, or stopped answering."""
+
+
+class NotJsonError(UnreachableError):
+    """The upstream's answer is not a JSON object."""
+
+
+def unsupported(address: str) -> UnusableError:
+    return UnusableError(
+        f"{address} is not Ollama or llama.cpp's llama-server, which are the servers that versus-proxy supports.",
+        "Give the address of one with --upstream, with no /v1 or /api at its end. Ollama's usual port is 11434.",
+    )

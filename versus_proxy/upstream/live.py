@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import ClassVar, Self
 
 from versus_proxy.chat import Chat, Json
 from versus_proxy.upstream.catalog import Catalog
@@ -19,6 +19,13 @@ Listener = Callable[[Chat], Tap | None]
 @dataclass(frozen=True)
 class LiveUpstream(Upstream):
     """Its copies for single requests share all that it remembers."""
+
+    # It can create models, and load them with any window.
+    manages_models: ClassVar[bool] = False
+    # Chats on these go to the server as they came.
+    relayed_routes: ClassVar[tuple[str, ...]] = ()
+    # For a request that names none, where the server would take that.
+    unnamed_model: ClassVar[str] = ""
 
     client: Client
     catalog: Catalog

@@ -1,4 +1,4 @@
-"""What the guard needs to know about a model, and about the Ollama that runs it."""
+"""What the guard needs to know about a model, and about the server that runs it."""
 
 from dataclasses import dataclass, field
 
@@ -52,6 +52,10 @@ class Model:
     thinking_values: list[str | bool] = field(default_factory=list)
     # The one that the request named.
     runner: str = ""
+    # The window that the server was started with, if no request can change it.
+    slot: int | None = None
+    # Its server gets OpenAI's requests: it takes a client's own fields and `tool_choice`, and can't search the web.
+    speaks_openai: bool = False
 
     @property
     def guardable(self) -> bool:

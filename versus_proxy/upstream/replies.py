@@ -7,7 +7,7 @@ from versus_proxy.chat import Json, ProxyError
 from versus_proxy.chat.events import Event, Finished, Logprobs, Text, Thinking, ToolCall
 from versus_proxy.chat.messages import checked_call, checked_message
 from versus_proxy.chat.reading import NUMBER, Kind, fields
-from versus_proxy.upstream.errors import UnreachableError
+from versus_proxy.upstream.errors import NotJsonError, UnreachableError
 from versus_proxy.upstream.wordings import error_from
 
 _CHUNK: dict[str, Kind] = {
@@ -58,7 +58,7 @@ def parse_answer(raw: bytes, address: str) -> Json:
     except (ValueError, RecursionError):
         parsed = None
     if not isinstance(parsed, dict):
-        raise UnreachableError(f"{address} did not answer with Ollama's JSON", 502)
+        raise NotJsonError(f"{address} did not answer with Ollama's JSON", 502)
     if "error" in parsed:
         raise error_from(str(parsed["error"]), 500)
     return parsed

@@ -31,6 +31,9 @@ def model_from_show(name: str, digest: str, ollama_version: str, show: Json) -> 
         renderer=_instruction(show, "RENDERER"),
         parser=_instruction(show, "PARSER"),
         thinking_values=_thinking_values(show),
+        # Ollama has neither; they are ours, for other servers.
+        slot=show.get("slot_length"),
+        speaks_openai=bool(show.get("speaks_openai")),
     )
 
 

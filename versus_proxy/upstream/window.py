@@ -5,7 +5,9 @@ from typing import Literal
 
 ASSUMED_WINDOW = 32768
 
-Source = Literal["request", "model setting", "Modelfile", "context-length", "loaded", "server default", "assumed"]
+Source = Literal[
+    "request", "model setting", "Modelfile", "context-length", "loaded", "server default", "assumed", "slot"
+]
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,7 +15,7 @@ _FROM_A_PARSER = re.compile(
     re.I,
 )
 # These fail before the model has written anything, and may quote the same words.
-_FROM_THE_PROMPT = re.compile(r"^template:|jinja|chat template|grammar|must alternate", re.I)
+_FROM_THE_PROMPT = re.compile(r"^template:|jinja|chat template|grammar|must alternate|response prefill", re.I)
 _UNFINISHED = re.compile(r"unexpected (end|EOF)|incomplete|unterminated|unclosed|: EOF$", re.I)
 
 

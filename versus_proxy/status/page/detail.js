@@ -8,6 +8,7 @@ const PARTS = { system: "system prompt", history: "messages", results: "tool res
 const WINDOW_SOURCES = {
   request: "the client's num_ctx", "model setting": "this model's settings", Modelfile: "the Modelfile",
   loaded: "the chat that loaded the model", "context-length": "--context-length", "server default": "Ollama's default", assumed: "a guess at Ollama's default",
+  slot: "the server's slot",
 };
 
 export function detail(request, view, place) {
@@ -32,7 +33,7 @@ function fill(request) {
     `Prompt: ${size(filling)} of ${number(filling.window)} tokens (${share}%)`,
     `window set by ${WINDOW_SOURCES[filling.window_source] ?? filling.window_source}`,
   ];
-  if (request.estimated_read != null) facts.push(`about ${number(request.estimated_read)} were not in Ollama's cache`);
+  if (request.estimated_read != null) facts.push(`about ${number(request.estimated_read)} were not in the server's cache`);
   return [
     element("div", "fill", pieces),
     element("div", "legend", entries, element("span", "", "(parts are estimates)")),

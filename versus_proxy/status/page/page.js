@@ -107,7 +107,7 @@ function showStatus(answer) {
   status = answer;
   lastAnswer = Date.now() / 1000;
   const isUp = status.ollama === "reachable";
-  const ollama = isUp ? `Ollama ${status.ollama_version} at` : "No usable Ollama at";
+  const ollama = isUp ? `${status.server} ${status.ollama_version} at` : "No usable Ollama at";
   showHealth(`${ollama} ${status.upstream} · on overflow: ${status.on_overflow}`, !isUp);
   main.classList.remove("stale");
   draw();

@@ -47,6 +47,8 @@ def closed_thought(fitted: Fitted, thought: str) -> list[Message]:
 
 
 def _closes_a_last_thought(model: Model) -> bool:
+    if model.speaks_openai:
+        return "reasoning_content" in model.template
     built_in = model.renderer or model.parser
     # It then opens a new turn, in which the model may think again.
     if built_in.startswith("gemma4"):

@@ -9,7 +9,7 @@ def with_call_forced(chat: Chat, fitted: Fitted) -> Chat:
     """The reply can then only be a call as JSON text, which is found like any other call in text."""
     model = fitted.model
     # With Jinja, llama-server has a grammar of its own for the tools.
-    if uses_jinja(model):
+    if uses_jinja(model) or model.speaks_openai:
         return chat
     # The prompt may show them abridged.
     tools = [tool for tool in fitted.asked.tools if not chat.chosen_tools or tool_name(tool) in chat.chosen_tools]

@@ -1,23 +1,15 @@
 """Side requests: loading a model and rendering a prompt, without ever causing a reload."""
 
-import hashlib
 import re
 
 from cachetools import LRUCache
 
-from versus_proxy.chat import Chat, Json, to_json
+from versus_proxy.chat import Chat, Json
 from versus_proxy.upstream.client import Client
 from versus_proxy.upstream.model import Model
-
-KEY_LENGTH = 32
-KEPT_RENDERS = 32
-# The sample conversation and a chat's frame repeat from turn to turn; whole histories don't.
-KEPT_MESSAGES = 15
-KEPT_MESSAGE_BYTES = 2048
+from versus_proxy.upstream.renderings import KEPT_RENDERINGS, RUNNER_FIELDS, is_small, render_key
 
 _NO_TIME = re.compile(r"0+(\.0*)?[a-zµ]*")
-_RUNNER_FIELDS = ("model", "runner", "options", "keep_alive", "shift")
-_NOT_IN_THE_PROMPT = (*_RUNNER_FIELDS, "stream", "truncate", "_debug_render_only")
 
 
 async def load(ollama: Client, chat: Chat) -> None:
@@ -27,20 +19,14 @@ async def load(ollama: Client, chat: Chat) -> None:
 
 def runner_fields(chat: Chat) -> Json:
     """What a side request must repeat, or Ollama loads the model again."""
-    return {key: value for key, value in _side_body(chat).items() if key in _RUNNER_FIELDS}
-
-
-def render_key(chat: Chat) -> str:
-    """Names all of a request that shapes its prompt. Recordings store renderings under it."""
-    shaping = {key: value for key, value in chat.body.items() if key not in _NOT_IN_THE_PROMPT}
-    return hashlib.sha256(to_json(shaping)).hexdigest()[:KEY_LENGTH]
+    return {key: value for key, value in _side_body(chat).items() if key in RUNNER_FIELDS}
 
 
 class Renderer:
     """Asks Ollama for the prompt of a chat, and keeps the small ones."""
 
     def __init__(self) -> None:
-        self._kept: LRUCache[tuple[str, str, str], str] = LRUCache(KEPT_RENDERS)
+        self._kept: LRUCache[tuple[str, str, str], str] = LRUCache(KEPT_RENDERINGS)
         self._unable: set[tuple[str, str]] = set()
 
     def able(self, model: Model) -> bool:
@@ -49,7 +35,7 @@ class Renderer:
     async def render(self, ollama: Client, model: Model, chat: Chat) -> str | None:
         if not self.able(model):
             return None
-        key = (model.digest, model.ollama_version, render_key(chat)) if _is_small(chat) else None
+        key = (model.digest, model.ollama_version, render_key(chat)) if is_small(chat) else None
         if key and key in self._kept:
             return self._kept[key]
         # An Ollama without the debug field would generate instead; one token is all it gets.
@@ -61,10 +47,6 @@ class Renderer:
         elif key and rendered is not None:
             self._kept[key] = rendered
         return rendered
-
-
-def _is_small(chat: Chat) -> bool:
-    return len(chat.messages) <= KEPT_MESSAGES and len(to_json(chat.messages)) <= KEPT_MESSAGE_BYTES
 
 
 def _side_body(chat: Chat) -> Json:

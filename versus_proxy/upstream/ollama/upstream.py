@@ -29,6 +29,8 @@ from versus_proxy.upstream.window import Window
 
 @dataclass(frozen=True)
 class OllamaUpstream(LiveUpstream):
+    manages_models = True
+
     windows: Windows
     renderer: Renderer
     checkpoints: Checkpoints

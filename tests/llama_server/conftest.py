@@ -1,0 +1,15 @@
+import pytest
+
+from tests.diagnose.conftest import no_running_proxy  # noqa: F401
+from tests.lab.llama_server import LabLlamaServer
+
+
+@pytest.fixture
+def server(llama_server):
+    return llama_server
+
+
+@pytest.fixture
+def single(llama_server, tmp_path):
+    """Starts a server with one model."""
+    return lambda name, *flags, **more: LabLlamaServer.single(llama_server.binary, tmp_path, name, *flags, **more)
