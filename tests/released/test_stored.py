@@ -17,7 +17,15 @@ from versus_proxy.settings import load_settings
 from versus_proxy.state import StateFolder
 from versus_proxy.testing import recorded_ollama
 
-RELEASE = Path(__file__).with_name("3fdc259")
+RELEASES = ["3fdc259", "9035328"]
+RELEASE = Path(__file__).with_name(RELEASES[0])
+STATE_KEYS = {
+    "windows": "http://127.0.0.1:11434",
+    "corrections": "f00d 0.24.0 None",
+    "verdicts": "f00d",
+    "checkpoints": "http://127.0.0.1:11434 f00d",
+    "commands": "uses",
+}
 
 
 def lost(then, now, where="it"):
@@ -33,11 +41,12 @@ def test_the_comparison_notices_a_loss():
     assert lost({"a": [{"b": 1, "c": None}]}, {"a": [{"b": 2}], "d": 3}) == ["it.a[0].b", "it.a[0].c"]
 
 
-def test_a_recording_holds_all_that_its_release_exported():
-    exported = gzip.decompress((RELEASE / "recording.jsonl.gz").read_bytes()).splitlines()
-    recording = Recording(RELEASE / "recording")
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_recording_holds_all_that_its_release_exported(release):
+    exported = gzip.decompress((RELEASE.with_name(release) / "recording.jsonl.gz").read_bytes()).splitlines()
+    recording = Recording(RELEASE.with_name(release) / "recording")
     today = [json.loads(record_json(record)) for record in recording]
-    assert (len(today), recording.damage) == (25, {})
+    assert len(today) > 10 and recording.damage == {}
     assert lost([json.loads(line) for line in exported], today) == []
 
 
@@ -48,7 +57,7 @@ async def test_a_recording_can_be_decided_again():
     assert [turn["changes"] for turn in turns if {"error", "action", "window", "budget"} & turn["changes"].keys()] == []
 
 
-@pytest.mark.parametrize("release", ["3fdc259", "9035328"])
+@pytest.mark.parametrize("release", RELEASES)
 @pytest.mark.parametrize("name", ["trimmed", "anthropic"])
 async def test_todays_proxy_finds_ollamas_side_of_every_turn(aiohttp_server, start_proxy, tmp_path, release, name):
     path = RELEASE.with_name(release) / f"recording/{name}.versus"
@@ -59,7 +68,7 @@ async def test_todays_proxy_finds_ollamas_side_of_every_turn(aiohttp_server, sta
     assert now == then
 
 
-@pytest.mark.parametrize("release", ["3fdc259", "9035328"])
+@pytest.mark.parametrize("release", RELEASES)
 async def test_the_fixture_serves_a_client_and_a_proxy_that_trims_deeper(start_proxy, release):
     path = RELEASE.with_name(release) / "recording/trimmed.versus"
     last = records(path)[-1]
@@ -79,9 +88,21 @@ async def test_a_trimmed_turn_with_another_history_is_a_miss(aiohttp_server, sta
     assert reply.status == 400 and "no recording matches" in reply.text
 
 
-def test_a_settings_file_with_every_key_means_the_same():
-    today = load_settings({}, None, RELEASE / "settings.toml").model_dump(mode="json")
-    assert lost(json.loads((RELEASE / "settings.json").read_text()), today) == []
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_settings_file_with_every_key_means_the_same(release):
+    today = load_settings({}, None, RELEASE.with_name(release) / "settings.toml").model_dump(mode="json")
+    assert lost(json.loads((RELEASE.with_name(release) / "settings.json").read_text()), today) == []
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_each_state_file_loses_nothing_when_it_is_read_and_written_again(release, tmp_path):
+    folder = RELEASE.with_name(release) / "state"
+    then, now = (StateFolder(place, make_logger("text")) for place in (folder, tmp_path))
+    for kind, key in STATE_KEYS.items():
+        if value := getattr(then, kind).read(key):
+            getattr(now, kind).put(key, value)
+    for file in folder.rglob("*.json"):
+        assert lost(json.loads(file.read_text()), json.loads((tmp_path / file.relative_to(folder)).read_text())) == []
 
 
 def test_a_state_folder_opens_whole():
