@@ -148,6 +148,7 @@ async def main() -> None:
                 for name, server in servers.items():
                     show(f"Start and memory, {name}", f"{server.start_seconds:.2f} s, {server.megabytes:.0f} MB")
                 await overflowing_turn(session, ollama, guard)
+            ollama.call("/api/chat", chat("caller", []))
             upstream = stack.enter_context(stand_in(ollama.url, trained=2**20))
             with proxy(upstream, "--context-length=1m") as guard:
                 await own_time(session, upstream, guard)

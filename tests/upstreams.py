@@ -47,7 +47,9 @@ class Tap(Upstream):
             request.method, self.url + request.path_qs, data=raw or None, headers=headers
         ) as real:
             if request.path in self.edit:
-                return web.json_response(self.edit[request.path](await real.json()), status=real.status)
+                chunks = map(json.loads, (await real.read()).splitlines())
+                lines = [json.dumps(self.edit[request.path](chunk)) for chunk in chunks]
+                return web.Response(text="\n".join(lines), status=real.status, content_type=real.content_type)
             response = web.StreamResponse(status=real.status, headers={"Content-Type": real.content_type})
             await response.prepare(request)
             async for data in real.content.iter_any():
@@ -110,3 +112,8 @@ async def streamed(request, *chunks):
 
 def replying(*chunks):
     return lambda request, _: streamed(request, *chunks)
+
+
+def asked_nothing_of_a_model(proxy):
+    """The proxy may have asked which server this is."""
+    return {path for path, _ in proxy.upstream.requests} <= {"/api/version"}

@@ -8,6 +8,7 @@ from typing import Literal
 from urllib.parse import quote
 
 from versus_proxy.chat import Chat, Json, ProxyError
+from versus_proxy.chat.limits import LONGEST_NAME
 from versus_proxy.chat.repairs import Repair
 from versus_proxy.guard.decisions import Action, Decision, Fitted, Unguarded
 from versus_proxy.guard.sizing.size import Label
@@ -17,12 +18,9 @@ from versus_proxy.turn.endings import Ending
 from versus_proxy.turn.turn import Turn
 from versus_proxy.upstream.model import Model
 
-LONGEST_HEADER = 200
 LONGEST_NOTICE = 1000
 # Beside letters and digits, these stand in a notice's header as they are.
 NOTICE_MARKS = " ,:;'()="
-# Of a name that a client chose, such as a model's or a tool's.
-LONGEST_NAME = 200
 
 
 @dataclass(slots=True)
@@ -187,7 +185,7 @@ class Exchange:
 
     @property
     def left_out_kinds(self) -> str:
-        return ",".join(quote(kind, errors="replace") for kind in dict.fromkeys(self.left_out))[:LONGEST_HEADER]
+        return ",".join(quote(kind, errors="replace") for kind in dict.fromkeys(self.left_out))[:LONGEST_NAME]
 
     def answered(self, status: int, headers: Mapping[str, str], body: object = None) -> None:
         self.status = status

@@ -16,7 +16,7 @@ def count_tokens(ollama):
 @pytest.fixture
 def only_loopback():
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
-        pytest.fail("real clients run only in a network namespace that has nothing but loopback; see docs/clients.md")
+        pytest.fail("real clients run only in a network namespace that has nothing but loopback; see tests/README.md")
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Real clients, each set up as `setup` prints, through the proxy to a scripted model. See docs/clients.md."""
+"""Real clients, each set up as `setup` prints, through the proxy to a scripted model. See tests/README.md."""
 
 import sys
 from pathlib import Path

@@ -123,6 +123,7 @@ async def test_a_recording_verifies_and_replays(live_proxy, start_proxy, aiohttp
     replay = await replayed(aiohttp_server, tmp_path / "kept")
     assert (await post(replay + COMPLETIONS, bodies[-1])).text == replies[-1].text
     behind = await (await start_proxy(replay)).post(COMPLETIONS, bodies[-1])
+    assert behind.status == 200, behind.text
     assert text_and_calls(behind.json)[1] == READ
 
 

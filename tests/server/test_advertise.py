@@ -1,7 +1,11 @@
+import asyncio
 import re
 
-from tests.conversations import say
+from aiohttp import web
+
+from tests.conversations import code, say
 from tests.fixtures import post
+from tests.upstreams import last, piece, streamed
 
 
 async def advertised(proxy, model, key="model"):
@@ -84,3 +88,37 @@ async def test_cloud_models_pass_through(fake_proxy):
     assert (await proxy.chat(body)).action == "unguarded"
     assert proxy.upstream.generations == [body]
     assert (await proxy.post("/api/show", {"model": "big:cloud"})).json == proxy.upstream.answers["/api/show"]
+
+
+async def test_a_turn_starts_before_the_models_are_checked_and_a_smaller_window_still_clips_nothing(fake_proxy):
+    proxy = await fake_proxy()
+    (running,) = proxy.upstream.answers["/api/ps"]["models"]
+    running["expires_at"] = "2999-01-01T00:00:00Z"
+    await proxy.chat(say("fake"))
+    generating = asyncio.Event()
+
+    async def tags_once_it_generates(_):
+        await generating.wait()
+        return web.json_response(proxy.upstream.answers["/api/tags"])
+
+    async def generate(request, _):
+        generating.set()
+        return await streamed(request, piece(f"Reply {len(proxy.upstream.generations)}"), last())
+
+    proxy.upstream.routes["/api/tags"], proxy.upstream.reply = tags_once_it_generates, generate
+    async with asyncio.timeout(20):
+        assert (await proxy.chat(say("fake"))).json["message"]["content"] == "Reply 2"
+
+    running["context_length"] = 1024
+    reply = await proxy.chat(say("fake", stream=True))
+    assert reply.headers["X-Versus-Window"] == "1024" and "Reply 3" not in reply.text
+    assert proxy.upstream.generations[-1]["options"]["num_predict"] < 1024
+
+
+async def test_a_window_that_has_grown_refuses_nothing(fake_proxy):
+    proxy = await fake_proxy()
+    (running,) = proxy.upstream.answers["/api/ps"]["models"]
+    running["expires_at"] = "2999-01-01T00:00:00Z"
+    await proxy.chat(say("fake"))
+    running["context_length"] = 65536
+    assert (await proxy.chat(say("fake", code(6000)))).action == "pass"

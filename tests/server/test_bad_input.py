@@ -6,6 +6,7 @@ from yarl import URL
 
 from tests.conversations import agent_chat, say
 from tests.fixtures import post
+from tests.upstreams import asked_nothing_of_a_model
 from versus_proxy.server.log import make_logger
 
 
@@ -32,7 +33,7 @@ async def test_a_bad_body_gets_a_400_that_names_the_cause(fake_proxy, body, caus
     proxy = await fake_proxy()
     reply = await proxy.chat(body)
     assert reply.status == 400 and cause in reply.json["error"]
-    assert not proxy.upstream.requests
+    assert asked_nothing_of_a_model(proxy)
 
 
 @pytest.mark.parametrize("chunked", [None, True])

@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+from dataclasses import replace
 
 import pytest
 from aiohttp import web
 
 from tests.conversations import TOOLS, agent_chat, code, say
 from tests.fixtures import post
+from tests.lab.models import MODELS, call
 from tests.upstreams import last, piece, replying, streamed
 from versus_proxy.server import reply as reply_writer
 from versus_proxy.status.board import Board
@@ -20,20 +22,18 @@ def text_of(lines):
     return "".join(line["message"]["content"] for line in lines)
 
 
-async def nearly_full(proxy, room):
-    """A request to `caller` that leaves `room` tokens for the reply."""
-    body = say("caller", code(300), tools=TOOLS, stream=True)
-    return body | {"options": {"num_ctx": (await proxy.post("/versus/count", body)).json["prompt_tokens"] + room}}
-
-
 async def test_a_call_cut_off_at_the_wall_is_silent_alone_and_explained_through_the_proxy(ollama, live_proxy):
     ollama.needs((0, 17), "parse the scripted thinking")
     alone = (await post(f"{ollama.url}/api/chat", say("caller", tools=TOOLS, options={"num_predict": 4}))).json
     assert (alone["message"]["content"].strip(), alone["done_reason"]) == ("I will read it now.", "length")
     assert "tool_calls" not in alone["message"]
 
+    # A thought in so little room would be closed first.
+    script = ("I will read", " it now.\n\n", *call("read_file", path="a"))
+    ollama.add("blurter", replace(MODELS["caller"], script=script))
     proxy = await live_proxy(reserve=4)
-    body = await nearly_full(proxy, 4)
+    body = say("blurter", code(300), tools=TOOLS, stream=True, think=False)
+    body["options"] = {"num_ctx": (await proxy.post("/versus/count", body)).json["prompt_tokens"] + 4}
     lines = (await proxy.chat(body)).lines
     window = body["options"]["num_ctx"]
     assert text_of(lines).startswith("I will read it now.")

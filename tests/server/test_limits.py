@@ -9,6 +9,7 @@ from tests.conversations import chat, code, say, tool
 from tests.dialects.requests import PATHS
 from tests.fixtures import post
 from tests.lab.models import Recipe
+from tests.upstreams import asked_nothing_of_a_model
 from versus_proxy.chat import ProxyError, limits, to_json
 from versus_proxy.upstream.client import Client
 from versus_proxy.upstream.errors import UnreachableError
@@ -29,12 +30,12 @@ HI = {"role": "user", "content": "a"}
 async def test_past_a_limit_the_request_is_refused_before_any_work(fake_proxy, path, body, cause):
     proxy = await fake_proxy()
     reply = await proxy.post(path, body)
-    assert reply.status == 413 and cause in reply.text and not proxy.upstream.requests
+    assert reply.status == 413 and cause in reply.text and asked_nothing_of_a_model(proxy)
 
 
 @pytest.mark.parametrize("size", range(1, 8))
 def test_what_stands_inside_a_string_is_no_value_wherever_a_slice_ends(monkeypatch, size):
-    monkeypatch.setattr(limits, "SLICE_BYTES", size)
+    monkeypatch.setattr(limits, "LARGE_JSON", size)
     monkeypatch.setattr(limits, "MOST_VALUES", 4)
     body = {"a": json.dumps([{"b": "\\", "c": [1, 2]}] * 9) + "\\", "d": ['\\"', 1]}
     assert limits.parse_request(json.dumps(body).encode()) == body

@@ -12,7 +12,6 @@ from tests.fixtures import until
 from tests.status.helpers import Gate, agent, failing, rounds, status_of, user
 from tests.upstreams import StandIn, last, piece, replying
 from versus_proxy.chat.repairs import RepairKind
-from versus_proxy.cli.explain import CUTS
 from versus_proxy.diagnose.wording import CUT_WORDS, REPAIR_WORDS
 from versus_proxy.guard.guard import Guard
 from versus_proxy.status import backlog, turns
@@ -162,7 +161,7 @@ async def test_a_reply_that_stays_of_no_use_is_not_quoted(fake_proxy):
 
 
 def test_every_kind_of_cut_and_repair_has_words():
-    assert set(CUT_WORDS) == set(CUTS) == set(get_args(CutKind))
+    assert set(CUT_WORDS) == set(get_args(CutKind))
     # Only recordings hold that one.
     assert set(REPAIR_WORDS) - {"repeated_call"} == {kind for kinds in get_args(RepairKind) for kind in get_args(kinds)}
 

@@ -1,4 +1,4 @@
-"""The measures that docs/trim.md quotes, on a case that can be worked out by hand."""
+"""The measures that benchmarks/README.md quotes, on a case that can be worked out by hand."""
 
 import json
 import re

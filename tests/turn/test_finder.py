@@ -187,7 +187,7 @@ def test_lenient_json_never_closes_what_was_cut_short(text):
 
 @pytest.mark.parametrize(
     "text",
-    ['{"a": }', '{"a": b}', '{"a": "C:\\dir"}', '{"a": [1}}', '{"a": NaN}', '{"a": 1e999}', "[" * 60 + "]" * 60],
+    ['{"a": }', '{"a": b}', '{"a": "C:\\dir"}', '{"a": [1}}', '{"a": NaN}', '{"a": 1e999}', "[" * 120 + "]" * 120],
 )
 def test_lenient_json_never_guesses(text):
     with pytest.raises(UnreadableError):

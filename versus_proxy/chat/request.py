@@ -36,6 +36,8 @@ class Chat:
     left_out: tuple[str, ...] = ()
     # What we changed in a history that Ollama would have rejected.
     mended: tuple[Repair, ...] = ()
+    # The size of the request, if it came over the wire.
+    sent_bytes: int = 0
     # The history as the client sent it, once we may have changed `messages`.
     original: list[Message] | None = None
 

@@ -13,17 +13,6 @@ if TYPE_CHECKING:
 
 DIALECTS = ("ollama", "ollama-generate", "openai-chat", "openai-completion", "openai-responses", "anthropic")
 BAR_WIDTH = 30
-CUTS = {
-    "thinking": "thinking removed from",
-    "images": "images removed from",
-    "output": "tool output removed from",
-    "reminders": "old reminders removed from",
-    "middle": "the middle cut out of",
-    "messages": "replaced by the logbook:",
-    "results": "a small result lost from",
-    "plan": "a plan lost from",
-    "state": "instructions or state lost from",
-}
 PARTS = {"system": "system prompt", "history": "messages", "results": "tool results"}
 
 
@@ -142,15 +131,15 @@ def _show_unguarded(explained: "Explanation") -> None:
 
 
 def _show_trim(explained: "Explanation") -> None:
-    from versus_proxy.cli.report import plain, say, show_table
+    from versus_proxy.cli.report import cuts_text, plain, say, show_table
     from versus_proxy.diagnose.wording import CUT_WORDS, size_text
 
     left = sum(explained.parts_after.values())
     say(f"\nA trim would leave {size_text(left, explained.count_after)}:", "yellow")
     if explained.abridged_tools:
         say(f"  tools shown in a shorter form: {', '.join(explained.abridged_tools)}")
-    for kind, count in explained.cuts.items():
-        say(f"  {CUTS[kind]} {count} {'messages' if count > 1 else 'message'}")
+    if explained.cuts:
+        say(f"  messages cut, by kind: {cuts_text(explained.cuts)}")
     rows = []
     for cut in explained.cut_list:
         lost = CUT_WORDS[cut.kind]

@@ -1,5 +1,6 @@
 """`versus-proxy serve`."""
 
+import gc
 import os
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -25,8 +26,13 @@ LOCAL_HOSTS = ("localhost", "127.0.0.1")
 @click.option("--log-format", type=click.Choice(["text", "json"]), help="[default: text]")
 def serve(**flags: Any) -> None:
     """Run the proxy in front of Ollama. Edits of the settings file take effect while it runs."""
+    # Importing makes no garbage, and looking for some takes a tenth of the start.
+    gc.disable()
     from versus_proxy.server.app import create_app
     from versus_proxy.status.log import make_logger
+
+    gc.freeze()
+    gc.enable()
 
     watch = watched_settings(flags, os.environ)
     settings = watch.settings

@@ -7,17 +7,17 @@ sent nothing that uses a model between them, then somebody else did.
 import asyncio
 import time
 from contextlib import suppress
-from datetime import datetime
 
 from cachetools import TTLCache
 from structlog.typing import FilteringBoundLogger
 
-from versus_proxy.chat import Json, ProxyError
+from versus_proxy.chat import ProxyError
 from versus_proxy.diagnose.findings import Finding
 from versus_proxy.diagnose.own_use import SETTLE_SECONDS, command_ran_since
 from versus_proxy.live import LiveGuard
 from versus_proxy.settings import Settings
 from versus_proxy.state import StateFolder
+from versus_proxy.upstream.catalog import KEPT_MODELS, expiries_in
 from versus_proxy.upstream.model import Model
 
 BYPASSED = Finding(
@@ -32,7 +32,6 @@ UNTIDY_SETTLE_SECONDS = 10.0
 LOOK_SECONDS = 2
 USUAL_KEEP_ALIVE_SECONDS = 300
 REMEMBERED_SECONDS = 3600
-REMEMBERED_MODELS = 16
 
 
 class BypassWatch:
@@ -41,7 +40,7 @@ class BypassWatch:
     def __init__(self, log: FilteringBoundLogger) -> None:
         self._log = log
         # Names by weights, since models with the same weights share an entry in ps.
-        self._bypassed: TTLCache[str, str] = TTLCache(REMEMBERED_MODELS, REMEMBERED_SECONDS)
+        self._bypassed: TTLCache[str, str] = TTLCache(KEPT_MODELS, REMEMBERED_SECONDS)
         self._expiries: dict[str, float] | None = None
         self._looked = time.time()
         self._running = 0
@@ -125,15 +124,6 @@ class BypassWatch:
         if _weights(model) not in self._bypassed:
             self._log.warning("a model is being used, and not through the proxy", model=model.name, fix=BYPASSED.fix)
         self._bypassed[_weights(model)] = model.name
-
-
-def expiries_in(runners: list[Json]) -> dict[str, float]:
-    """When each model in ps will be unloaded, by name."""
-    expiries = {}
-    for runner in runners:
-        with suppress(KeyError, TypeError, ValueError):
-            expiries[runner["name"]] = datetime.fromisoformat(runner["expires_at"]).timestamp()
-    return expiries
 
 
 def _weights(model: Model) -> str:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from versus_proxy.chat import Json, ProxyError
-from versus_proxy.diagnose.bypass import expiries_in
 from versus_proxy.live import LiveGuard
+from versus_proxy.upstream.catalog import expiries_in
 from versus_proxy.upstream.live import LiveUpstream
 from versus_proxy.upstream.model import Model
 

@@ -3,9 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from versus_proxy.chat.repairs import Repair
-from versus_proxy.recording import record
+
+if TYPE_CHECKING:
+    from versus_proxy.recording import record
 
 SIZE_WORDS = {"exact": "", "bound": "at most ", "estimate": "about "}
 CUT_WORDS = {
@@ -71,6 +74,6 @@ def size_text(tokens: int, label: str) -> str:
     return f"{SIZE_WORDS[label]}{tokens:,} tokens"
 
 
-def count_repairs(repairs: Iterable[Repair | record.Repair]) -> list[RepairCount]:
+def count_repairs(repairs: "Iterable[Repair | record.Repair]") -> list[RepairCount]:
     counts = Counter(repairs).items()
     return [RepairCount(one.kind, one.tool, count, REPAIR_WORDS.get(one.kind, one.kind)) for one, count in counts]

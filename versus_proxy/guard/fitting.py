@@ -2,9 +2,11 @@
 
 import asyncio
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 
 from versus_proxy.chat import Chat, Message, ProxyError
+from versus_proxy.chat.work import LARGE_TO_COUNT, in_thread_if_large
 from versus_proxy.guard import refusal
 from versus_proxy.guard.decisions import Fitted, Refusal
 from versus_proxy.guard.sizing.size import PromptSize
@@ -12,7 +14,6 @@ from versus_proxy.guard.sizing.sizer import PromptSizer
 from versus_proxy.guard.tools.abridging import Abridger
 from versus_proxy.guard.trimming import trimmed
 from versus_proxy.guard.window import divide
-from versus_proxy.guard.work import counted_in_thread
 from versus_proxy.history.steps import read_steps
 from versus_proxy.settings import Policy
 from versus_proxy.upstream.window import Window
@@ -62,7 +63,8 @@ class Fitting:
 
     async def _size_up(self, exactly: bool) -> PromptSize:
         """The cheapest count that settles whether the chat fits."""
-        bound, slack = await counted_in_thread(lambda: self.sizer.bound(self.chat), self.chat)
+        sizing = partial(self.sizer.bound, self.chat)
+        bound, slack = await in_thread_if_large(sizing, self.chat.sent_bytes, LARGE_TO_COUNT)
         if not exactly and bound.tokens <= self.budget.prompt and not self._hides_room(bound, slack):
             return bound
         at_least = await asyncio.to_thread(self.sizer.costs.at_least, self.chat.messages)

@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 
 from versus_proxy.chat import Chat, Json, Message, ProxyError
 from versus_proxy.chat.limits import check_count
+from versus_proxy.chat.work import in_thread_if_large
 from versus_proxy.guard.decisions import Fitted, Refusal, Rejection, Sized, Unguarded
 from versus_proxy.guard.fitting import Fitting
 from versus_proxy.guard.refits import with_appended, with_more_room
@@ -15,7 +16,6 @@ from versus_proxy.guard.shape import with_settings, within_abilities
 from versus_proxy.guard.sizing.calibration import Experience
 from versus_proxy.guard.sizing.sizer import PromptSizer
 from versus_proxy.guard.window import Budget, choose_window, divide
-from versus_proxy.guard.work import maybe_in_thread
 from versus_proxy.settings import ModelSettings, Settings
 from versus_proxy.tokens.stopping import stopped_on_cancel
 from versus_proxy.upstream.model import Model
@@ -97,7 +97,7 @@ class Guard(Generic[U_co]):
         """The chat with the user's settings applied."""
         model = await self.local_model(chat.model, chat.runner)
         chat = within_abilities(replace(chat, original=chat.clients_messages), model)
-        return await maybe_in_thread(lambda: with_settings(chat, model, self.settings), chat)
+        return await in_thread_if_large(lambda: with_settings(chat, model, self.settings), chat.sent_bytes)
 
     def with_window(self, chat: Chat, model: Model) -> Chat:
         """Send a window that only we know of, so that it is true by construction."""

@@ -2,7 +2,7 @@
 
 import marshal
 
-from versus_proxy.chat import Chat, Message, call_arguments, tool_name
+from versus_proxy.chat import Chat, Message, Tool, call_arguments, tool_name
 
 # marshal is several times faster than repr, and this version of it writes equal values the same way.
 _WITHOUT_REFERENCES = 2
@@ -26,6 +26,10 @@ def prefix_keys(chat: Chat, model_key: str) -> list[int]:
         key = hash((key, *map(_hashable, message.values())))
         keys.append(key)
     return keys
+
+
+def tools_key(tools: list[Tool]) -> int:
+    return hash(_hashable(tools))
 
 
 def _hashable(value: object) -> str | bytes:

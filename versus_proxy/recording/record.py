@@ -1,4 +1,4 @@
-"""One exchange as it is stored. docs/recordings.md describes each field.
+"""One exchange as it is stored. docs/recordings.md describes the file.
 
 These classes are the format. They share no type with the rest of the code, so no change there can spoil a recording.
 """

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING
 
 from aiohttp import web
 from structlog.typing import FilteringBoundLogger
@@ -10,8 +11,6 @@ from versus_proxy.chat import ProxyError
 from versus_proxy.dialects.routes import Address
 from versus_proxy.exchange import Exchange, Transcript
 from versus_proxy.live import Guards, LiveGuard
-from versus_proxy.recording.folder import make_folder
-from versus_proxy.recording.recorder import Recorder
 from versus_proxy.server.admission import Admission, new_via
 from versus_proxy.server.bodies import BODY, address_of, json_response, read_body
 from versus_proxy.server.passthrough import client_headers
@@ -24,6 +23,9 @@ from versus_proxy.state import StateFolder
 from versus_proxy.status.board import Board
 from versus_proxy.status.log import frames_of, make_logger
 from versus_proxy.upstream.client import Client
+
+if TYPE_CHECKING:
+    from versus_proxy.recording.recorder import Recorder
 
 ADMISSION = web.RequestKey("admission", Admission)
 
@@ -53,13 +55,17 @@ class Proxy:
         self._state = StateFolder(settings.state_dir, log)
         self._board = Board(self._state, log)
         self._routes = route_table(self._board)
-        self._recorder = Recorder(log)
+        self._recorder: Recorder | None = None
         self.use(settings)
 
     def use(self, settings: Settings) -> None:
         """For the requests to come. One in flight keeps the settings that it began with."""
         if settings.record:
+            from versus_proxy.recording.folder import make_folder
+            from versus_proxy.recording.recorder import Recorder
+
             make_folder(settings.record)
+            self._recorder = self._recorder or Recorder(self._log)
         self._settings = settings
         self._admission = Admission(settings, self._via)
 
@@ -70,7 +76,8 @@ class Proxy:
             yield
             if watching:
                 watching.cancel()
-            await self._recorder.close()
+            if self._recorder:
+                await self._recorder.close()
 
     async def add_headers(self, request: web.Request, response: web.StreamResponse) -> None:
         await request.get(ADMISSION, self._admission).add_headers(request, response)
@@ -126,6 +133,6 @@ class Proxy:
             except Exception as error:
                 # The reply's last bytes are still to be sent.
                 self._log.error("a turn could not be reported", traceback=frames_of(error))
-        if exchange.transcript:
+        if exchange.transcript and self._recorder:
             exchange.transcript.body = body
             await self._recorder.record(exchange, guard.settings, guard.upstream.client)

@@ -1,17 +1,18 @@
 """The handler of every chat: decode it, run its turn, write the reply."""
 
-import asyncio
 from collections.abc import Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, suppress
+from dataclasses import replace
 from http import HTTPStatus
 
 from aiohttp import web
 
 from versus_proxy.chat import Chat, ProxyError
 from versus_proxy.chat.limits import parse_request
-from versus_proxy.chat.wire import LARGE_JSON
+from versus_proxy.chat.work import in_thread_if_large
 from versus_proxy.dialects.native import model_name
 from versus_proxy.exchange import Exchange
+from versus_proxy.guard.guard import Guard
 from versus_proxy.guard.mending.history import mends
 from versus_proxy.live import LiveGuard
 from versus_proxy.server.bodies import address_of, read_body
@@ -20,10 +21,16 @@ from versus_proxy.server.reply import StreamedReply, whole_reply
 from versus_proxy.settings import Policy
 from versus_proxy.turn.turn import Turn
 from versus_proxy.upstream.catalog import is_cloud
+from versus_proxy.upstream.errors import ChangedError
 
 
 async def serve_chat(request: web.Request, guard: LiveGuard, exchange: Exchange) -> web.StreamResponse:
     with _as_proxy_errors():
+        # A recording must hold no generation that was given up.
+        if not exchange.transcript:
+            trusting = Guard(guard.upstream.trusting(), guard.experience, guard.settings)
+            with suppress(ChangedError):
+                return await _serve(request, trusting, exchange)
         return await _serve(request, guard, exchange)
 
 
@@ -51,9 +58,9 @@ async def _serve(request: web.Request, guard: LiveGuard, exchange: Exchange) -> 
             body["model"] = guard.upstream.unnamed_model
         exchange.model = model_name(body)
         is_relayed = is_cloud(exchange.model) or address.route in guard.upstream.relayed_routes
-        return None if is_relayed else dialect.decode(body)
+        return None if is_relayed else replace(dialect.decode(body), sent_bytes=len(raw))
 
-    chat = await asyncio.to_thread(decode) if len(raw) > LARGE_JSON else decode()
+    chat = await in_thread_if_large(decode, len(raw))
     exchange.decoded = chat
     if chat is None or not await _can_guard(guard, chat, exchange):
         exchange.unguarded = True

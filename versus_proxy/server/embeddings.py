@@ -6,7 +6,7 @@ from aiohttp import web
 from structlog.typing import FilteringBoundLogger
 
 from versus_proxy.chat import Json, ProxyError
-from versus_proxy.chat.limits import parse_request
+from versus_proxy.chat.limits import LONGEST_NAME, parse_request
 from versus_proxy.chat.reading import fields
 from versus_proxy.exchange import Exchange
 from versus_proxy.live import LiveGuard
@@ -14,8 +14,6 @@ from versus_proxy.server.bodies import MAX_BODY, read_body
 from versus_proxy.server.passthrough import pass_through
 from versus_proxy.server.reply import whole_reply
 from versus_proxy.upstream.errors import PromptTooLongError
-
-LONGEST_NAME = 200
 
 
 async def embed(

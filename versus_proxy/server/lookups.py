@@ -1,11 +1,13 @@
 """The handlers of what clients ask beside their chats: models, their windows, and the size of a request."""
 
 import asyncio
+from collections.abc import Callable
+from dataclasses import replace
 from http import HTTPStatus
 
 from aiohttp import web
 
-from versus_proxy.chat import Json, ProxyError
+from versus_proxy.chat import Chat, Json, ProxyError
 from versus_proxy.chat.limits import parse_request
 from versus_proxy.chat.reading import fields
 from versus_proxy.dialects.anthropic import Anthropic
@@ -19,7 +21,8 @@ from versus_proxy.server.reply import whole_reply
 
 
 async def show(request: web.Request, guard: LiveGuard, exchange: Exchange) -> web.Response:
-    return whole_reply(exchange, await Advertiser(guard).show(await _body(request)))
+    body = await asyncio.to_thread(parse_request, await read_body(request))
+    return whole_reply(exchange, await Advertiser(guard).show(body))
 
 
 async def tags(request: web.Request, guard: LiveGuard, exchange: Exchange) -> web.Response:
@@ -37,14 +40,12 @@ async def models(request: web.Request, guard: LiveGuard, exchange: Exchange) -> 
 
 
 async def count_anthropic(request: web.Request, guard: LiveGuard, exchange: Exchange) -> web.Response:
-    chat = await asyncio.to_thread(Anthropic().decode, await _body(request))
-    return whole_reply(exchange, {"input_tokens": (await guard.count(chat)).size.tokens})
+    sized = await guard.count(await _chat(request, Anthropic().decode))
+    return whole_reply(exchange, {"input_tokens": sized.size.tokens})
 
 
 async def count(request: web.Request, guard: LiveGuard, exchange: Exchange) -> web.Response:
-    body = await _body(request)
-    is_generate = "prompt" in fields(body, {"prompt": str}, "")
-    sized = await guard.count(await asyncio.to_thread(checked_generate if is_generate else checked_chat, body))
+    sized = await guard.count(await _chat(request, _native))
     parts = await asyncio.to_thread(sized.parts)
     answer = {
         "model": sized.chat.model,
@@ -71,5 +72,10 @@ async def not_found(request: web.Request, guard: LiveGuard, exchange: Exchange) 
     raise ProxyError(f"versus-proxy has no route {request.method} {address_of(request).route}", HTTPStatus.NOT_FOUND)
 
 
-async def _body(request: web.Request) -> Json:
-    return await asyncio.to_thread(parse_request, await read_body(request))
+async def _chat(request: web.Request, decode: Callable[[Json], Chat]) -> Chat:
+    raw = await read_body(request)
+    return replace(await asyncio.to_thread(lambda: decode(parse_request(raw))), sent_bytes=len(raw))
+
+
+def _native(body: Json) -> Chat:
+    return checked_generate(body) if "prompt" in fields(body, {"prompt": str}, "") else checked_chat(body)

@@ -71,6 +71,9 @@ class ModelSettings(Samplers):
         return {name: value for name, value in values.items() if value is not None}
 
 
+_NO_SECTION = ModelSettings.model_construct()
+
+
 class Settings(Policy):
     upstream: Upstream = "http://127.0.0.1:11434"
     host: Text = "127.0.0.1"
@@ -108,4 +111,4 @@ class Settings(Policy):
         for glob, section in self.models.items():
             if matches(name, (glob, f"{glob}:latest")):
                 merged |= section.model_dump(exclude_unset=True)
-        return ModelSettings.model_construct(None, **merged)
+        return ModelSettings.model_construct(None, **merged) if merged else _NO_SECTION

@@ -6,7 +6,7 @@ They only save work, so a file that can't be read or written is a warning and ne
 import hashlib
 import tempfile
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -30,10 +30,14 @@ class Store(Generic[T]):
 
     def __init__(self, folder: Path, kind: type[T], log: FilteringBoundLogger) -> None:
         self._folder = folder
-        self._codec: TypeAdapter[_Entry[T]] = TypeAdapter(_Entry[kind])  # type: ignore[valid-type]
+        self._kind = kind
         self._log = log
         self._known: dict[str, T | None] = {}
         self._unreadable: set[Path] = set()
+
+    @cached_property
+    def _codec(self) -> TypeAdapter[_Entry[T]]:
+        return TypeAdapter(_Entry[self._kind])  # type: ignore[name-defined]
 
     def get(self, key: str) -> T | None:
         """A fact that is still unknown is looked for again, because another process may have learned it."""

@@ -14,7 +14,7 @@ from versus_proxy.chat import Json, ProxyError
 from versus_proxy.clients.identify import caller_of
 from versus_proxy.diagnose.bypass import BYPASSED, BypassWatch
 from versus_proxy.diagnose.findings import Finding
-from versus_proxy.exchange import Exchange
+from versus_proxy.exchange import LONGEST_NOTICE, Exchange
 from versus_proxy.live import LiveGuard
 from versus_proxy.state import StateFolder
 from versus_proxy.status.checkup import Checkup, check_health, described
@@ -27,7 +27,6 @@ from versus_proxy.status.warnings import Warnings
 
 PAGE = Path(__file__).with_name("page")
 LISTED_RUNNING = 20
-LONGEST_REASON = 300
 REJECTION_SHOWN_SECONDS = 600
 SHOWN_REJECTIONS = 4
 
@@ -68,7 +67,7 @@ class Board:
 
     def turned_away(self, error: ProxyError, *, is_chat: bool) -> None:
         """For a request that was not admitted."""
-        reason = error.message[:LONGEST_REASON]
+        reason = error.message[:LONGEST_NOTICE]
         self.log.warning("turned away", status=error.status, reason=reason)
         if is_chat:
             message = f"A chat was turned away with {error.status} {HTTPStatus(error.status).phrase}: {reason}."

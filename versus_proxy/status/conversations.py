@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from versus_proxy.chat import Chat, tool_name
+from versus_proxy.chat.limits import LONGEST_NAME
 from versus_proxy.clients.identify import Caller, Purpose, purpose_of
-from versus_proxy.exchange import LONGEST_NAME
 from versus_proxy.history.summaries import opens_with_summary
 from versus_proxy.status.flags import Signs
 from versus_proxy.status.outline import History, Link, Outline

@@ -21,10 +21,10 @@ from versus_proxy.status.outcomes import Outcome
 from versus_proxy.status.prompts import prompts_of
 from versus_proxy.status.reading import Caches, Reading
 from versus_proxy.status.turns import CUTS_OF_ONE_TURN, CutLists, TurnRecord, cuts_to_keep, fill_of, summary_of
+from versus_proxy.upstream.catalog import KEPT_MODELS
 from versus_proxy.upstream.model import Model
 
 KEPT_REQUESTS = 300
-KEPT_MODELS = 16
 CUTS_IN_A_SNAPSHOT = 50
 
 

@@ -11,14 +11,14 @@ import structlog
 from structlog.typing import EventDict, FilteringBoundLogger, Processor
 
 from versus_proxy.chat import Json
+from versus_proxy.chat.limits import LONGEST_NAME
 from versus_proxy.clients.identify import Caller
 from versus_proxy.diagnose.wording import count_repairs
-from versus_proxy.exchange import LONGEST_NAME, Exchange
+from versus_proxy.exchange import Exchange
 from versus_proxy.status.conversations import Placed
 from versus_proxy.status.outcomes import Outcome, failed_retry
+from versus_proxy.status.turns import LISTED_NAMES
 from versus_proxy.upstream.errors import UnreachableError
-
-LISTED_REPAIRS = 40
 
 
 def make_logger(log_format: str, file: TextIO | None = None) -> FilteringBoundLogger:
@@ -71,7 +71,7 @@ def _sizes(exchange: Exchange) -> Json:
 
 def _changes(exchange: Exchange) -> Json:
     repairs = []
-    for repair in count_repairs(exchange.repairs)[:LISTED_REPAIRS]:
+    for repair in count_repairs(exchange.repairs)[:LISTED_NAMES]:
         tool = f"({repair.tool[:LONGEST_NAME]})" if repair.tool else ""
         repairs.append(f"{repair.kind}{tool}:{repair.count}")
     generations = len(exchange.attempts)

@@ -7,7 +7,7 @@ from http import HTTPStatus
 from versus_proxy.chat import ProxyError
 from versus_proxy.diagnose.reach import DENIED, denied, reach_finding
 from versus_proxy.diagnose.wording import size_text
-from versus_proxy.exchange import Exchange
+from versus_proxy.exchange import LONGEST_NOTICE, Exchange
 from versus_proxy.guard.decisions import Decision, Refusal
 from versus_proxy.upstream.errors import (
     PromptTooLongError,
@@ -16,8 +16,6 @@ from versus_proxy.upstream.errors import (
     UnusableError,
     UpstreamError,
 )
-
-LONGEST_SENTENCE = 1000
 
 _OPENING_QUOTE = re.compile(r"""(?<!\w)['"]""")
 _MISSING_MODEL = re.compile(r"model .{0,300}not found")
@@ -47,7 +45,7 @@ class Outcome:
 def outcome_of(exchange: Exchange) -> Outcome:
     decision = exchange.decision
     if isinstance(decision, Refusal) and exchange.error is decision.error:
-        return Outcome("refuse", decision.error.message[:LONGEST_SENTENCE])
+        return Outcome("refuse", decision.error.message[:LONGEST_NOTICE])
     if exchange.ending == "error":
         return Outcome("error", *_error_words(exchange))
     if exchange.ending == "hang-up":
@@ -55,7 +53,7 @@ def outcome_of(exchange: Exchange) -> Outcome:
     if decision and exchange.clipped_from:
         return _clipped(exchange, decision)
     sentences = [_as_sentence(notice[:1].upper() + notice[1:]) for notice in exchange.notices]
-    notices = " ".join([*sentences, failed_retry(exchange)]).strip()[:LONGEST_SENTENCE]
+    notices = " ".join([*sentences, failed_retry(exchange)]).strip()[:LONGEST_NOTICE]
     if exchange.ending != "done":
         return Outcome(exchange.ending, notices)
     if exchange.action == "unguarded":
@@ -108,7 +106,7 @@ def _known_error(error: ProxyError) -> tuple[str, str] | None:
         return "Ollama could not parse the model's tool call.", "Try again, or check it with `versus-proxy probe`."
     if isinstance(error, PromptTooLongError):
         return "Ollama found the prompt too long.", "Compact the conversation, or raise --context-length."
-    message = error.message[:LONGEST_SENTENCE]
+    message = error.message[:LONGEST_NOTICE]
     if error.status == HTTPStatus.NOT_FOUND and _MISSING_MODEL.match(message):
         return "Ollama says: model not found.", "Check the name with `ollama list`, or get it with `ollama pull`."
     for words, fix in _KNOWN_WORDS.items():
@@ -123,7 +121,7 @@ def _without_quotes(message: str) -> str:
         closing = message.rfind(opening[0], opening.end())
         rest = message[closing + 1 :] if closing >= 0 else ""
         message = f"{message[: opening.start()]}…{_OPENING_QUOTE.split(rest, 1)[0]}"
-    return message[:LONGEST_SENTENCE]
+    return message[:LONGEST_NOTICE]
 
 
 def _as_sentence(text: str) -> str:

@@ -5,6 +5,7 @@ The work is the same for a history of any length. System prompts don't count, si
 
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 
 from versus_proxy.chat import Message
 from versus_proxy.history.keys import message_key
@@ -49,6 +50,10 @@ class History:
             self._keys[at] = message_key(self._messages[self._start + at])
         return self._keys[at]
 
+    @cached_property
+    def recent_keys(self) -> set[int]:
+        return set(map(self.key, range(len(self))[-SEARCHED_MESSAGES:]))
+
     def outline(self) -> "Outline":
         length = len(self)
         last = range(max(0, length - LAST_MESSAGES), length)
@@ -86,6 +91,8 @@ class Outline:
             return False
         start = self.length - LAST_MESSAGES
         ending = [self.keys[at] for at in range(start, self.length)]
+        if ending[-1] not in later.recent_keys:
+            return False
         for place in range(max(0, len(later) - SEARCHED_MESSAGES), len(later) - LAST_MESSAGES + 1):
             # The same steps, in the same place of a history as long, after another start: that is another task.
             is_twin = place == start and len(later) == self.length

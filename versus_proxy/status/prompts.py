@@ -4,9 +4,9 @@ import math
 from array import array
 from dataclasses import dataclass
 
-from versus_proxy.chat import Chat, to_json
+from versus_proxy.chat import Chat
 from versus_proxy.guard.decisions import Fitted
-from versus_proxy.history.keys import message_key
+from versus_proxy.history.keys import message_key, tools_key
 from versus_proxy.status.outline import leading_system
 from versus_proxy.tokens.costs import TokenCosts, as_go_json
 
@@ -74,7 +74,7 @@ def _prompt(chat: Chat, costs: TokenCosts, slack: int = 0, limit: float = math.i
     messages = chat.messages
     start = leading_system(messages)
     system_key = hash(tuple(map(message_key, messages[:start])))
-    tools_key = hash(to_json(chat.tools))
+    tools = tools_key(chat.tools)
     head = costs.allowance.message + sum(map(costs.message, messages[:start]))
     if chat.tools:
         head += costs.text(as_go_json(chat.tools))
@@ -89,6 +89,6 @@ def _prompt(chat: Chat, costs: TokenCosts, slack: int = 0, limit: float = math.i
             break
         keys.append(message_key(messages[at]))
         sizes.append(cost)
-    keys.append(hash((system_key, tools_key)))
+    keys.append(hash((system_key, tools)))
     sizes.append(head)
-    return Prompt(system_key, tools_key, keys[::-1], sizes[::-1])
+    return Prompt(system_key, tools, keys[::-1], sizes[::-1])

@@ -7,12 +7,12 @@ from cachetools import LRUCache
 
 from versus_proxy.chat import Json
 from versus_proxy.guard.decisions import Fitted
+from versus_proxy.settings.options import RUNNER_OPTIONS
 from versus_proxy.status.conversations import Conversation, Placed
 from versus_proxy.status.flags import Sign
 from versus_proxy.status.prompts import Prompts
+from versus_proxy.upstream.catalog import KEPT_MODELS
 
-KEPT_MODELS = 16
-RUNNER_OPTIONS = ("num_batch", "num_gpu", "main_gpu", "use_mmap", "num_thread", "draft_num_predict")
 # The start of a prompt has changed if less than this share of the one before is left.
 STEADY_SHARE = 0.5
 # A prompt that took less than this share of the time for reading all of it was in a cache.

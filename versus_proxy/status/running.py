@@ -1,8 +1,9 @@
 """The chats that are under way, and what each waits for."""
 
 from versus_proxy.chat import Json
+from versus_proxy.chat.limits import LONGEST_NAME
 from versus_proxy.clients.identify import caller_of
-from versus_proxy.exchange import LONGEST_NAME, Exchange
+from versus_proxy.exchange import Exchange
 from versus_proxy.status.conversations import Conversations
 
 

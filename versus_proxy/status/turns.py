@@ -5,9 +5,10 @@ from dataclasses import asdict, dataclass, field, replace
 from cachetools import LRUCache
 
 from versus_proxy.chat import Json
+from versus_proxy.chat.limits import LONGEST_NAME
 from versus_proxy.clients.identify import Caller
 from versus_proxy.diagnose.wording import CUT_WORDS, count_repairs
-from versus_proxy.exchange import LONGEST_NAME, Exchange
+from versus_proxy.exchange import Exchange
 from versus_proxy.guard.decisions import Decision, Refusal
 from versus_proxy.status.conversations import Placed
 from versus_proxy.status.outcomes import Outcome

@@ -9,8 +9,6 @@ from versus_proxy.status.turns import LISTED_NAMES, LONGEST_TOOL_NAME
 from versus_proxy.trim.cuts import FOR_GOOD, Cut
 from versus_proxy.upstream.model import Model
 
-LISTED_POSITIONS = 20
-
 
 class Warnings:
     """Warns of a trim that took the user's words or state, and of a model that did badly when probed."""
@@ -32,7 +30,7 @@ class Warnings:
                 "a trim took words that the user wrote",
                 client=conversation.caller.name,
                 conversation=conversation.number,
-                positions=",".join(str(cut.position) for cut in cuts[-LISTED_POSITIONS:]),
+                positions=",".join(str(cut.position) for cut in cuts[-LISTED_NAMES:]),
                 lost=tokens,
                 fix="Say again what still matters, or raise --context-length.",
             )

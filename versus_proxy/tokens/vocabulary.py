@@ -10,7 +10,6 @@ from versus_proxy.chat import Json
 from versus_proxy.tokens.counter import TokenCounter, TokenizerError
 from versus_proxy.tokens.pieces import from_pieces, halves
 from versus_proxy.tokens.rules import RULES, Rule, likely_rule, rule_named, uses_go_tokenizer
-from versus_proxy.tokens.runs import Runs
 
 SPACE = "▁"
 # GGUF's unknown, control and user-defined types, which match as whole strings wherever they stand.
@@ -98,6 +97,8 @@ class Vocabulary:
         patterns = self.rule(rule).patterns
         if self.kind != "gpt2" or len(patterns) > 1 or not self.in_go:
             return count
+        from versus_proxy.tokens.runs import Runs
+
         ids = self._ids()
         runs = Runs(ids, self._merges(ids), patterns[0], self._literals())
         return lambda text: count(text) + runs.extra_tokens(text, count)

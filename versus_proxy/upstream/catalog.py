@@ -1,7 +1,9 @@
 """Model facts, kept by digest so that a re-pulled or re-created model is read again."""
 
 import time
+from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from http import HTTPStatus
 
 from cachetools import LRUCache
@@ -95,6 +97,15 @@ class Catalog:
                 self._version = ""
             self._version_expires = time.monotonic() + VERSION_SECONDS
         return self._version
+
+
+def expiries_in(runners: list[Json]) -> dict[str, float]:
+    """When each model in ps will be unloaded, by name."""
+    expiries = {}
+    for runner in runners:
+        with suppress(KeyError, TypeError, ValueError):
+            expiries[runner["name"]] = datetime.fromisoformat(runner["expires_at"]).timestamp()
+    return expiries
 
 
 def is_cloud(name: str) -> bool:

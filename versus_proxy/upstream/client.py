@@ -1,6 +1,5 @@
 """The only HTTP client."""
 
-import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
@@ -10,7 +9,7 @@ import aiohttp
 from yarl import URL
 
 from versus_proxy.chat import Json, to_json
-from versus_proxy.chat.wire import LARGE_JSON
+from versus_proxy.chat.work import in_thread_if_large
 from versus_proxy.upstream.errors import UnreachableError
 from versus_proxy.upstream.replies import parse_answer
 from versus_proxy.upstream.wordings import error_from_response
@@ -42,6 +41,10 @@ class Client:
     async def connect(cls, upstream: str, via: str = "1.1 versus-proxy") -> AsyncIterator[Self]:
         async with _session(force_close=False) as kept, _session(force_close=True) as fresh:
             yield cls(kept, fresh, URL(upstream), via)
+
+    @classmethod
+    def like(cls, other: "Client") -> Self:
+        return cls(other.kept_connections, other.fresh_connections, other.url, other.via)
 
     @property
     def address(self) -> str:
@@ -106,9 +109,7 @@ class Client:
         method, data = ("GET", None) if body is None else ("POST", self.encoded(body))
         async with self.open(method, path, data, {"Content-Type": "application/json"}, repeatable=True) as response:
             raw = await self.accepted(response)
-        if len(raw) > LARGE_JSON:
-            return await asyncio.to_thread(parse_answer, raw, self.address)
-        return parse_answer(raw, self.address)
+        return await in_thread_if_large(lambda: parse_answer(raw, self.address), len(raw))
 
     def encoded(self, body: Json) -> bytes:
         return to_json(body)

@@ -35,6 +35,12 @@ class Generation:
     may_be_trimmed_later: bool = False
     rendering: Rendering | None = None
 
+    @property
+    def native(self) -> Chat:
+        """As Ollama and recordings take it. Always streamed, so that the reply can be watched."""
+        chat = self.chat.with_fields(stream=True)
+        return chat.with_fields(truncate=False) if self.is_guarded else chat
+
 
 class Upstream(Protocol):
     async def describe(self, name: str, runner: str = "") -> Model: ...

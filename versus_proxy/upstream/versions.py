@@ -15,9 +15,13 @@ FIRST_TO_SURVIVE_PARSER_ERRORS = (0, 32, 15)
 FIRST_WITH_SEARCH = {"openai-responses": (0, 32, 10)}
 
 
+def numbers_in(version: str) -> tuple[int, ...]:
+    return tuple(int(number) for number in re.findall(r"\d+", version)[:3])
+
+
 @lru_cache
 def features_of(version: str) -> Features:
-    numbers = tuple(int(number) for number in re.findall(r"\d+", version)[:3])
+    numbers = numbers_in(version)
     if not any(numbers):
         # A build from source calls itself 0.0.0, and is most likely recent.
         return Features()

@@ -2,7 +2,7 @@
 
 import re
 
-from versus_proxy.chat import Json, Message, marker
+from versus_proxy.chat import Json, Message, call_arguments, marker, tool_name
 from versus_proxy.chat.messages import with_content
 from versus_proxy.chat.repairs import Repair
 from versus_proxy.history.steps import Step, read_steps
@@ -25,6 +25,8 @@ _ID_OR_TIME = re.compile(
 
 
 def with_repeats_pointed_out(messages: list[Message], _: Model) -> tuple[list[Message], list[Repair]]:
+    if not _may_repeat(messages):
+        return messages, []
     noted = list(messages)
     repairs: list[Repair] = []
     since_user_spoke: list[Step] = []
@@ -44,6 +46,14 @@ def with_repeats_pointed_out(messages: list[Message], _: Model) -> tuple[list[Me
         if step.user_speaks:
             since_user_spoke.clear()
     return noted, repairs
+
+
+def _may_repeat(messages: list[Message]) -> bool:
+    """Much quicker than reading the steps. Commands that are written as text can't be seen from here."""
+    calls = [message["tool_calls"][0] for message in messages if message.get("tool_calls")]
+    made = [(tool_name(call), call_arguments(call)) for call in calls]
+    span = (TELL_AT - 1) * LONGEST_ROUND + 1
+    return not made or any(made[at : at + span].count(one) >= TELL_AT for at, one in enumerate(made))
 
 
 def _is_repeat(earlier: Step, step: Step) -> bool:

@@ -8,12 +8,12 @@ from typing import Protocol
 from structlog.typing import FilteringBoundLogger
 
 from versus_proxy.chat import Chat
+from versus_proxy.chat.work import in_thread_if_large
 from versus_proxy.guard.decisions import Fitted
 from versus_proxy.guard.sizing.margins import LARGEST, after_agreement, after_miss
 from versus_proxy.guard.sizing.prefixes import CountedPrefixes, bounds
 from versus_proxy.guard.sizing.size import Margin, Margins
 from versus_proxy.guard.sizing.sizer import Recalled
-from versus_proxy.guard.work import maybe_in_thread
 from versus_proxy.history.keys import prefix_keys
 from versus_proxy.state.format import StoredCorrections, StoredMargin
 from versus_proxy.state.store import Store
@@ -38,7 +38,7 @@ class Calibration:
 
     async def recall(self, chat: Chat, model: Model, tokenizer: str | None) -> Recalled:
         key = model.counting_key(tokenizer)
-        keys = await maybe_in_thread(lambda: prefix_keys(chat, key), chat)
+        keys = await in_thread_if_large(lambda: prefix_keys(chat, key), chat.sent_bytes)
         prefix = self._prefixes.longest(keys)
         if prefix and not bounds(prefix, chat, model):
             prefix = None

@@ -4,7 +4,6 @@ Ollama drops these four, so a property that consists of one reaches the model as
 """
 
 from typing import Any
-from urllib.parse import unquote
 
 from versus_proxy.chat import Json, to_json
 
@@ -78,15 +77,13 @@ class _Speller:
 
     def _target(self, reference: str) -> Json | None:
         """Only references into the same schema are followed."""
-        if reference != "#" and not reference.startswith("#/"):
+        from referencing import Registry, Resource
+
+        try:
+            found = Registry().resolver_with_root(Resource.opaque(self._root)).lookup(reference).contents
+        # A pointer that leads into a text or a number fails with whatever indexing that raises.
+        except Exception:
             return None
-        found: Any = self._root
-        for step in unquote(reference).split("/")[1:]:
-            if isinstance(found, list):
-                found = {str(index): item for index, item in enumerate(found)}
-            if not isinstance(found, dict):
-                return None
-            found = found.get(step.replace("~1", "/").replace("~0", "~"))
         return found if isinstance(found, dict) else None
 
 

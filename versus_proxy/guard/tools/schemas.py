@@ -4,14 +4,14 @@ Those types fix the shape of `type`, `description`, `enum`, `anyOf`, `properties
 that `properties` and `anyOf` lead to. Anything goes under other keys.
 """
 
-import hashlib
 import json
 import threading
 
 from cachetools import FIFOCache
 
-from versus_proxy.chat import Json, ProxyError, Tool, to_json, tool_name
+from versus_proxy.chat import Json, ProxyError, Tool, tool_name
 from versus_proxy.guard.tools.references import spelled_out
+from versus_proxy.history.keys import tools_key
 
 TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")
 _TEXT = (str, type(None))
@@ -20,8 +20,8 @@ _KEYS = {key.casefold(): key for key in ("type", "description", "enum", "anyOf",
 
 
 KEPT_LISTS = 64
-# Digests of lists of tools that need no repair. An agent sends the same list with every turn.
-_sound: FIFOCache[bytes, None] = FIFOCache(KEPT_LISTS)
+# The keys of lists of tools that need no repair. An agent sends the same list with every turn.
+_sound: FIFOCache[int, None] = FIFOCache(KEPT_LISTS)
 _writing = threading.Lock()
 
 
@@ -30,13 +30,13 @@ class _BeyondRepairError(Exception):
 
 
 def all_repaired(tools: list[Tool]) -> list[Tool]:
-    digest = hashlib.sha256(b"".join(map(to_json, tools))).digest()
-    if digest in _sound:
+    key = tools_key(tools)
+    if key in _sound:
         return tools
     result = list(map(repaired, tools))
     if result == tools:
         with _writing:
-            _sound[digest] = None
+            _sound[key] = None
     return result
 
 

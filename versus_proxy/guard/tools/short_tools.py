@@ -5,14 +5,13 @@ import re
 from collections import deque
 from collections.abc import Callable, Collection
 from enum import IntEnum
-from typing import Any
 
 from versus_proxy.chat import Json, Tool, marker, tool_name
-from versus_proxy.guard.tools.shown import opening, server_of_each
+from versus_proxy.guard.tools.shown import each_schema, opening, server_of_each
 
 LONGEST_SENTENCE = 160
 _SENTENCE_END = re.compile(r"(?<!e\.g)(?<!i\.e)[.!?](?=\s)|[。\n]")
-_STRUCTURE = ("type", "enum", "required", "$ref")
+_STRUCTURE = ("type", "enum", "required", "$ref", "items", "anyOf", "properties", "$defs")
 
 NOTE = marker("some tools are shown in short form. Call one anyway; you will be told of a missing argument")
 
@@ -80,7 +79,7 @@ def in_form(tool: Tool, form: Form) -> Tool:
         return tool
     function = tool["function"]
     description = _first_sentence(function.get("description") or "") if form < Form.NAME_ONLY else ""
-    parameters = _structure(function.get("parameters") or {})
+    parameters = each_schema(function.get("parameters") or {}, _without_prose)
     required = parameters.get("required") or []
     properties = parameters.get("properties") or {}
     if form == Form.REQUIRED_ARGUMENTS:
@@ -106,18 +105,5 @@ def _first_sentence(description: str) -> str:
     return text[: end.end()].rstrip() if end else opening(text, LONGEST_SENTENCE)
 
 
-def _structure(schema: Any) -> Any:
-    """A schema's names, types and choices, without its prose."""
-    if isinstance(schema, list):
-        return [_structure(one) for one in schema]
-    if not isinstance(schema, dict):
-        return schema
-    short: Json = {}
-    for key, value in schema.items():
-        if key in _STRUCTURE:
-            short[key] = value
-        elif key in ("items", "anyOf"):
-            short[key] = _structure(value)
-        elif key in ("properties", "$defs") and isinstance(value, dict):
-            short[key] = {name: _structure(one) for name, one in value.items()}
-    return short
+def _without_prose(schema: Json) -> Json:
+    return {key: value for key, value in schema.items() if key in _STRUCTURE}

@@ -2,17 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
-from versus_proxy.chat import Chat, Tool, tool_name
+from versus_proxy.chat import Chat, Json, Tool, tool_name
+from versus_proxy.chat.limits import LONGEST_NAME
 from versus_proxy.guard.tools.schemas import all_repaired
 from versus_proxy.settings import Policy
 from versus_proxy.settings.schema import matches
 
 # mcp__github__issue, a Responses namespace, mcp_github_issue, github_issue.
 _PREFIX = re.compile(r"mcp__.+?(?:__|\.)|.+?(?:__|[./:])|mcp_[^_]+_|[^_-]+[_-]")
-LONGEST_PREFIX = 200
 UNGROUPED = "other"
 # A name that starts with one of these says what the tool does, not whose it is.
 _VERB = re.compile(
@@ -57,7 +57,7 @@ def server_of_each(names: Collection[str]) -> dict[str, str]:
 
 
 def _prefix(name: str) -> str:
-    match = _PREFIX.match(name, 0, LONGEST_PREFIX)
+    match = _PREFIX.match(name, 0, LONGEST_NAME)
     return match[0] if match else ""
 
 
@@ -66,23 +66,26 @@ def _is_ruled_out(name: str, policy: Policy) -> bool:
 
 
 def _with_short_descriptions(tool: Tool, limit: int) -> Tool:
-    return {**tool, "function": _shortened(tool["function"], limit)}
+    def shortened(schema: Json) -> Json:
+        text = schema.get("description")
+        return schema | {"description": opening(text, limit)} if isinstance(text, str) else schema
+
+    return {**tool, "function": each_schema(tool["function"], shortened)}
 
 
-def _shortened(schema: Any, limit: int) -> Any:
+def each_schema(schema: Any, change: Callable[[Json], Json]) -> Any:
+    """A function or a schema, with `change` applied to it and to each schema inside it."""
+    if isinstance(schema, list):
+        return [each_schema(one, change) for one in schema]
     if not isinstance(schema, dict):
         return schema
-    short = dict(schema)
-    for key, value in schema.items():
-        if key == "description" and isinstance(value, str):
-            short[key] = opening(value, limit)
-        elif key in ("parameters", "items"):
-            short[key] = _shortened(value, limit)
+    changed = dict(change(schema))
+    for key, value in changed.items():
+        if key in ("parameters", "items", "anyOf"):
+            changed[key] = each_schema(value, change)
         elif key in ("properties", "$defs") and isinstance(value, dict):
-            short[key] = {name: _shortened(one, limit) for name, one in value.items()}
-        elif key == "anyOf" and isinstance(value, list):
-            short[key] = [_shortened(one, limit) for one in value]
-    return short
+            changed[key] = {name: each_schema(one, change) for name, one in value.items()}
+    return changed
 
 
 def opening(text: str, limit: int) -> str:

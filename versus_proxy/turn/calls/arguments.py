@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError
@@ -11,29 +10,13 @@ from versus_proxy.chat import Json
 from versus_proxy.chat.repairs import MendKind
 from versus_proxy.guard.tools.schemas import TYPES
 from versus_proxy.turn.calls.lenient_json import UnreadableError, read_whole
+from versus_proxy.turn.calls.misfits import Checked, Misfit
 from versus_proxy.turn.calls.names import meant_argument
 from versus_proxy.turn.calls.validation import schema_errors
 
 # A converted array may hold items that need converting in their turn.
 ROUNDS = 3
 DETAIL_LIMIT = 200
-
-
-@dataclass(frozen=True, slots=True)
-class Misfit:
-    """One way in which arguments don't fit."""
-
-    description: str
-    missing: bool
-    # Whether no tool could make use of the call. Many put up with a null, an extra argument or a value out of range.
-    grave: bool
-
-
-@dataclass(frozen=True, slots=True)
-class Checked:
-    arguments: Json
-    mends: list[MendKind]
-    misfits: list[Misfit]
 
 
 def check_arguments(arguments: Json, schema: object) -> Checked:

@@ -12,7 +12,7 @@ from versus_proxy.guard.decisions import Fitted
 from versus_proxy.guard.mending.history import mends
 from versus_proxy.history.files import effect_of
 from versus_proxy.settings import Policy
-from versus_proxy.turn.calls.arguments import Checked, Misfit, check_arguments
+from versus_proxy.turn.calls.misfits import Checked, Misfit
 from versus_proxy.turn.calls.names import meant_tool
 from versus_proxy.turn.calls.notations import WrittenCall
 from versus_proxy.turn.calls.overwrites import blind_change
@@ -118,6 +118,9 @@ class CallJudge:
         return Accepted(call, repairs), fault
 
     def _checked(self, arguments: Json, tool: Tool) -> Checked:
+        # jsonschema is slow to import.
+        from versus_proxy.turn.calls.arguments import check_arguments
+
         schema: object = tool["function"].get("parameters", {})
         if schema == FREE_TEXT and str(self._chat.translated_from).startswith("openai") and arguments:
             # The client gets the text alone, whatever the model called it.

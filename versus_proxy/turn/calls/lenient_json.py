@@ -1,7 +1,7 @@
 """Reads JSON as models write it: with trailing commas, single quotes, bare keys or Python's constants.
 
 A repair library also closes open strings and guesses at stray quotes, which would turn half a file into a call.
-So it is given only the punctuation of a value whose brackets all close, and never sees the inside of a string.
+Here only the commas of a value whose brackets all close may change.
 """
 
 import json
@@ -10,11 +10,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-import json_repair
+from versus_proxy.chat.reading import MAX_DEPTH, is_too_deep
 
 GEMMA_QUOTE = '<|"|>'
-MAX_DEPTH = 50
-# The repair library is slow, and a call with more loose pieces than this is better asked for again.
+# A call with more loose pieces than this is better asked for again.
 MAX_TOKENS = 5000
 
 _TOKEN = re.compile(
@@ -27,6 +26,7 @@ _TOKEN = re.compile(
 )
 _OPEN_END = re.compile(r"""\s*+(?:["']|<\|"\|>|(?:<\|?"?\|?)?\Z)""")
 _ESCAPE_OR_QUOTE = re.compile(r'\\.|"', re.DOTALL)
+_BETWEEN_VALUES = re.compile(r'(?:(?<=[]}])|(?<=\d"))(?=["[{])')
 _KEY_FOLLOWS = re.compile(r"\s*+:")
 _CONSTANTS = {"True": True, "False": False, "None": None}
 
@@ -45,7 +45,8 @@ def read_value(text: str, start: int = 0) -> tuple[Any, int]:
         value, end = _DECODER.raw_decode(text, start)
     except (ValueError, RecursionError):
         return _read_loosely(text, start)
-    _check_depth(value, MAX_DEPTH)
+    if is_too_deep(value):
+        raise UnreadableError
     return value, end
 
 
@@ -76,11 +77,11 @@ def _read_loosely(text: str, start: int) -> tuple[Any, int]:
             skeleton.append(f'"{len(scalars)}"')
             scalars.append(_meaning(token))
         after_scalar = not token["mark"]
-    repaired = json_repair.loads("".join(skeleton))
-    # Only commas may have changed: anything more would be the library's guess.
-    if json.dumps(repaired, separators=("", ":")) != "".join(skeleton).replace(",", ""):
-        raise UnreadableError
-    return _filled(repaired, scalars), end
+    with_commas = _BETWEEN_VALUES.sub(",", "".join(skeleton).replace(",", ""))
+    try:
+        return _filled(json.loads(with_commas), scalars), end
+    except ValueError:
+        raise UnreadableError from None
 
 
 def _tokens(text: str, position: int) -> Iterator[re.Match[str]]:
@@ -131,15 +132,6 @@ def _filled(skeleton: Any, scalars: list[object]) -> object:
     if isinstance(skeleton, dict):
         return {str(scalars[int(key)]): _filled(item, scalars) for key, item in skeleton.items()}
     return scalars[int(skeleton)]
-
-
-def _check_depth(value: object, levels_left: int) -> None:
-    if not isinstance(value, dict | list):
-        return
-    if not levels_left:
-        raise UnreadableError
-    for child in value.values() if isinstance(value, dict) else value:
-        _check_depth(child, levels_left - 1)
 
 
 def _finite(text: str) -> float:

@@ -4,7 +4,6 @@ import asyncio
 import json
 from collections.abc import Mapping
 from http import HTTPStatus
-from typing import Self
 from urllib.parse import quote, unquote
 
 import aiohttp
@@ -25,10 +24,6 @@ KEY_FIX = "Have the client send it, or give it in the address: --upstream http:/
 class LlamaClient(Client):
     title = "llama-server"
     answered_here = ("/api/version", "/api/ps")
-
-    @classmethod
-    def like(cls, client: Client) -> Self:
-        return cls(client.kept_connections, client.fresh_connections, client.url, client.via)
 
     def credentials(self) -> Mapping[str, str]:
         key = self.url.password or self.url.user

@@ -80,7 +80,7 @@ class LlamaUpstream(LiveUpstream):
         return rendering
 
     async def generate(self, generation: Generation) -> AsyncGenerator[list[Event]]:
-        chat = generation.chat.with_fields(stream=True)
+        chat = generation.native
         tap = self.listener(chat) if self.listener else None
         reader = ReplyReader(self.client.address)
         try:

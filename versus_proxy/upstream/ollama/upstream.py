@@ -22,6 +22,7 @@ from versus_proxy.upstream.ollama.checkpoints import Checkpoints
 from versus_proxy.upstream.ollama.rendering import Renderer, load
 from versus_proxy.upstream.ollama.split_rules import SplitRules
 from versus_proxy.upstream.ollama.streaming import stream
+from versus_proxy.upstream.ollama.trust import TrustingClient
 from versus_proxy.upstream.ollama.windows import Windows
 from versus_proxy.upstream.protocol import Generation, Rendering
 from versus_proxy.upstream.window import Window
@@ -31,6 +32,7 @@ from versus_proxy.upstream.window import Window
 class OllamaUpstream(LiveUpstream):
     manages_models = True
 
+    client: TrustingClient
     windows: Windows
     renderer: Renderer
     checkpoints: Checkpoints
@@ -42,7 +44,11 @@ class OllamaUpstream(LiveUpstream):
         renderer = Renderer()
         windows = Windows(state.windows, catalog, log)
         checkpoints = Checkpoints(state.checkpoints, catalog, renderer)
-        return cls(client, catalog, Counters(log), windows, renderer, checkpoints, SplitRules(state.corrections, log))
+        split_rules = SplitRules(state.corrections, log)
+        return cls(TrustingClient.like(client), catalog, Counters(log), windows, renderer, checkpoints, split_rules)
+
+    def trusting(self) -> Self:
+        return replace(self, client=replace(self.client, trusted=self.client.worth_trusting()))
 
     async def describe(self, name: str, runner: str = "") -> Model:
         model = await self.catalog.describe(self.client, name, runner)
@@ -67,14 +73,13 @@ class OllamaUpstream(LiveUpstream):
         return self.counters.get(self.client, model, named, self.split_rules.learned(model))
 
     async def render(self, model: Model, chat: Chat) -> Rendering | None:
+        # The chat may be refused, and then no generation checks its window.
+        await self.client.confirm()
         text = await self.renderer.render(self.client, model, chat)
         return None if text is None else Rendering(text)
 
     async def generate(self, generation: Generation) -> AsyncGenerator[list[Event]]:
-        # Always streamed, also for a client that isn't, so that the reply can be watched.
-        chat = generation.chat.with_fields(stream=True)
-        if generation.is_guarded:
-            chat = chat.with_fields(truncate=False)
+        chat = generation.native
         if generation.may_be_trimmed_later:
             # It only saves time. If something is really wrong, the chat itself will say so.
             with suppress(UpstreamError):
