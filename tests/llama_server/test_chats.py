@@ -134,3 +134,31 @@ async def test_its_other_routes_pass_through(server, live_proxy):
         assert (ours.get("tokens"), ours.get("choices")) == (its.get("tokens"), its.get("choices")) != (None, None)
     assert (await proxy.post("/chat/completions", request("chat", "caller", 20)[1])).action == "trim"
     assert (await proxy.chat(agent_chat("caller", 0) | {"messages": []})).json["done_reason"] == "load"
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_its_clients_find_the_thinking_and_the_timings_where_it_puts_them(live_proxy, stream):
+    reply = await (await live_proxy()).post(COMPLETIONS, say("qwen3", stream=stream))
+    assert '"reasoning_content":"It comes first.' in reply.text and reply.text.count('"predicted_per_second"') == 1
+
+
+@pytest.mark.parametrize("fields", [{"logprobs": True, "top_logprobs": 2, "tools": TOOLS}, {"n_probs": 2}])
+async def test_logprobs_come_as_they_do_alone(server, live_proxy, fields):
+    body = say("talker", max_tokens=1, **fields)
+    ours, its = [(await post(url + COMPLETIONS, body)).json for url in ((await live_proxy()).url, server.url)]
+    assert ours["choices"][0]["logprobs"] == its["choices"][0]["logprobs"] is not None
+
+
+async def test_a_schema_in_its_own_form_is_kept(live_proxy):
+    wanted = {"type": "json_object", "schema": {"const": "z"}}
+    reply = await (await live_proxy()).post(COMPLETIONS, say("talker", response_format=wanted))
+    assert reply.status == 200, reply.text
+    assert json.loads(reply.json["choices"][0]["message"]["content"]) == "z"
+
+
+async def test_the_servers_own_choice_not_to_think_stays_in_force(single, start_proxy):
+    with single("ponderer", "--reasoning", "off") as server:
+        proxy = await start_proxy(server.url)
+        body = say("ponderer", reasoning_effort="medium", max_tokens=8)
+        ours, its = [(await post(url + COMPLETIONS, body)).json for url in (proxy.url, server.url)]
+    assert ours["choices"][0]["message"]["content"] == its["choices"][0]["message"]["content"] != ""

@@ -1,6 +1,7 @@
 import asyncio
 import re
 
+import pytest
 from aiohttp import web
 
 from tests.conversations import code, say
@@ -115,10 +116,22 @@ async def test_a_turn_starts_before_the_models_are_checked_and_a_smaller_window_
     assert proxy.upstream.generations[-1]["options"]["num_predict"] < 1024
 
 
-async def test_a_window_that_has_grown_refuses_nothing(fake_proxy):
+@pytest.mark.parametrize("body", [say("fake", code(6000)), {"model": "fake", "prompt": code(70000)}])
+async def test_a_window_that_has_grown_refuses_nothing(fake_proxy, body):
     proxy = await fake_proxy()
     (running,) = proxy.upstream.answers["/api/ps"]["models"]
     running["expires_at"] = "2999-01-01T00:00:00Z"
     await proxy.chat(say("fake"))
-    running["context_length"] = 65536
-    assert (await proxy.chat(say("fake", code(6000)))).action == "pass"
+    running["context_length"] = 262144
+    assert (await proxy.post("/api/generate" if "prompt" in body else "/api/chat", body)).action == "pass"
+
+
+async def test_a_cloud_model_that_has_become_a_local_one_is_guarded(fake_proxy):
+    proxy = await fake_proxy()
+    proxy.upstream.answers["/api/ps"]["models"][0]["expires_at"] = "2999-01-01T00:00:00Z"
+    listed = {"name": "moved:latest", "digest": "beef", "remote_host": "https://ollama.com"}
+    proxy.upstream.answers["/api/tags"]["models"].append(listed)
+    await proxy.chat(say("fake"))
+    assert (await proxy.chat(say("moved"))).action == "unguarded"
+    listed |= {"digest": "cafe", "remote_host": ""}
+    assert (await proxy.chat(say("moved"))).action == "pass"

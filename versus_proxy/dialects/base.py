@@ -17,6 +17,8 @@ class Dialect(ABC):
     def __init__(self) -> None:
         # Our own count, for a dialect that reports usage before Ollama has.
         self.prompt_tokens = 0
+        # The fields of OpenAI's chat that hold the thinking, on which servers differ.
+        self.thinking_fields = ["reasoning"]
 
     @abstractmethod
     def decode(self, body: Json) -> Chat:

@@ -69,7 +69,7 @@ class OpenAIChat(Translation):
 
     def encode_events(self, events: Sequence[Event]) -> bytes:
         said = joined(events)
-        deltas: list[Json] = [{"content": "", "reasoning": said.thinking}] if said.thinking else []
+        deltas: list[Json] = [{"content": ""} | self._thinking(said)] if said.thinking else []
         # VS Code drops the text of a delta that also has calls.
         if said.text:
             deltas.append({"content": said.text})
@@ -88,7 +88,7 @@ class OpenAIChat(Translation):
     def encode_reply(self, events: Sequence[Event]) -> Json:
         said = joined(events)
         finished = end_of(said)
-        message = {**native_message("assistant", said.text, reasoning=said.thinking), **self._tool_calls(said)}
+        message = {**native_message("assistant", said.text), **self._thinking(said), **self._tool_calls(said)}
         choice = {"message": message, "finish_reason": self._finish_reason(finished)}
         return self._whole("chat.completion", choice | _logprobs(said), finished)
 
@@ -116,6 +116,9 @@ class OpenAIChat(Translation):
         if self.request.get("n", 1) > 1:
             self.left_out.append("n")
 
+    def _thinking(self, said: Said) -> Json:
+        return dict.fromkeys(self.thinking_fields, said.thinking) if said.thinking else {}
+
     def _tool_calls(self, said: Said) -> Json:
         calls = []
         for call_id, name, arguments in calls_of(said):
@@ -132,15 +135,15 @@ class OpenAIChat(Translation):
         return "tool_calls" if self._calls else "stop"
 
     def _stream(self, kind: str, choices: list[Json], finished: Finished | None) -> bytes:
-        events = [sse(self._envelope(kind, [choice])) for choice in choices]
+        chunks = [self._envelope(kind, [choice]) for choice in choices]
         if finished:
             if self.request.get("stream_options", {}).get("include_usage"):
-                events.append(sse(self._envelope(kind, []) | _usage(finished)))
-            events.append(b"data: [DONE]\n\n")
-        return b"".join(events)
+                chunks.append(self._envelope(kind, []) | _usage(finished))
+            chunks[-1] |= _timings(finished)
+        return b"".join(map(sse, chunks)) + (b"data: [DONE]\n\n" if finished else b"")
 
     def _whole(self, kind: str, choice: Json, finished: Finished) -> Json:
-        return self._envelope(kind, [choice]) | _usage(finished) | debug_info(finished)
+        return self._envelope(kind, [choice]) | _usage(finished) | _timings(finished) | debug_info(finished)
 
     def _envelope(self, kind: str, choices: list[Json]) -> Json:
         return {
@@ -236,6 +239,10 @@ def _call(given: object, where: str) -> Call:
 
 def _logprobs(said: Said) -> Json:
     return {"logprobs": {"content": said.logprobs}} if said.logprobs else {}
+
+
+def _timings(finished: Finished) -> Json:
+    return {"timings": finished.chunk["timings"]} if finished.chunk.get("timings") else {}
 
 
 def _usage(finished: Finished) -> Json:

@@ -67,7 +67,7 @@ def think_level(effort: object, where: str) -> bool | str | None:
 def output_format(wanted: object, where: str) -> object:
     checked = fields(wanted, {"type": str, "json_schema": dict}, where)
     schema = checked.get("json_schema", checked).get("schema")
-    return {"json_object": "json", "json_schema": schema or "json"}.get(checked.get("type", "").strip().lower())
+    return (schema or "json") if checked.get("type", "").strip().lower() in ("json_object", "json_schema") else None
 
 
 def present(values: Mapping[str, object]) -> Json:

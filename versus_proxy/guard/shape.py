@@ -32,6 +32,8 @@ def within_abilities(chat: Chat, model: Model) -> Chat:
 
 def _with_own_fields(chat: Chat) -> Chat:
     chat = replace(chat, body=chat.extra | chat.body)
+    if chat.body.get("n_probs"):
+        chat = chat.with_fields(logprobs=True, top_logprobs=chat.body["n_probs"])
     limit = chat.body.get("n_predict")
     # It would outrank the limit that keeps the reply within the window.
     chat = chat.without_field("n_predict")

@@ -28,10 +28,19 @@ async def serve_chat(request: web.Request, guard: LiveGuard, exchange: Exchange)
     with _as_proxy_errors():
         # A recording must hold no generation that was given up.
         if not exchange.transcript:
-            trusting = Guard(guard.upstream.trusting(), guard.experience, guard.settings)
             with suppress(ChangedError):
-                return await _serve(request, trusting, exchange)
+                return await _serve_on_trust(request, guard, exchange)
         return await _serve(request, guard, exchange)
+
+
+async def _serve_on_trust(request: web.Request, guard: LiveGuard, exchange: Exchange) -> web.StreamResponse:
+    upstream = guard.upstream.trusting()
+    try:
+        return await _serve(request, Guard(upstream, guard.experience, guard.settings), exchange)
+    except ProxyError:
+        # No generation has checked the facts that a refusal rests on.
+        await upstream.client.confirm()
+        raise
 
 
 @contextmanager
@@ -63,11 +72,14 @@ async def _serve(request: web.Request, guard: LiveGuard, exchange: Exchange) -> 
     chat = await in_thread_if_large(decode, len(raw))
     exchange.decoded = chat
     if chat is None or not await _can_guard(guard, chat, exchange):
+        await guard.upstream.client.confirm()
         exchange.unguarded = True
         return await pass_through(request, guard, exchange)
     if not chat.messages:
         return await _load_or_unload(guard, chat, exchange)
 
+    if (await guard.model(chat.model)).speaks_openai:
+        dialect.thinking_fields.append("reasoning_content")
     turn = Turn(guard, chat)
     exchange.turn = turn
     if chat.stream and not chat.renders_only:

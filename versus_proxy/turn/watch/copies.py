@@ -24,11 +24,13 @@ class Copies:
 
     def in_arguments(self, arguments: Json) -> str:
         """The first copy among them, if any."""
+        if any(text.startswith(QUOTE) for text in strings_in(arguments)) and self.is_copied_opening(QUOTE):
+            return QUOTE
         found = (match[0] for text in strings_in(arguments) for match in _OURS.finditer(text))
         return next(filter(self._is_copy, found), "")
 
     def is_copied_opening(self, form: str) -> bool:
-        """Whether a line of an answer that starts so is a copy."""
+        """Whether an argument, or a line of an answer, that starts so is a copy."""
         if self._was_supplied(form):
             return False
         if form == MARKER_START:

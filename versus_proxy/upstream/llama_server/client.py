@@ -62,7 +62,7 @@ class LlamaClient(Client):
     async def find(self, name: str, *, load: bool = False) -> Listed:
         """A server with one model takes any name for it. A router loads a model when it is asked about it."""
         entries = await self._entries()
-        for entry in entries:
+        for entry in sorted(entries, key=lambda entry: entry["id"] != name):
             is_only_model = len(entries) == 1 and "status" not in entry
             if is_only_model or full_name(name) in map(full_name, [entry["id"], *entry.get("aliases", ())]):
                 if is_loaded(entry) or not load:

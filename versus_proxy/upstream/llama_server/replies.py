@@ -17,7 +17,8 @@ class ReplyTranslator:
         self._chat = chat
         self._call: Json = {}
         self._reason: str | None = None
-        self._totals: Json = {}
+        self._usage: Json = {}
+        self._timings: Json = {}
 
     def chunks(self, line: bytes) -> Iterator[Json]:
         kind, _, data = line.strip().partition(b": ")
@@ -34,7 +35,8 @@ class ReplyTranslator:
         if "error" in event:
             yield {"error": event["error"]["message"]}
             return
-        self._totals |= (event.get("usage") or {}) | (event.get("timings") or {})
+        self._usage = event.get("usage") or self._usage
+        self._timings = event.get("timings") or self._timings
         for choice in event["choices"]:
             self._reason = choice.get("finish_reason") or self._reason
             delta = choice.get("delta", {})
@@ -72,7 +74,7 @@ class ReplyTranslator:
 
     def _end(self) -> Iterator[Json]:
         yield from self._whole_call()
-        totals = self._totals
+        totals = self._usage | self._timings
         reading = round(totals.get("prompt_ms", 0) * NANOSECONDS_PER_MILLISECOND)
         writing = round(totals.get("predicted_ms", 0) * NANOSECONDS_PER_MILLISECOND)
         yield self._chunk("") | {
@@ -84,6 +86,7 @@ class ReplyTranslator:
             "prompt_eval_duration": reading,
             "eval_count": totals.get("completion_tokens"),
             "eval_duration": writing,
+            "timings": self._timings,
         }
 
     def _chunk(self, text: str, thinking: str | None = None, calls: list[Json] | None = None) -> Json:

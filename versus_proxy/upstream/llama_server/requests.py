@@ -28,6 +28,9 @@ def request_for(chat: Chat, model: Model, *, with_images: bool = True) -> Json:
         return body | {"prompt": chat.body["prompt"]}
     if chat.tool_choice == "required":
         body["tool_choice"] = "required"
+    if chat.tools and body.pop("logprobs", None):
+        # Under OpenAI's name it refuses them in a stream with tools.
+        body["n_probs"] = body.pop("top_logprobs", None) or 1
     if chat.tools:
         body["tools"] = [{"type": "function"} | tool for tool in chat.tools]
     messages = _with_ids(_parts_joined(chat.messages), short=bool(_WANTS_SHORT_IDS.search(model.template)))
@@ -49,7 +52,9 @@ def _template_arguments(chat: Chat) -> Json:
     if not think:
         return {"chat_template_kwargs": clients | {"enable_thinking": False}}
     level = {"reasoning_effort": think} if isinstance(think, str) else {}
-    return {"chat_template_kwargs": {"enable_thinking": True} | level | clients}
+    # Agents ask every model to think, which must not overrule the server's --reasoning off.
+    switch = {} if chat.translated_from else {"enable_thinking": True}
+    return {"chat_template_kwargs": switch | level | clients}
 
 
 def _parts_joined(messages: list[Message]) -> list[Message]:

@@ -9,15 +9,14 @@ import aiohttp
 from versus_proxy.chat import Chat, to_json
 from versus_proxy.chat.events import Event
 from versus_proxy.chat.request import HISTORY_FIELD, REPLAY_HEADER
-from versus_proxy.upstream.client import Tap
-from versus_proxy.upstream.ollama.trust import TrustingClient
+from versus_proxy.upstream.client import Client, Tap
 from versus_proxy.upstream.replies import ReplyReader
 
 # The generation gets this long to be sent before the models and windows are checked beside it.
 HEAD_START_SECONDS = 0.001
 
 
-async def stream(ollama: TrustingClient, chat: Chat, tap: Tap | None) -> AsyncGenerator[list[Event]]:
+async def stream(ollama: Client, chat: Chat, tap: Tap | None) -> AsyncGenerator[list[Event]]:
     """The events of each chunk. An error raises, whether it came as a status or as a line."""
     async with _response(ollama, chat) as response:
         if response.status != 200:
@@ -33,7 +32,7 @@ async def stream(ollama: TrustingClient, chat: Chat, tap: Tap | None) -> AsyncGe
 
 
 @asynccontextmanager
-async def _response(ollama: TrustingClient, chat: Chat) -> AsyncIterator[aiohttp.ClientResponse]:
+async def _response(ollama: Client, chat: Chat) -> AsyncIterator[aiohttp.ClientResponse]:
     path = f"/api/{chat.route}"
     headers = {"Content-Type": "application/json"}
     async with AsyncExitStack() as stack:

@@ -73,8 +73,6 @@ class OllamaUpstream(LiveUpstream):
         return self.counters.get(self.client, model, named, self.split_rules.learned(model))
 
     async def render(self, model: Model, chat: Chat) -> Rendering | None:
-        # The chat may be refused, and then no generation checks its window.
-        await self.client.confirm()
         text = await self.renderer.render(self.client, model, chat)
         return None if text is None else Rendering(text)
 
