@@ -1,1 +1,1 @@
-"""The measurements behind docs/measurements.md."""
+"""The measurements behind README.md in this folder."""

@@ -8,6 +8,7 @@ from statistics import mean
 from benchmarks.rig import client, lab, proxy, timed
 from tests.conversations import TOOLS, agent_chat, chat, code, history
 from versus_proxy.chat import Json
+from versus_proxy.chat.messages import LOGBOOK_TAG
 from versus_proxy.tokens.counter import TokenCounter
 from versus_proxy.tokens.vocabulary import from_vocabulary
 from versus_proxy.upstream.versions import features_of
@@ -40,7 +41,7 @@ async def reading(window: int) -> None:
         counter = from_vocabulary(vocabulary, llama_server=features_of(ollama.version_name).llama_server)
         guarded, alone = await prompts(guard.url), await prompts(ollama.url, alone=True)
     ours, theirs = tokens_read(guarded, counter), tokens_read(alone, counter)
-    used = mean(counter.count(prompt) for prompt in guarded if "[versus-proxy" in prompt)
+    used = mean(counter.count(prompt) for prompt in guarded if LOGBOOK_TAG in prompt)
     budget = window - min(4096, window // 4)
     print(
         f"window {window}: {theirs:,} tokens read alone, {ours:,} through the proxy ({theirs / ours:.1f} times less); "

@@ -1,6 +1,6 @@
 """What Ollama really reads over a client's job, by its own log: python -m benchmarks.reading SENT.json...
 
-Each file is one that tests/clients/test_job.py leaves. It needs Ollama 0.30 or later. docs/clients.md has the method.
+Each file is one that tests/clients/test_job.py leaves. It needs Ollama 0.30 or later. README.md has the method.
 """
 
 import asyncio

@@ -1,6 +1,6 @@
 """Sends each reply of real conversations through a turn, and counts those that it changes or asks for again.
 
-Run it with `python -m benchmarks.real_replies PATH...`. It needs no running Ollama. docs/replies.md has the method.
+Run it with `python -m benchmarks.real_replies PATH...`. It needs no running Ollama. README.md has the method.
 """
 
 import asyncio

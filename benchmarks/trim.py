@@ -1,6 +1,6 @@
 """What the trim keeps of a conversation, beside Ollama's sliding window: python -m benchmarks.trim PATH...
 
-It needs no running Ollama. docs/trim.md explains the measures.
+It needs no running Ollama. README.md explains the measures.
 """
 
 import asyncio

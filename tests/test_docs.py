@@ -39,15 +39,15 @@ def test_every_field_of_a_record_is_documented():
 
 def test_every_link_leads_somewhere():
     def anchors(page):
-        headings = re.findall(r"^#+ (.*)", PAGES[page], re.M)
+        headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.M)
         return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
     broken = []
-    for page, text in PAGES.items():
-        for target, anchor in re.findall(r"\]\((?:docs/|\.\./)?([\w-]+\.md)?(?:#([\w-]+))?\)", text):
-            target = target or page
-            if target not in PAGES or (anchor and anchor not in anchors(target)):
-                broken.append(f"{page}: {target}#{anchor}")
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("[a-z]*/*.md")]:
+        for path, anchor in re.findall(r"\]\(([\w./-]+\.md)?(?:#([\w-]+))?\)", page.read_text(encoding="utf-8")):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
     assert broken == []
 
 
