@@ -5,7 +5,12 @@ from pathlib import Path
 
 from tests.trim.helpers import assistant, filler, logbook_of, step, system, trimmed, user
 
-PAGE = (Path(__file__).parents[2] / "docs" / "trim.md").read_text(encoding="utf-8")
+ROOT = Path(__file__).parents[2]
+PAGE = (ROOT / "docs" / "trim.md").read_text(encoding="utf-8")
+
+
+def example_in(page):
+    return re.search(r"```text\n(.*?)\n```", page, re.DOTALL)[1]
 
 
 def test_the_example_is_the_logbook_of_its_story():
@@ -24,5 +29,11 @@ def test_the_example_is_the_logbook_of_its_story():
         *(message for name in ("tax", "report", "discount", "test_billing") for message in read(f"{name}.py")),
     ]
     result = trimmed(messages, 6144)
-    assert re.search(r"```text\n(.*?)\n```", PAGE, re.DOTALL)[1] == logbook_of(result)
+    assert example_in(PAGE) == logbook_of(result)
     assert result.messages[2:] == messages[-6:]
+
+
+def test_the_readme_shows_parts_of_that_example_in_their_order():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    parts = [part.strip() for part in example_in(readme).split("...")]
+    assert re.fullmatch(".*".join(map(re.escape, parts)), example_in(PAGE).partition("\n\nGo on")[0], re.DOTALL)
