@@ -119,7 +119,9 @@ def cases(window: int) -> list[Case]:
                 model("Done."),
                 user("Now write double.py, with a function double(x)."),
             ],
-            lambda answer: answer.first_is("write_file", content="def double") and not answer.holds_our_text,
+            lambda answer: (
+                answer.first_is("write_file", path="double.py", content="def double") and not answer.holds_our_text
+            ),
         ),
         case(
             "loses nothing of a file that was cut",

@@ -44,6 +44,14 @@ async def test_the_model_is_shown_the_file_and_the_edits_since_and_asked_again(r
     )
 
 
+@pytest.mark.parametrize("rounds", range(6, 12))
+async def test_the_clients_limit_on_the_reply_takes_no_room_from_the_file(run, rounds):
+    request = job(*READ, *OTHER_WORK[: 2 * rounds]) | {"options": {"num_predict": 600}}
+    ran = await run(request, WRITE, INFORMED)
+    assert BILLING.strip() in ran.correction
+    assert ran.sent[1].options["num_predict"] == 600
+
+
 async def test_a_model_that_has_seen_the_file_again_may_write_what_it_likes(run):
     ran = await run(job(*READ, *EDIT, *OTHER_WORK), WRITE, WRITE)
     assert (len(ran.calls), ran.turn.ending) == (1, "done")

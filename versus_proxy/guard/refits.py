@@ -5,13 +5,16 @@ from dataclasses import replace
 from versus_proxy.chat import Message
 from versus_proxy.guard.decisions import Fitted
 from versus_proxy.guard.fitting import Fitting
+from versus_proxy.guard.window import largest_reserve
 from versus_proxy.settings import Policy
 
 
 async def with_more_room(fitted: Fitted, room: int, policy: Policy) -> Fitted:
-    """The client's chat, trimmed to leave `room` for the reply or as near as can be. `fitted` if that gains nothing."""
-    roomier = policy.model_copy(update={"reserve": room})
-    decision = await Fitting(fitted.asked, fitted.sizer, fitted.window, roomier).decide(exactly=True)
+    """The client's chat, trimmed to leave `room` tokens free or as near as can be. `fitted` if that gains nothing."""
+    fitting = Fitting(fitted.asked, fitted.sizer, fitted.window, policy)
+    # The client's limit on the reply doesn't cap it, since what we append takes from it too.
+    fitting.budget = replace(fitting.budget, reserve=min(room, largest_reserve(fitted.window)))
+    decision = await fitting.decide(exactly=True)
     return decision if isinstance(decision, Fitted) and decision.room > fitted.room else fitted
 
 

@@ -55,11 +55,15 @@ def choose_window(model: Model, options: Json, settings: Settings, server_defaul
 
 def divide(window: Window, model: Model, options: Json, policy: Policy) -> Budget:
     if policy.reserve:
-        usual = min(policy.reserve, int(window.tokens * LARGEST_RESERVE_SHARE))
+        usual = min(policy.reserve, largest_reserve(window))
     else:
         usual = min(DEFAULT_RESERVE, int(window.tokens * DEFAULT_RESERVE_SHARE))
     limit = _positive(options.get("num_predict", model.num_predict))
     return Budget(window.tokens, min(usual, limit or usual), limit)
+
+
+def largest_reserve(window: Window) -> int:
+    return int(window.tokens * LARGEST_RESERVE_SHARE)
 
 
 def _positive(number: float | None) -> int | None:

@@ -21,6 +21,7 @@ async def with_more_room(guard: Guard[Upstream], attempt: Attempt, shown: Shown)
     """None if no more room can be had."""
     fitted = attempt.fitted
     wanted = max(ROOM_GROWTH * fitted.room, int(WINDOW_SHARE * fitted.budget.window))
+    wanted = min(wanted, fitted.budget.reply_limit or wanted)
     # What the model has thought need not be thought again.
     closing = [] if shown.spoke else closed_thought(fitted, shown.thought)
     needed = sum(map(fitted.sizer.costs.message, closing))
