@@ -14,8 +14,9 @@ HEAD = f"<{LOGBOOK_TAG}>\n{INTRODUCTION}"
 END = f"</{LOGBOOK_TAG}>"
 CHANGED = "Files changed so far: "
 NOT_CHANGED = "Changes that failed or were declined: "
-# A small model goes on writing the record unless a request follows it.
-GO_ON = "Go on with my latest request: "
+# A small model goes on writing the record unless a request follows it. It isn't called the latest, since this text
+# stays in the prompt when the user speaks again.
+GO_ON = "Go on with this request: "
 TOO_OLD = "Too old to list: "
 # All that a logbook may hold beside its notes.
 _COUNTS = "999 earlier requests, 999 reads, 999 commands, 999 edits, 999 other calls"
