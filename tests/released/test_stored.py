@@ -18,6 +18,7 @@ from versus_proxy.state import StateFolder
 from versus_proxy.testing import recorded_ollama
 
 RELEASES = ["3fdc259", "9035328"]
+RECORDED_BY = [*RELEASES, "cf9b580"]
 RELEASE = Path(__file__).with_name(RELEASES[0])
 STATE_KEYS = {
     "windows": "http://127.0.0.1:11434",
@@ -41,7 +42,7 @@ def test_the_comparison_notices_a_loss():
     assert lost({"a": [{"b": 1, "c": None}]}, {"a": [{"b": 2}], "d": 3}) == ["it.a[0].b", "it.a[0].c"]
 
 
-@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize("release", RECORDED_BY)
 def test_a_recording_holds_all_that_its_release_exported(release):
     exported = gzip.decompress((RELEASE.with_name(release) / "recording.jsonl.gz").read_bytes()).splitlines()
     recording = Recording(RELEASE.with_name(release) / "recording")
@@ -57,7 +58,7 @@ async def test_a_recording_can_be_decided_again():
     assert [turn["changes"] for turn in turns if {"error", "action", "window", "budget"} & turn["changes"].keys()] == []
 
 
-@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize("release", RECORDED_BY)
 @pytest.mark.parametrize("name", ["trimmed", "anthropic"])
 async def test_todays_proxy_finds_ollamas_side_of_every_turn(aiohttp_server, start_proxy, tmp_path, release, name):
     path = RELEASE.with_name(release) / f"recording/{name}.versus"
@@ -68,7 +69,7 @@ async def test_todays_proxy_finds_ollamas_side_of_every_turn(aiohttp_server, sta
     assert now == then
 
 
-@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize("release", RECORDED_BY)
 async def test_the_fixture_serves_a_client_and_a_proxy_that_trims_deeper(start_proxy, release):
     path = RELEASE.with_name(release) / "recording/trimmed.versus"
     last = records(path)[-1]

@@ -1,4 +1,4 @@
-"""Finds Ollama's replies to a trimmed turn by the client's history, so that a proxy which trims otherwise gets them."""
+"""Finds Ollama's replies by the client's history, for a proxy that words or trims a prompt otherwise than it was."""
 
 from versus_proxy.chat import Json, ProxyError, tool_name
 from versus_proxy.chat.messages import checked_tool
@@ -15,23 +15,27 @@ class Histories:
 
     def add(self, label: str, record: Record, takes: list[tuple[Json, Take]], *, preferred: bool) -> None:
         body = record.request.body
-        was_trimmed = record.decision is not None and record.decision.action == "trim"
-        if not was_trimmed or record.dialect not in BY_NAME or isinstance(body, str):
+        if not takes or record.decision is None or record.dialect not in BY_NAME or isinstance(body, str):
             return
         try:
             history = BY_NAME[record.dialect]().decode(body).messages
         except ProxyError:
             return
-        for sent, take in takes:
-            self._index.add(label, _meaning(sent, history), take, preferred=preferred)
+        was_trimmed = record.decision.action == "trim"
+        if was_trimmed or history != takes[0][0].get("messages", history):
+            for sent, take in takes:
+                self._index.add(label, _meaning(sent, history, was_trimmed), take, preferred=preferred)
 
     def take(self, sent: Json) -> Take | None:
-        history = sent.get(HISTORY_FIELD)
-        return self._index.take(_meaning(sent, history)) if history else None
+        if not (history := sent.get(HISTORY_FIELD)):
+            return None
+        return self._index.take(_meaning(sent, history, True)) or self._index.take(_meaning(sent, history, False))
 
 
-def _meaning(sent: Json, history: object) -> Meaning:
-    """Of the tools only the names count, since the trim also decides which of them are abridged."""
+def _meaning(sent: Json, history: object, was_trimmed: bool) -> Meaning:
+    """After a trim only the tools' names count, since the trim also decides which of them are abridged."""
     tools = expect(sent.get("tools") or [], list, "tools")
     names = [tool_name(checked_tool(tool, "tools")) for tool in tools]
-    return meaning_for_ollama("POST", "/api/chat", sent | {"messages": history, "tools": names})
+    return meaning_for_ollama(
+        "POST", "/api/chat", sent | {"messages": history, "tools": names if was_trimmed else tools}
+    )
