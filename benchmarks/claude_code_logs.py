@@ -19,9 +19,9 @@ def read_log(text: str) -> tuple[list[Message], list[str]]:
             continue
         for block in blocks:
             if block["type"] == "tool_result":
-                result = _text_of(block.get("content") or "")
+                result = text_in(block.get("content") or "")
                 messages.append({"role": "tool", "tool_call_id": block["tool_use_id"], "content": result})
-        if said := _text_of(blocks):
+        if said := text_in(blocks):
             messages.append({"role": "user", "content": said})
             if not entry.get("isMeta"):
                 typed.append(said)
@@ -43,7 +43,7 @@ def _add_to_reply(messages: list[Json], blocks: list[Json]) -> None:
     if not messages or messages[-1]["role"] != "assistant":
         messages.append({"role": "assistant", "content": ""})
     reply = messages[-1]
-    reply["content"] += _text_of(blocks)
+    reply["content"] += text_in(blocks)
     for block in blocks:
         if block["type"] == "thinking":
             reply["thinking"] = reply.get("thinking", "") + block["thinking"]
@@ -52,7 +52,7 @@ def _add_to_reply(messages: list[Json], blocks: list[Json]) -> None:
             reply.setdefault("tool_calls", []).append(call)
 
 
-def _text_of(content: str | list[Json]) -> str:
+def text_in(content: str | list[Json]) -> str:
     if isinstance(content, str):
         return content
     return "\n".join(block["text"] for block in content if block["type"] == "text")

@@ -15,6 +15,7 @@ import click
 import gguf
 
 from benchmarks.claude_code_logs import read_log
+from benchmarks.pi_transcripts import is_transcript, read_transcript
 from benchmarks.trim_baselines import simple_rule, sliding_window
 from benchmarks.trim_measures import Conversation, Measures, Shortener
 from tests.lab.models import vocabulary_file
@@ -27,18 +28,18 @@ from versus_proxy.settings import Policy, Settings
 from versus_proxy.settings.values import parse_size
 from versus_proxy.tokens.costs import Allowance, TokenCosts
 from versus_proxy.tokens.vocabulary import from_vocabulary
-from versus_proxy.trim import trim
+from versus_proxy.trim import Frames, Limits, trim
 from versus_proxy.upstream.model import Model
 from versus_proxy.upstream.window import Window
 
 USUAL_WINDOWS = (32768, 65536)
 IMAGE_TOKENS = 2048
 # What Ollama's Qwen 3.5 renderer adds to a prompt and its parts.
-QWEN35 = Allowance(prompt=18, message=7, call=32, argument=9, escapes_arguments=False)
+QWEN35 = Allowance(prompt=18, message=7, call=32, argument=9, escapes_arguments=False, thinking="latest")
 # The tokens of the system prompt and tools that a file lacks.
 STAND_IN_TOKENS = 3000
 CLAUDE_CODES_TOKENS = 11_800
-COLUMNS = ("Requests", "User's words", "Changed files", "False examples", "Last steps", "Edits in view", "Read")
+COLUMNS = ("Requests", "User's words", "Changed files", "Thoughts", "Edits in view", "Room in use", "Read")
 
 
 @cache
@@ -62,6 +63,8 @@ def from_log(path: Path) -> Conversation:
 def from_file(path: Path) -> Conversation:
     data = path.read_bytes()
     body = json.loads(gzip.decompress(data) if path.suffix == ".gz" else data)
+    if is_transcript(body):
+        return Conversation([stand_in_prompt(CLAUDE_CODES_TOKENS), *read_transcript(body)], qwen_costs(), QWEN35.prompt)
     if not isinstance(body, dict):
         body = {"messages": body}
     chat = NativeChat().decode(body | {"model": "any"})
@@ -89,7 +92,7 @@ async def from_recording(path: Path) -> tuple[Conversation, int]:
 
 def by_trim(conversation: Conversation, budget: Budget, history: list[Message]) -> list[Message]:
     costs, frame = conversation.costs, conversation.frame
-    return trim(history, costs, Policy(), frame=frame, budget=budget.prompt, ceiling=budget.ceiling).messages
+    return trim(history, costs, Policy(), Frames(frame, frame), Limits(budget.prompt, budget.ceiling)).messages
 
 
 def compare(conversations: list[Conversation], window: int, old_text: re.Pattern[str]) -> None:
@@ -101,10 +104,10 @@ def compare(conversations: list[Conversation], window: int, old_text: re.Pattern
     }
     print_row(f"\n{f'Window {window:,}':<16}", *COLUMNS)
     for name, shortener in shorteners.items():
-        measures = Measures(old_text)
+        measures = Measures(old_text, budget.prompt)
         for conversation in conversations:
             measures.take(conversation, shortener(conversation))
-        shares = (measures.words, measures.files, measures.false_examples, measures.last_steps, measures.edits)
+        shares = (measures.words, measures.files, measures.thoughts, measures.edits, measures.room)
         print_row(f"{name:<16}", measures.requests, *shares, f"{measures.read:.2f}")
 
 
@@ -126,18 +129,19 @@ def print_row(name: str, *cells: object) -> None:
 @click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 @click.option("--window", "windows", multiple=True, type=parse_size, help="[default: the recorded one, or 32k and 64k]")
 @click.option("--old-text", default="^old", show_default=True, help="Matches the name of an edit's old text.")
-def main(paths: tuple[Path, ...], windows: tuple[int, ...], old_text: str) -> None:
-    """Each path is a recording, a log of Claude Code's (.jsonl), or JSON (also .gz) that holds a native chat request or
-    a list of its messages. The figures are taken over all of them together."""
+@click.option("--longer-than", type=parse_size, help="Leaves out conversations of up to this many tokens.")
+def main(paths: tuple[Path, ...], windows: tuple[int, ...], old_text: str, longer_than: int | None) -> None:
+    """Each path is a recording, a log of Claude Code's (.jsonl), or JSON (also .gz) that holds a transcript of pi's, a
+    native chat request or a list of its messages. The figures are taken over all of them together."""
     try:
         pattern = re.compile(old_text, re.IGNORECASE)
     except re.error as error:
         raise click.BadParameter(str(error), param_hint="--old-text") from None
     loaded = [load(path) for path in paths]
-    conversations = [conversation for conversation, _ in loaded]
+    conversations = [one for one, _ in loaded if one.size(one.messages) > (longer_than or 0)]
     messages = sum(len(conversation.messages) for conversation in conversations)
     tokens = sum(conversation.size(conversation.messages) for conversation in conversations)
-    print(f"{messages:,} messages, {tokens:,} tokens")
+    print(f"{len(conversations):,} conversations, {messages:,} messages, {tokens:,} tokens")
     recorded = sorted({window for _, window in loaded if window})
     for window in windows or recorded or USUAL_WINDOWS:
         compare(conversations, window, pattern)

@@ -8,11 +8,12 @@ KEPT_SHARE = 0.6
 
 def sliding_window(conversation: Conversation, window: int, history: list[Message]) -> list[Message]:
     """What Ollama does alone: it drops the oldest messages until the rest fits, but no system message nor the last."""
-    excess = conversation.size(history) - window
+    rendered = conversation.as_rendered(history)
+    excess = conversation.size(rendered) - window
     start = 0
     while excess > 0 and start < len(history) - 1:
         if history[start].get("role") != "system":
-            excess -= conversation.costs.message(history[start])
+            excess -= conversation.costs.message(rendered[start])
         start += 1
     return [message for message in history[:start] if message.get("role") == "system"] + history[start:]
 

@@ -7,15 +7,16 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
+from os.path import commonprefix
 
 from versus_proxy.chat import Call, Message, call_arguments, tool_name
-from versus_proxy.recording.record import MARKER_START
 from versus_proxy.tokens.costs import TokenCosts
 
 # Shorter lines of an edit's old text are found everywhere.
 SHORTEST_LINE = 12
-# The last three steps and their results.
-LAST_MESSAGES = 6
+# In characters: a thought this long counts, and is kept if its end is.
+LONG_THOUGHT = 400
+THOUGHTS_END = 200
 
 _CHANGING_TOOL = re.compile("edit|write", re.IGNORECASE)
 _PATH = re.compile("path", re.IGNORECASE)
@@ -51,6 +52,13 @@ class Conversation:
     def size(self, messages: list[Message]) -> int:
         return self.frame + sum(map(self.costs.message, messages))
 
+    def as_rendered(self, messages: list[Message]) -> list[Message]:
+        """Without the thinking that the template leaves out."""
+        users = [at for at, message in enumerate(messages) if message.get("role") == "user"]
+        first_shown = {"all": 0, "latest": max(users, default=0), "none": len(messages)}[self.costs.allowance.thinking]
+        hidden = [message | {"thinking": ""} for message in messages[:first_shown]]
+        return [*hidden, *({"thinking": ""} | message for message in messages[first_shown:])]
+
     def requests(self) -> Iterator[tuple[list[Message], list[Call]]]:
         """The history before each of the assistant's messages, with the calls that it then made."""
         for end, (previous, message) in enumerate(pairwise(self.messages), 1):
@@ -70,10 +78,11 @@ class Measures:
     """Taken over the requests that were shortened, in all the conversations that it is given."""
 
     old_text: re.Pattern[str]
+    budget: int
     words: Share = field(default_factory=Share)
     files: Share = field(default_factory=Share)
-    false_examples: Share = field(default_factory=Share)
-    last_steps: Share = field(default_factory=Share)
+    thoughts: Share = field(default_factory=Share)
+    room: Share = field(default_factory=Share)
     edits: Share = field(default_factory=Share)
     requests: int = 0
     tokens_read: int = 0
@@ -81,19 +90,23 @@ class Measures:
 
     @property
     def read(self) -> float:
-        """As a multiple of the conversations' size at their last requests."""
+        """Over all requests, as a multiple of the conversations' size at their last requests."""
         return self.tokens_read / max(1, self.tokens)
 
     def take(self, conversation: Conversation, shorten: Shortener) -> None:
         before: list[Message] = []
         history: list[Message] = []
         for history, calls in conversation.requests():
-            prompt = shorten(history)
-            if prompt != history:
+            shortened = shorten(history)
+            prompt = conversation.as_rendered(shortened)
+            self.tokens_read += _after_shared_start(prompt, before, conversation.costs)
+            if shortened != history:
                 self.requests += 1
-                self.tokens_read += sum(map(conversation.costs.message, _after_shared_start(prompt, before)))
                 self._note_kept(conversation, history, text_of(prompt))
-                self._note_calls(history, prompt, calls)
+                self._note_edits(history, prompt, calls)
+                fixed = conversation.size(history[:1])
+                self.room.kept += conversation.size(prompt) - fixed
+                self.room.of += self.budget - fixed
             before = prompt
         self.tokens += conversation.size(history)
 
@@ -102,26 +115,41 @@ class Measures:
             self.words.add(words in seen)
         for path in _changed_files(history):
             self.files.add(path in seen)
-        self.last_steps.add(all(message.get("content", "") in seen for message in history[-LAST_MESSAGES:]))
+        for message in history:
+            if len(thought := message.get("thinking", "").strip()) >= LONG_THOUGHT:
+                self.thoughts.add(thought[-THOUGHTS_END:] in seen)
 
-    def _note_calls(self, history: list[Message], prompt: list[Message], calls: list[Call]) -> None:
+    def _note_edits(self, history: list[Message], prompt: list[Message], calls: list[Call]) -> None:
         for call in filter(_changes_a_file, calls):
-            examples = [each for message in prompt for each in message.get("tool_calls", ()) if _changes_a_file(each)]
-            self.false_examples.add(MARKER_START in text_of([{"tool_calls": examples}]))
             lines = self._old_lines(call)
             known, seen = text_of(history), text_of(prompt)
             if lines and all(line in known for line in lines):
                 self.edits.add(all(line in seen for line in lines))
 
     def _old_lines(self, call: Call) -> list[str]:
-        texts = [value for name, value in call_arguments(call).items() if self.old_text.search(name)]
-        lines = (line.strip() for text in texts for line in str(text).splitlines())
+        texts = [value for name, value in _named_texts(call_arguments(call)) if self.old_text.search(name)]
+        lines = (line.strip() for text in texts for line in text.splitlines())
         return [line for line in lines if len(line) >= SHORTEST_LINE]
 
 
-def _after_shared_start(prompt: list[Message], before: list[Message]) -> list[Message]:
-    pairs = enumerate(zip(prompt, before, strict=False))
-    return prompt[next((place for place, (new, old) in pairs if new != old), len(before)) :]
+def _after_shared_start(prompt: list[Message], before: list[Message], costs: TokenCosts) -> int:
+    for place, (new, old) in enumerate(zip(prompt, before, strict=False)):
+        if new != old:
+            shared = commonprefix([new.get("content", ""), old.get("content", "")])  # noqa: RUF071
+            return sum(map(costs.message, prompt[place:])) - costs.text(shared)
+    return sum(map(costs.message, prompt[len(before) :]))
+
+
+def _named_texts(value: object, name: str = "") -> Iterator[tuple[str, str]]:
+    """Each text among a call's arguments, however deep, with the name of its field."""
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _named_texts(inner, key)
+    elif isinstance(value, list):
+        for inner in value:
+            yield from _named_texts(inner, name)
+    else:
+        yield name, str(value)
 
 
 def _changes_a_file(call: Call) -> bool:
@@ -141,7 +169,7 @@ def _changed_files(history: list[Message]) -> set[str]:
 def text_of(messages: list[Message]) -> str:
     texts = []
     for message in messages:
-        texts.append(message.get("content", ""))
+        texts += [message.get("thinking", ""), message.get("content", "")]
         for call in message.get("tool_calls", ()):
-            texts += map(str, call_arguments(call).values())
+            texts += [text for _, text in _named_texts(call_arguments(call))]
     return "\n".join(texts)

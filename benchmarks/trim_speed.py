@@ -9,7 +9,7 @@ from benchmarks.trim import qwen_costs
 from tests.conversations import SYSTEM, TASK, code, history, tool_round
 from versus_proxy.chat import Json
 from versus_proxy.settings import Policy
-from versus_proxy.trim import trim
+from versus_proxy.trim import Frames, Limits, trim
 
 RUNS = 3
 MEGABYTE = 10**6
@@ -62,7 +62,7 @@ def main() -> None:
     costs = qwen_costs()
     print("The texts are counted beforehand, as all but the newest are in a conversation.")
     for name, make in HISTORIES.items():
-        run = partial(trim, make(), costs, Policy(), frame=500, budget=28672, ceiling=32512)
+        run = partial(trim, make(), costs, Policy(), Frames(500, 500), Limits(28672, 32512))
         run()
         seconds = []
         for _ in range(RUNS):

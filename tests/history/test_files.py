@@ -9,16 +9,14 @@ PATCH = "*** Begin Patch\n*** Update File: a.py\n@@\n-x\n+y\n*** Add File: src/b
 
 
 @pytest.mark.parametrize(
-    ("command", "changed"),
+    ("command", "edited"),
     [
-        ("echo hi > a.txt && cat b.txt >> 'my notes.md'", ["a.txt", "my notes.md"]),
-        ("cat > a.py <<'END'\nif x > limit.high:\n    rm b.py\nEND\ntouch c.py", ["a.py", "c.py"]),
+        ("echo hi > a.txt && printf x >> 'my notes.md'", ["a.txt", "my notes.md"]),
+        ("cat > a.py <<'END'\nif x > limit.high:\n    rm b.py\nEND\ntee c.py <<END\nx\nEND", ["a.py", "c.py"]),
         ("cat <<EOF >a.py\nx\nEOF", ["a.py"]),
         ("cd src && sed -i 's/a > b/c/' a.py b.py", ["a.py", "b.py"]),
         ("sed -i '' -e 's/a/b/' -e 's/c/d/' a.py", ["a.py"]),
         ("perl -pi -e 's/a/b/' a.py", ["a.py"]),
-        ("make 2>&1 | tee build.log", ["build.log"]),
-        ("git mv a.py b.py; cp b.py c.py; rm -f d.py", ["a.py", "b.py", "c.py", "d.py"]),
         ("git apply <<'END'\n--- a/x.py\n+++ b/x.py\n@@\n+y\nEND", ["x.py"]),
         (f"cd app && apply_patch <<'END'\n{PATCH}\nEND", ["a.py", "src/b c.py"]),
         ("Set-Content -Path a.py -Value 'x'", ["a.py"]),
@@ -28,15 +26,18 @@ PATCH = "*** Begin Patch\n*** Update File: a.py\n@@\n-x\n+y\n*** Add File: src/b
         ('python -c "print(1 > 0)"', []),
         ("git commit -m 'rm a.py; mv b c'", []),
         ("echo done >&2", []),
-        ("docker rm web", []),
+        ("docker rm web; rm -rf build", []),
+        ("make 2>&1 | tee build.log", []),
+        ("[[ $n > 3 ]] && echo $((n > 3))", []),
+        ("echo done # a -> b", []),
     ],
 )
-def test_a_command_changes_the_files_that_it_plainly_writes(command, changed):
-    assert list(effect_of("bash", {"command": command}).changed) == changed
+def test_a_command_edits_the_files_whose_text_it_spells_out(command, edited):
+    assert list(effect_of("bash", {"command": command}).edited) == edited
 
 
 @pytest.mark.parametrize(
-    ("tool", "arguments", "changed"),
+    ("tool", "arguments", "edited"),
     [
         ("Edit", {"file_path": "a.py", "old_string": "x", "new_string": ""}, ["a.py"]),
         ("save", {"filePath": "a.py", "content": PATCH}, ["a.py"]),
@@ -47,12 +48,21 @@ def test_a_command_changes_the_files_that_it_plainly_writes(command, changed):
         ("str_replace_editor", {"command": "create", "path": "a.py", "file_text": "x"}, ["a.py"]),
         ("str_replace_editor", {"command": "view", "path": "a.py"}, []),
         ("Grep", {"path": "a.py", "pattern": "x"}, []),
-        ("get_credits", {"path": "a.py"}, []),
+        ("get_credits", {"path": "a.py", "year": "2020"}, []),
+        ("open_in_editor", {"path": "a.py", "view": "split"}, []),
+        ("run_code", {"file": "a.py", "code": "x"}, []),
+        ("NotebookEdit", {"notebook_path": "a.ipynb", "new_source": "x"}, ["a.ipynb"]),
         ("TodoWrite", {"todos": [{"content": "a.py"}]}, []),
     ],
 )
-def test_a_call_changes_the_files_that_it_gives_text_for(tool, arguments, changed):
-    assert list(effect_of(tool, arguments).changed) == changed
+def test_a_call_edits_the_files_that_it_gives_text_for(tool, arguments, edited):
+    assert list(effect_of(tool, arguments).edited) == edited
+
+
+def test_a_command_of_any_size_is_read():
+    redirects = "; ".join(f"echo x > f{number}" for number in range(30_000))
+    assert len(effect_of("bash", {"command": redirects}).replaced) == 30_000
+    assert effect_of("bash", {"command": f"echo {'x' * 10**7} > a.py"}).replaced == ("a.py",)
 
 
 @pytest.mark.parametrize(
@@ -70,6 +80,6 @@ def test_each_clients_frame_gives_the_exit_code(result):
     assert (outcome.output, outcome.exit_code, outcome.failed) == ("boom", 2, True)
 
 
-@pytest.mark.parametrize("result", ["Exit code 0\nError: none", "It said\nExit code 2\nand went on", "Errors: 0"])
+@pytest.mark.parametrize("result", ["Exit code 0\nError: none", "It said\nExit code 2\nand went on", "ERROR: full"])
 def test_output_that_only_speaks_of_failure_has_not_failed(result):
     assert not outcome_of(result).failed

@@ -166,4 +166,4 @@ async def test_the_page_says_when_state_found_no_room(proxy, open_page):
     records = [m for n in range(40) for m in tool_round(n, "ok", "record_decision", {"text": code(200, n)})]
     await proxy.chat(agent(user("Go"), *records))
     page = await open_page(proxy)
-    await expect(page.locator(".conversation")).to_contain_text("had no room for some instructions or state")
+    await expect(page.locator(".conversation")).to_contain_text("was no room for some instructions or state")

@@ -1,9 +1,10 @@
+from dataclasses import replace
 from itertools import takewhile
 
 from tests.conversations import SYSTEM, TASK, tool_round
 from versus_proxy.settings import Policy
 from versus_proxy.tokens.costs import Allowance, TokenCosts
-from versus_proxy.trim import count_by_kind, trim
+from versus_proxy.trim import Frames, Limits, count_by_kind, trim
 
 
 class Quarters:
@@ -58,7 +59,7 @@ def size(messages):
 
 def trimmed(messages, budget, ceiling=None, tighter=None, costs=COSTS, **policy):
     ceiling = ceiling or budget + 700
-    return trim(messages, costs, Policy(**policy), frame=FRAME, budget=budget, ceiling=ceiling, tighter=tighter)
+    return trim(messages, costs, Policy(**policy), Frames(FRAME, FRAME), Limits(budget, ceiling), tighter)
 
 
 def kinds(result):
@@ -77,6 +78,14 @@ def text_of(result):
 def logbook_of(result):
     (logbook,) = [m["content"] for m in result.messages if "<earlier-conversation>" in m.get("content", "")]
     return logbook
+
+
+def said_by(result, *roles):
+    return "\n".join(message.get("content", "") for message in result.messages if message["role"] in roles)
+
+
+def with_thinking(shown):
+    return replace(COSTS, allowance=replace(COSTS.allowance, thinking=shown))
 
 
 def step(name, result, /, **arguments):

@@ -5,14 +5,16 @@ import re
 from functools import partial
 from pathlib import Path
 
+import pytest
 from click.testing import CliRunner
 
 from benchmarks import trim as benchmark
 from benchmarks.claude_code_logs import read_log
+from benchmarks.pi_transcripts import is_transcript, read_transcript
 from benchmarks.trim_baselines import simple_rule, sliding_window
 from benchmarks.trim_measures import Conversation, Measures
 from tests.conversations import SYSTEM, TASK, tool_round
-from tests.trim.helpers import COSTS, FRAME, assistant, rounds, source
+from tests.trim.helpers import COSTS, FRAME, assistant, rounds, source, with_thinking
 
 READ = tool_round(9, source("app", 50), arguments={"path": "app.py"})
 EDIT = tool_round(8, "Done.", "edit", {"path": "app.py", "oldText": source("app", 2), "newText": ""})
@@ -20,7 +22,7 @@ MESSAGES = [SYSTEM, TASK, *READ, *EDIT, *rounds(2, 500), *EDIT, assistant("Done.
 
 
 def measured(conversation, shorten):
-    measures = Measures(re.compile("^old"))
+    measures = Measures(re.compile("^old"), 1200)
     measures.take(conversation, shorten)
     return measures
 
@@ -31,10 +33,32 @@ def test_the_simple_rule_keeps_the_task_and_forgets_a_changed_file():
     assert (str(measures.words), str(measures.files)) == ("100.0%", "0.0%")
 
 
-def test_a_marker_in_an_earlier_edit_is_a_false_example():
-    marked = tool_round(8, "Done.", "edit", {"path": "app.py", "newText": "[versus-proxy: removed]"})
-    measures = measured(Conversation(MESSAGES, COSTS, FRAME), lambda history: marked if len(history) > 6 else history)
-    assert (measures.false_examples.kept, measures.false_examples.of) == (1, 1)
+@pytest.mark.parametrize(("shown", "share"), [("all", "66.7%"), ("latest", "33.3%"), ("none", "0.0%")])
+def test_a_long_thought_counts_if_the_template_shows_its_end(shown, share):
+    thoughts = [rounds(1, start=number, thinking=source(f"thought{number}", 20)) for number in range(3)]
+    messages = [SYSTEM, TASK, *thoughts[0], *thoughts[1], TASK, *thoughts[2], *rounds(1, thinking="Short.")]
+    conversation = Conversation(messages, with_thinking(shown), FRAME)
+    measures = measured(conversation, lambda history: history[:2] + history[4:] if history == messages else history)
+    assert str(measures.thoughts) == share
+
+
+def test_a_transcript_of_pis_is_read_with_its_thinking_and_nested_edits():
+    edit = {"path": "app.py", "edits": [{"oldText": source("app", 2), "newText": ""}]}
+    blocks = [
+        {"type": "thinking", "thinking": "Why?"},
+        {"type": "toolCall", "id": "a", "name": "edit", "arguments": edit},
+    ]
+    entries = [
+        {"role": "user", "content": [{"type": "text", "text": source("app", 9)}]},
+        {"role": "compactionSummary", "summary": "So far."},
+        {"role": "assistant", "content": blocks, "stopReason": "toolUse"},
+        {"role": "toolResult", "toolCallId": "a", "content": [{"type": "text", "text": "Edited."}]},
+    ]
+    assert is_transcript(entries) and not is_transcript(MESSAGES)
+    _, reply, result = messages = read_transcript(entries)
+    assert (reply["thinking"], result["content"]) == ("Why?", "Edited.")
+    edits = measured(Conversation(messages, COSTS, FRAME), lambda history: history[1:]).edits
+    assert (edits.kept, edits.of) == (0, 1)
 
 
 def test_a_log_is_read_without_subagents_summaries_and_a_broken_line():

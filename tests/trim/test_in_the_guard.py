@@ -1,5 +1,7 @@
 """The trim as the guard runs it: with learned margins, and with a notice for the user."""
 
+import re
+
 import pytest
 
 from tests.conversations import SYSTEM, TASK, TOOLS, agent_chat, chat, code, tool_round
@@ -47,6 +49,23 @@ async def test_the_user_is_told_once_that_an_instruction_was_cut(guard):
     messages += [assistant(f"Done.\n\n{marker(notice)}"), user(filler(2000))]
     second = await guard.fit(Chat(chat("fake", messages)))
     assert any(cut.instruction for cut in second.cuts) and not second.notices
+
+
+@pytest.mark.both_servers
+async def test_a_system_prompt_that_does_not_fit_is_refused_with_its_true_size(live_proxy):
+    proxy = await live_proxy()
+    body = chat("talker", [{"role": "system", "content": " word" * 4650}, TASK])
+    reply = await proxy.chat(body)
+    size = int(re.search(r"system prompt needs ([\d,]+) tokens", reply.text)[1].replace(",", ""))
+    assert reply.status == 400 and 4650 <= size < 4700
+
+
+@pytest.mark.both_servers
+async def test_a_document_that_the_server_alone_would_read_goes_whole(live_proxy):
+    proxy = await live_proxy()
+    messages = [user(" word" * 3650), assistant("It is a list."), user("How long is it?")]
+    reply = await proxy.chat(chat("talker", messages))
+    assert (reply.status, reply.action) == (200, "pass")
 
 
 async def test_cutting_tool_traffic_needs_no_notice(guard):

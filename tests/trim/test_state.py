@@ -9,11 +9,14 @@ from pydantic import ValidationError
 from tests.conversations import SYSTEM, TASK, tool_round
 from tests.trim.helpers import (
     filler,
+    kinds,
     much_later,
     reminder,
     requests,
     rounds,
+    said_by,
     size,
+    step,
     system,
     text_of,
     trimmed,
@@ -96,17 +99,17 @@ def test_only_the_newest_to_do_list_stays():
 
 
 def test_listed_calls_keep_their_arguments():
-    decision = tool_round(900, "Recorded.", "note", {"text": filler(200, "use SQLite")})
+    decision = tool_round(900, "Recorded.", "note", {"text": filler(600, "use SQLite")})
     messages = [SYSTEM, TASK, *decision, *rounds(200)]
-    assert filler(200, "use SQLite") in text_of(trimmed(messages, 4000, keep_arguments=["note"]))
-    assert filler(200, "use SQLite") not in text_of(trimmed(messages, 4000))
+    assert filler(600, "use SQLite") in text_of(trimmed(messages, 4000, keep_arguments=["note"]))
+    assert filler(600, "use SQLite") not in text_of(trimmed(messages, 4000))
 
 
 def test_a_kept_call_does_not_shelter_the_others_of_its_step():
     kept, other = versus("get_phase_state", filler(200, "state")), rounds(1, 900, start=900)
     step = kept[0] | {"tool_calls": kept[0]["tool_calls"] + other[0]["tool_calls"]}
     text = text_of(trimmed([SYSTEM, TASK, step, kept[1], other[1], *rounds(100)], 4000))
-    assert filler(200, "state") in text and "result900" not in text
+    assert filler(200, "state") in text and other[1]["content"] not in text
 
 
 def test_when_the_state_outgrows_its_share_the_oldest_records_go_first_and_that_is_reported():
@@ -133,6 +136,16 @@ def test_a_reset_that_would_backtrack_for_ever_is_simply_not_found():
     reset = {"tools": "*next", "releases": "*get_phase_guidance", "pattern": "(a+)+$"}
     messages = [SYSTEM, TASK, *phase(1), *versus("next", "a" * 200), *rounds(60, 900, start=500)]
     assert "guide1.1 " in text_of(trimmed(messages, 20000, keep_resets=[reset]))
+
+
+@pytest.mark.parametrize("fixed", [500, 12000])
+def test_beside_four_large_skills_a_cut_holds_for_many_turns(fixed):
+    skills = [message for number in range(4) for message in step("skill", filler(5000, f"skill{number}"), name=number)]
+    results = [
+        trimmed(request, 28672) for request in requests([system(filler(fixed)), TASK, *skills, *rounds(60, 600)])
+    ]
+    assert len({result.settled for result in results[5:]}) <= 12
+    assert filler(5000, "skill3") in said_by(results[-1], "tool") and "state" in kinds(results[-1])
 
 
 def test_a_later_list_of_skills_adds_to_the_first():

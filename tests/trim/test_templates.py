@@ -49,9 +49,27 @@ async def test_a_template_that_demands_alternating_roles_takes_a_trimmed_history
         assert "messages=" in reply.headers["X-Versus-Cuts"]
 
 
-async def test_qwen_still_shows_the_thinking_of_the_newest_step(live_proxy):
+FINDING = "The discount loses a cent, because each line is rounded."
+
+
+@pytest.mark.both_servers
+@pytest.mark.parametrize("later", [[], [assistant("Done."), user("Go on.")]])
+@pytest.mark.parametrize("think", [True, False])
+async def test_a_finding_is_in_the_real_prompt_whether_or_not_the_template_shows_its_thought(live_proxy, later, think):
+    proxy = await live_proxy()
+    messages = [SYSTEM, TASK]
+    for number in range(16):
+        thought = f"{code(60, -number)}\n{FINDING} ({number})"
+        messages += tool_round(number, code(400, number), thinking=thought)
+    prompt = await proxy.prompt(chat("caller", messages + later, tools=TOOLS, think=think))
+    counts = [prompt.count(f"{FINDING} ({number})") for number in range(16)]
+    # Without thinking, the newest is quoted only at the next cut.
+    assert "</earlier-conversation>" in prompt and max(counts) == 1 and sum(counts[-4:]) >= (4 if think else 2)
+
+
+async def test_qwen_sees_no_emptied_thought_and_no_further_user_message(live_proxy):
     proxy = await live_proxy()
     prompt = await proxy.prompt(chat("caller", exchanges(2, 30, thinking="I need one more file."), tools=TOOLS))
-    last_query = prompt.rpartition("</earlier-conversation>")[2]
-    assert "Task 1." in prompt and "I need one more file." in last_query
-    assert last_query.count("<|im_start|>user") == last_query.count("<|im_start|>user\n<tool_response>")
+    steps = prompt.rpartition("</earlier-conversation>")[2]
+    assert "Task 1." in prompt and steps.count("I need one more file.") == steps.count("<tool_call>") >= 3
+    assert steps.count("<|im_start|>user") == steps.count("<|im_start|>user\n<tool_response>")

@@ -72,6 +72,29 @@ def test_trailing_user_messages_are_one_turn():
     assert trimmed(messages, BUDGET, CEILING).messages == messages
 
 
+@pytest.mark.parametrize("greeting", [[], [user("Hello."), assistant("Hi!")]])
+def test_the_reserve_gives_way_before_a_pasted_document(greeting):
+    document = user(filler(29510, "document"))
+    messages = [SYSTEM, *greeting, document, assistant(filler(400)), user("And the second point?")]
+    assert trimmed(messages, BUDGET, CEILING).messages == messages
+    for number in range(12):
+        messages += [assistant(filler(400, number)), user(f"Question {number}?")]
+        result = trimmed(messages, BUDGET, CEILING)
+        assert document["content"] in text_of(result) and result.messages[-2:] == messages[-2:]
+        assert result.tokens < CEILING - 1000 and not lost_instructions(result)
+
+
+def test_a_document_that_cannot_stay_whole_loses_no_more_than_it_must():
+    messages = [SYSTEM, user(filler(32000)), assistant(filler(100)), user(filler(1000))]
+    result = trimmed(messages, BUDGET, CEILING)
+    assert lost_instructions(result) == [1] and BUDGET * 0.97 < result.tokens <= CEILING - 1000
+
+
+def test_the_reserve_does_not_give_way_to_tool_output():
+    messages = [SYSTEM, user(filler(8000)), DONE, TASK, *rounds(80, 900)]
+    assert all(trimmed(request, BUDGET, CEILING).tokens <= BUDGET for request in requests(messages))
+
+
 def test_opening_reminders_are_kept_like_a_system_prompt():
     opening = [user(reminder(filler(700, "skills"))), user(reminder(filler(700, "rules")) + "\nHello")]
     messages = [SYSTEM, *opening, DONE, TASK, *rounds(60), DONE, user("Go on."), *rounds(60, start=60)]
@@ -158,7 +181,7 @@ def test_a_plain_chat_keeps_recent_exchanges_in_half_of_the_room_and_its_first_m
 
 def test_earlier_words_that_a_huge_message_displaced_come_back():
     first = user(filler(500, "first"))
-    messages = [SYSTEM, first, DONE, user(filler(1600)), assistant("Read."), user("And now?")]
+    messages = [SYSTEM, first, DONE, user(filler(2300)), assistant("Read."), user("And now?")]
     assert first["content"] not in text_of(trimmed(messages[:4], 2000))
     assert first["content"] in text_of(trimmed([*messages, *rounds(20)], 2000))
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.conversations import agent_chat, code, history, tool_round
+from tests.conversations import agent_chat, code, tool_round
 from tests.turn.helpers import call, reply, task
 from tests.upstreams import piece
 
@@ -25,7 +25,7 @@ async def test_a_call_that_copies_a_note_is_asked_for_again_and_never_delivered(
     assert stubborn.calls == [] and "not run" in stubborn.said.text
 
 
-@pytest.mark.parametrize("copy", [MARKER, "<earlier-conversation>\nUser: hi", "<quote>\nok\n</quote>"])
+@pytest.mark.parametrize("copy", [MARKER, "<earlier-conversation>\nUser: hi"])
 async def test_an_answer_that_copies_a_note_or_the_logbook_is_asked_for_again(run, copy):
     ran = await run(agent_chat("fake", 12), said(copy), said("It is done."))
     assert (ran.said.text, ran.kinds) == ("It is done.", ["copied_answer"])
@@ -54,16 +54,3 @@ async def test_a_note_in_this_very_prompt_is_a_copy_whatever_else_was_supplied(r
 async def test_text_that_mentions_or_only_resembles_a_note_passes(run, text):
     ran = await run(task(), said(text))
     assert (ran.said.text, ran.kinds) == (text, [])
-
-
-async def test_a_file_that_opens_as_the_logbook_quotes_one_is_a_copy(run):
-    ran = await run(task(*history(12)[2:]), write("<quote>RATE = 19</quote>"), write("RATE = 19"))
-    assert ([arguments["content"] for _, arguments in ran.calls], ran.kinds) == (["RATE = 19"], ["copied_call"])
-
-
-@pytest.mark.parametrize(
-    ("rounds", "content"), [(12, "<book><quote>To be.</quote></book>"), (1, "<quote>To be.</quote>")]
-)
-async def test_xml_with_that_tag_inside_or_with_no_logbook_in_view_passes(run, rounds, content):
-    ran = await run(task(*history(rounds)[2:]), write(content))
-    assert (ran.calls[0][1]["content"], ran.kinds) == (content, [])

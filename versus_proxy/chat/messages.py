@@ -1,5 +1,6 @@
 """Messages, calls and tools in Ollama's native form. They stay dicts, so unknown fields pass and nothing is copied."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, NotRequired, TypedDict, cast
 
@@ -18,6 +19,9 @@ REMINDER_TAG = "system-reminder"
 # The tag around our record of the steps that a trim took out.
 LOGBOOK_TAG = "earlier-conversation"
 MARKER_START = "[versus-proxy:"
+IS_LOADED = " is loaded, and can be called now.\n"
+# The first line of a result that the client flagged. Ollama's messages have no field for that.
+ERROR_FLAG = f"{MARKER_START} the client reports an error]\n"
 
 
 class CalledFunction(TypedDict, total=False):
@@ -80,6 +84,16 @@ def without_billing_line(system_prompt: str) -> str:
 
 def as_reminder(text: str) -> str:
     return f"<{REMINDER_TAG}>\n{text}\n</{REMINDER_TAG}>"
+
+
+def escape_closing_tag(text: str, tag: str) -> str:
+    """Make `text` safe to stand inside a block that we open with `tag`."""
+    return re.sub(rf"<(?=\s?/{tag})", r"<\\", text, flags=re.IGNORECASE) if "/" in text else text
+
+
+def loaded_note(tool: str) -> str:
+    """The result with which a client loads a deferred tool."""
+    return f"{tool}{IS_LOADED}"
 
 
 def marker(text: str) -> str:

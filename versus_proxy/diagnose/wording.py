@@ -14,13 +14,13 @@ SIZE_WORDS = {"exact": "", "bound": "at most ", "estimate": "about "}
 CUT_WORDS = {
     "thinking": "its thinking",
     "images": "its images",
-    "output": "the tool's output",
+    "output": "most of the tool's output",
     "reminders": "the client's old reminders",
     "middle": "its middle",
     "messages": "the message; the logbook records its step",
-    "results": "a result that the logbook had no room for",
-    "plan": "a plan that the logbook had no room for",
-    "state": "instructions or state that the logbook had no room for",
+    "results": "a result or a notice that there was no room to keep",
+    "plan": "a plan or an answer that there was no room to keep",
+    "state": "instructions or state that there was no room to keep",
 }
 REPAIR_WORDS = {
     "broken_arguments": "An earlier call's arguments were not JSON, and were mended",

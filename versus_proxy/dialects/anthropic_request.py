@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from versus_proxy.chat import Call, Json, Message, ProxyError, Tool
-from versus_proxy.chat.messages import WEB_SEARCH, without_billing_line
+from versus_proxy.chat.messages import ERROR_FLAG, WEB_SEARCH, loaded_note, without_billing_line
 from versus_proxy.chat.reading import Kind, expect, fields
 from versus_proxy.dialects.parts import (
     left_out_marker,
-    loaded_note,
     native_call,
     native_message,
     native_tool,
@@ -113,6 +112,8 @@ def _read(given: object, left_out: list[str], where: str, *, is_models: bool = F
                 content.calls.append(native_call(block.get("id"), name, block.get("input"), f"{here}.input"))
             case {"type": "tool_result"}:
                 result = _read(block.get("content"), left_out, f"{here}.content")
+                if block.get("is_error") is True:
+                    result.texts.insert(0, ERROR_FLAG)
                 content.results.append(result.message("tool", tool_call_id=block.get("tool_use_id")))
             case {"type": "web_search_tool_result"}:
                 found = _search_results(block.get("content"))

@@ -47,10 +47,6 @@ def left_out_marker(what: str) -> str:
     return marker(f"a {what} was left out, because Ollama can't take it")
 
 
-def loaded_note(name: str) -> str:
-    return f"{name} is loaded, and can be called now.\n"
-
-
 def image_data(url: object, where: str) -> str:
     prefix = re.match(r"data:[^,]*;base64,", expect(url, str, where))
     if not prefix:

@@ -1,10 +1,10 @@
 """The input items of a Responses request, as native messages."""
 
 from versus_proxy.chat import Call, Json, Message, ProxyError
-from versus_proxy.chat.messages import TOOL_SEARCH
+from versus_proxy.chat.messages import TOOL_SEARCH, loaded_note
 from versus_proxy.chat.reading import Kind, expect, fields
 from versus_proxy.dialects.compaction import read_compaction
-from versus_proxy.dialects.parts import image_data, left_out_marker, loaded_note, native_call, native_message, role_of
+from versus_proxy.dialects.parts import image_data, left_out_marker, native_call, native_message, role_of
 from versus_proxy.dialects.responses_tools import Tools, qualified
 from versus_proxy.history.summaries import OUR_REQUEST
 

@@ -13,7 +13,7 @@ async def with_more_room(fitted: Fitted, room: int, policy: Policy) -> Fitted:
     """The client's chat, trimmed to leave `room` tokens free or as near as can be. `fitted` if that gains nothing."""
     fitting = Fitting(fitted.asked, fitted.sizer, fitted.window, policy)
     # The client's limit on the reply doesn't cap it, since what we append takes from it too.
-    fitting.budget = replace(fitting.budget, reserve=min(room, largest_reserve(fitted.window)))
+    fitting.budget = replace(fitting.budget, reserve=min(room, largest_reserve(fitted.window)), is_firm=True)
     decision = await fitting.decide(exactly=True)
     return decision if isinstance(decision, Fitted) and decision.room > fitted.room else fitted
 

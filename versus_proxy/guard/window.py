@@ -25,6 +25,8 @@ class Budget:
     window: int
     reserve: int
     reply_limit: int | None = None
+    # The reply is known to need the whole reserve.
+    is_firm: bool = False
 
     @property
     def prompt(self) -> int:

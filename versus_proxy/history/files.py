@@ -1,4 +1,4 @@
-"""What a call does to files, going by the shape of its arguments."""
+"""What a call sets out to do to files, going by the shape of its arguments."""
 
 import re
 import shlex
@@ -16,25 +16,30 @@ _ROLES = {
     "content": r"contents?|filetext",
     "patch": r"input|patch|patchtext",
 }
-_CHANGING_TOOL = re.compile(r"(?<![a-z])(?:write|edit|replace|insert|patch|(?:create|delete|move)_?file)", re.I)
+_EDITING_TOOL = re.compile(
+    r"(?:(?<![a-z])|(?=[A-Z]))(?i:write|edit(?!or)|replace|insert|patch|append|save|(?:create|update)_?file)"
+)
+_REMOVING_TOOL = re.compile(r"delete|move", re.I)
 _REPLACING_TOOL = re.compile(r"write|save|create\w*file", re.I)
 _ADDED_FILE = re.compile(r"^\*\*\* Add File: ([^\t\n]+)", re.M)
 _ABSOLUTE = re.compile(r"[/~]|[A-Za-z]:")
+_DELETED_FILE = re.compile(r"^\*\*\* (?:Delete File|Update File(?=: [^\n]+\n\*\*\* Move to)): ([^\t\n]+)", re.M)
 _PATCHED_FILE = re.compile(r"^(?:\*\*\* (?:(?:Add|Update|Delete) File|Move to): |\+\+\+ (?:b/)?)([^\t\n]+)", re.M)
 _APPLIES_PATCH = re.compile(r"(?:^|[;&|])[ \t]*(?:apply_patch|git apply|patch)\b", re.MULTILINE)
 
 
 class Effect(NamedTuple):
     shown: tuple[str, ...] = ()
-    changed: tuple[str, ...] = ()
+    edited: tuple[str, ...] = ()
+    # The edited files that lose all that they held.
+    replaced: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()
     # The shell command, unless it only hands over a patch.
     command: str = ""
-    # What an edit or a write puts in.
-    new_text: str = ""
     # What an edit expects to find.
     old_text: str = ""
-    # Of the changed files, those that lose all that they held.
-    replaced: tuple[str, ...] = ()
+    # True if the call reads or searches files, and does nothing else.
+    only_looks: bool = False
 
 
 def effect_of(tool: str, arguments: Json) -> Effect:
@@ -43,15 +48,19 @@ def effect_of(tool: str, arguments: Json) -> Effect:
         return _of_file_tool(tool, given, arguments)
     command = given.get("command", "")
     if not command:
-        return _of_patch(given.get("patch", ""))
+        return _of_patch(given["patch"]) if "patch" in given else Effect()
     files = shell.files_in(command)
-    effect = Effect(tuple(files.shown), tuple(files.changed), command, replaced=tuple(files.replaced))
-    if not _APPLIES_PATCH.search(command):
-        return effect
-    patched = _of_patch(command)
-    if patched.changed and command.startswith("apply_patch") and not files.changed:
+    patched = _of_patch(command) if _APPLIES_PATCH.search(command) else Effect()
+    if patched.edited and command.startswith("apply_patch") and not files.edited:
         return patched
-    return effect._replace(changed=effect.changed + patched.changed, replaced=effect.replaced + patched.replaced)
+    return Effect(
+        shown=tuple(files.shown),
+        edited=(*files.edited, *patched.edited),
+        replaced=(*files.replaced, *patched.replaced),
+        removed=(*files.removed, *patched.removed),
+        command=command,
+        only_looks=files.only_looks,
+    )
 
 
 def base_name(path: str) -> str:
@@ -71,15 +80,14 @@ def _of_file_tool(tool: str, given: dict[str, str], arguments: Json) -> Effect:
     if isinstance(listed, list):
         edits += [_by_role(edit) for edit in listed if isinstance(edit, dict)]
     paths = tuple(dict.fromkeys(edit["path"] for edit in edits if "path" in edit))
-    carries_text = any("new" in edit or "content" in edit for edit in edits)
+    olds = [edit["old"] for edit in edits if "old" in edit]
+    says_how = any(isinstance(value, str | list) and role_of(name) != "path" for name, value in arguments.items())
     # Some editors are one tool, whose command says what to do.
-    is_changing = _CHANGING_TOOL.search(tool) and given.get("command") != "view"
-    if not carries_text and not is_changing:
-        return Effect(shown=paths)
-    new_text = "\n".join(filter(None, [edit.get("new") or edit.get("content") for edit in edits]))
-    old_text = "\n".join([edit["old"] for edit in edits if "old" in edit])
-    replaced = paths if "content" in given and not old_text and _replaces(tool, arguments) else ()
-    return Effect(changed=paths, new_text=new_text, old_text=old_text, replaced=replaced)
+    is_named_so = bool(_EDITING_TOOL.search(tool)) and given.get("command") != "view"
+    if (is_named_so and says_how) or (olds and any("new" in edit for edit in edits)):
+        replaced = paths if "content" in given and not any(olds) and _replaces(tool, arguments) else ()
+        return Effect(edited=paths, replaced=replaced, old_text="\n".join(olds))
+    return Effect(removed=paths) if _REMOVING_TOOL.search(tool) else Effect(shown=paths, only_looks=True)
 
 
 def _replaces(tool: str, arguments: Json) -> bool:
@@ -91,10 +99,12 @@ def _replaces(tool: str, arguments: Json) -> bool:
 def _of_patch(patch: str) -> Effect:
     paths = [path.strip() for path in _PATCHED_FILE.findall(patch) if path != "/dev/null"]
     lines = [line for line in patch.split("\n") if not line.startswith(("+++ ", "--- "))]
-    new_text = "\n".join([line[1:] for line in lines if line.startswith(("+", " "))])
-    old_text = "\n".join([line[1:] for line in lines if line.startswith(("-", " "))])
-    added = tuple(path.strip() for path in _ADDED_FILE.findall(patch))
-    return Effect(changed=tuple(paths), new_text=new_text, old_text=old_text, replaced=added)
+    return Effect(
+        edited=tuple(paths),
+        replaced=tuple(path.strip() for path in _ADDED_FILE.findall(patch)),
+        removed=tuple(path.strip() for path in _DELETED_FILE.findall(patch)),
+        old_text="\n".join([line[1:] for line in lines if line.startswith(("-", " "))]),
+    )
 
 
 def _by_role(arguments: Json) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from versus_proxy.history import sentences
+from versus_proxy.chat.messages import ERROR_FLAG
 
 # Codex's header has a new id and time for each call, and Qwen Code's footer a new process.
 _HEADER = re.compile(
@@ -13,24 +13,23 @@ _HEADER = re.compile(
 )
 _FOOTER = re.compile(r"\n(?:Command exited with code|Exit Code:) (-?\d{1,10})(?:\nSignal: .*)?\s*\Z", re.DOTALL)
 _FOOTER_LENGTH = 200
-_ERROR = re.compile(
-    r"<tool_use_error>|(?:Error|ERROR)\b[: ]|Failed to edit|Could not find |apply_patch verification failed"
-)
 
 
 class Outcome(NamedTuple):
     # Without what differs from one run to the next.
     output: str
     exit_code: int | None = None
-    # The client did not carry the call out.
-    refused: bool = False
+    # The client set the result's error flag.
+    flagged: bool = False
 
     @property
     def failed(self) -> bool:
-        return self.refused or bool(self.exit_code)
+        return self.flagged or bool(self.exit_code)
 
 
 def outcome_of(result: str) -> Outcome:
+    flagged = result.startswith(ERROR_FLAG)
+    result = result.removeprefix(ERROR_FLAG)
     code = None
     if header := _HEADER.match(result):
         code = header["code"] or header["returned"]
@@ -38,6 +37,4 @@ def outcome_of(result: str) -> Outcome:
     elif footer := _FOOTER.search(result, max(0, len(result) - _FOOTER_LENGTH)):
         code = footer[1]
         result = result[: footer.start()]
-    if code is not None:
-        return Outcome(result, int(code))
-    return Outcome(result, refused=sentences.was_declined(result) or bool(_ERROR.match(result)))
+    return Outcome(result, None if code is None else int(code), flagged)

@@ -1,8 +1,8 @@
-"""Clients' own sentences. Each counts only at the place where its client puts it."""
+"""Clients' own sentences. Any web page can imitate them, so they only decide how long a text stays in the prompt."""
 
 import re
 
-from versus_proxy.chat.messages import MARKER_START
+from versus_proxy.chat.messages import ERROR_FLAG, MARKER_START
 
 # Agents that write their commands as text send each output as a user message.
 _OUTPUT_AS_USER = re.compile(
@@ -10,7 +10,7 @@ _OUTPUT_AS_USER = re.compile(
     r"|Recently accessed file \(full current content|Attached (?:image\(s\)|media) from tool result:)"
 )
 _USER_IN_RESULT = re.compile(
-    r"(?:\[[^\n]{0,500}\] Result:\s*)?"
+    rf"(?:{re.escape(ERROR_FLAG)}|\[[^\n]{{0,500}}\] Result:\s*)?"
     r"(?:The user doesn't want to proceed with this tool use\.[^\n]{0,300}the user said:"
     r"|The user rejected permission to use this specific tool call with the following feedback:"
     r"|The user (?:denied this operation and )?(?:has )?provided (?:the following )?feedback)"
@@ -21,7 +21,8 @@ _USER_AFTER_RESULT = {
     "\nThe user provided the following feedback:\n<feedback>": "</feedback>",
 }
 _USER_IN_REMINDER = re.compile(r"^The user sent (?:a new|the following) message", re.MULTILINE)
-_DECLINED = (
+_NOT_CARRIED_OUT = (
+    *("<tool_use_error>", "Error", "ERROR", "Failed to", "Could not", "apply_patch verification failed"),
     *("The user doesn't want to proceed with this tool use", "The user rejected permission to use"),
     *("The user denied this operation", "[Operation Cancelled]", "[Request interrupted by user"),
 )
@@ -35,6 +36,8 @@ _LASTING_REMINDER = re.compile(
     r"|<skill>\s*<name>[^\n]+|The following skills (?:are available|were invoked))",
     re.MULTILINE,
 )
+_MODE = re.compile(r"\b(?:plan|auto|build|act|operational) mode\b", re.IGNORECASE)
+_MODE_WITHIN = 300
 _FILES_TO_EDIT = re.compile(r"I have \*added these files to the chat\*|Here is the current content of the file")
 
 
@@ -43,7 +46,7 @@ def is_output(user_message: str) -> bool:
 
 
 def start_of_users_words(result: str) -> int | None:
-    """Where a result goes on with what the user typed: a reason to decline the call, or a new message."""
+    """Find where a result seems to go on with what the user typed: a reason to decline the call, or a new message."""
     if _USER_IN_RESULT.match(result):
         return 0
     for tag in ("tool_response", "tool_result"):
@@ -59,8 +62,9 @@ def quotes_user(reminder: str) -> bool:
     return bool(_USER_IN_REMINDER.search(reminder))
 
 
-def was_declined(result: str) -> bool:
-    return result.startswith(_DECLINED)
+def sounds_like_a_failure(result: str) -> bool:
+    """A guess, since a log may start the same way. It may make us more careful, and is never told to the model."""
+    return result.startswith(_NOT_CARRIED_OUT)
 
 
 def says_unchanged(result: str) -> bool:
@@ -74,10 +78,20 @@ def is_instructions(text: str) -> bool:
 
 
 def lasting_subject(reminder: str) -> str | None:
-    """What a reminder of the environment, skills or a project's instructions shares with one that replaces it."""
+    """Name what a notice of the environment, a mode, a skill or instructions shares with one that replaces it."""
+    if is_instructions(reminder):
+        return reminder.partition("\n")[0]
     headings = "\n".join(_LASTING_REMINDER.findall(reminder))
+    if not headings:
+        return mode_in(reminder)
     # A later list of skills may hold only the new ones.
-    return reminder if "The following skills" in headings else headings or None
+    return reminder if "The following skills" in headings else headings
+
+
+def mode_in(reminder: str) -> str | None:
+    """Name the client's mode that a notice turns on or off."""
+    mode = _MODE.search(reminder, 0, _MODE_WITHIN)
+    return mode[0].lower() if mode else None
 
 
 def holds_files_to_edit(user_message: str) -> bool:

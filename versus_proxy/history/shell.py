@@ -1,60 +1,60 @@
-"""The files that a shell command plainly reads or writes. What a script does when it runs is unknown."""
+"""The files that a shell command plainly prints, edits or removes. What other programs do is unknown."""
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 _HEREDOC = re.compile(r"<<-?\s*['\"\\]?(\w+)")
-_WORD = re.compile(r"""(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|[^\s'"\\;&|<>()])+|>>?&?|<+|[;&|()\n]""", re.DOTALL)
+_WORD = re.compile(
+    r"""\#[^\n]*+|(?:'[^']*+'|"(?:[^"\\]++|\\.)*+"|\\.|[^\s'"\\;&|<>()]++)++|>>?&?|<+|[;&|()\n]""", re.DOTALL
+)
 _SEPARATORS = frozenset(";&|()\n")
 _IN_PLACE = re.compile(r"-[Enpr0]*i|--in-place")
 _NOT_A_NAME = re.compile(r"^/dev/|^$|[$`\n]|^\{\}$")
-_READERS = ("cat", "head", "tail", "nl", "sed", "grep", "rg", "ls", "find", "Get-Content")
-_CHANGE_ALL = ("rm", "mv", "touch", "tee")
-_CHANGE_FIRST = ("Set-Content", "Add-Content", "Out-File")
+_PRINTERS = ("cat", "head", "tail", "nl", "sed", "Get-Content")
+_SEARCHERS = ("grep", "rg", "ls", "find", "wc", "cd")
 
 
-class Files(NamedTuple):
-    shown: list[str]
-    changed: list[str]
-    # Changed to a text that the command itself spells out.
-    replaced: list[str]
+@dataclass(slots=True)
+class Files:
+    shown: list[str] = field(default_factory=list)
+    # Given a text that the command itself spells out.
+    edited: list[str] = field(default_factory=list)
+    # The edited files that lose all that they held.
+    replaced: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+    only_looks: bool = True
 
 
 def files_in(command: str) -> Files:
-    shown: list[str] = []
-    changed: list[str] = []
-    replaced: list[str] = []
-    for words, targets in _simple_commands(_without_heredocs(command)):
-        changed += targets
-        while words and words[0] in ("sudo", "git"):
-            del words[0]
-        if not words:
-            continue
-        program = words[0]
-        operands = [word for word in words[1:] if word and not word.startswith("-")]
-        if program in ("echo", "printf") or (words == ["cat"] and "<<" in command):
-            replaced += [name for name, sign in targets.items() if sign == ">"]
-        elif words == ["tee", *operands] and "<<" in command:
-            replaced += operands
-        if program in ("sed", "perl") and any(map(_IN_PLACE.match, words)):
-            scripts = max(1, words.count("-e"))
-            changed += operands[scripts:]
-        elif program in _CHANGE_ALL:
-            changed += operands
-        elif program in _CHANGE_FIRST:
-            changed += operands[:1]
-        elif program == "cp":
-            changed += operands[-1:]
-        elif program in _READERS:
-            shown += [word for word in operands if "." in word]
-    changed = [name for name in changed if not _NOT_A_NAME.search(name)]
-    return Files(shown, changed, [name for name in replaced if name in changed])
+    files = Files()
+    has_heredoc = "<<" in command
+    for words, targets in _simple_commands(_without_heredocs(command) if has_heredoc else command):
+        program, *arguments = [word for word in words[:1] if word not in ("sudo", "git")] + words[1:] or [""]
+        operands = [word for word in arguments if not word.startswith("-")]
+        if program == "tee" and has_heredoc:
+            targets = dict.fromkeys(operands, ">" if operands == arguments else ">>")
+        if program in ("echo", "printf") or (program in ("cat", "tee") and has_heredoc and targets):
+            files.edited += _names(list(targets))
+            files.replaced += _names([name for name, sign in targets.items() if sign == ">"])
+        elif program in ("sed", "perl") and any(map(_IN_PLACE.match, arguments)):
+            scripts = max(1, arguments.count("-e"))
+            files.edited += _names(list(filter(None, operands))[scripts:])
+        elif program in ("Set-Content", "Add-Content"):
+            files.edited += _names(operands[:1])
+        elif program in ("rm", "mv"):
+            files.removed += operands
+        elif program in _PRINTERS:
+            files.shown += [word for word in operands if "." in word]
+        files.only_looks &= program in (*_PRINTERS, *_SEARCHERS) and not files.edited
+    return files
+
+
+def _names(words: list[str]) -> list[str]:
+    return [word for word in words if not _NOT_A_NAME.search(word)]
 
 
 def _without_heredocs(command: str) -> str:
-    if "<<" not in command:
-        return command
     kept = []
     last_line = None
     for line in command.split("\n"):
@@ -68,19 +68,19 @@ def _without_heredocs(command: str) -> str:
 
 
 def _simple_commands(command: str) -> Iterator[tuple[list[str], dict[str, str]]]:
-    """The words of each, and the files to which its output is sent, each with `>` or `>>`."""
+    """Yield each command's words, and the files to which its output is sent, each with `>` or `>>`."""
     words: list[str] = []
     targets: dict[str, str] = {}
     previous = ""
-    for word in _WORD.findall(command):
+    for word in [*_WORD.findall(command), ";"]:
         if word in _SEPARATORS:
-            yield words, targets
+            if words:
+                yield words, targets
             words, targets = [], {}
         elif previous in (">", ">>"):
             targets[word.strip("'\"")] = previous
         elif word.startswith(">") and previous in ("1", "2") and words:
             del words[-1]
-        elif not word.startswith(("<", ">")) and not previous.startswith(("<", ">")):
+        elif not word.startswith(("<", ">", "#")) and not previous.startswith(("<", ">")):
             words.append(word.strip("'\""))
         previous = word
-    yield words, targets

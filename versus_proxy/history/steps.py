@@ -10,7 +10,7 @@ from versus_proxy.chat.messages import is_continuation
 from versus_proxy.history import sentences
 from versus_proxy.history.files import Effect, effect_of
 from versus_proxy.history.outcomes import Outcome, outcome_of
-from versus_proxy.history.wrappers import inside, unwrap
+from versus_proxy.history.wrappers import unwrap
 
 SYSTEM_ROLES = ("system", "developer")
 _FENCE = re.compile(r"^```[\w-]*[ \t]*$", re.MULTILINE)
@@ -24,7 +24,7 @@ class Entry:
     message: Message
     role: str
     text: str
-    # What the user typed. It may also stand in a result or a reminder.
+    # What the user typed. In a result or a reminder this is a guess, so the text must stay under that role.
     words: str = ""
     # What a tool gave.
     output: str = ""
@@ -45,11 +45,11 @@ class Action:
 
     @property
     def result(self) -> str:
-        return "\n".join([entry.output for entry in self.results if entry.output])
+        return "\n".join([entry.output or entry.words for entry in self.results])
 
     @cached_property
     def outcome(self) -> Outcome:
-        return outcome_of(self.result or "".join([entry.words for entry in self.results]))
+        return outcome_of(self.result)
 
     @cached_property
     def effect(self) -> Effect:
@@ -106,9 +106,8 @@ def _read_text(entry: Entry, *, after_result: bool) -> None:
     elif entry.role not in SYSTEM_ROLES and not sentences.is_ours(text):
         entry.words = text if text.strip() else ""
         entry.is_request = bool(entry.words) or has_images
-    for reminder in filter(sentences.quotes_user, entry.reminders):
-        quoted = inside(reminder) if unwrap(reminder).blocks else reminder
-        entry.words = f"{entry.words}\n{quoted}".lstrip("\n")
+    if entry.reminders:
+        entry.words = "\n".join(filter(None, [entry.words, *filter(sentences.quotes_user, entry.reminders)]))
 
 
 def _actions_of(step: Step) -> list[Action]:

@@ -43,10 +43,6 @@ def unwrap(text: str, tags: tuple[str, ...] | None = None) -> Unwrapped:
     return Unwrapped(text[start:end].strip(), (*before, *reversed(after)))
 
 
-def inside(block: str) -> str:
-    return block[block.index(">") + 1 : block.rindex("<")].strip()
-
-
 def _block_after(text: str, start: int, end: int, tags: tuple[str, ...]) -> slice | None:
     opening = _OPENING_TAG.match(text, start, end)
     if not opening or opening[1] not in tags:

@@ -3,6 +3,7 @@
 import json
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 from versus_proxy.chat import Call, Message, Tool, call_arguments, tool_name
 from versus_proxy.tokens.counter import TokenCounter
@@ -14,6 +15,9 @@ TOOL_TEXT_GROWTH = 1.02
 SUREST_PERCENT = 97
 
 _ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False)
+
+# Whose thinking a template shows: every reply's, that of the replies since the last user message, or none.
+ShownThinking = Literal["all", "latest", "none"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +32,7 @@ class Allowance:
     tool_preamble: int = 320
     tool: int = 12
     tool_property: int = 10
+    thinking: ShownThinking = "all"
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +71,18 @@ class TokenCosts:
             + self.images(message)
             + sum(map(self.call, message.get("tool_calls", ())))
         )
+
+    def hides_thinking(self, message: Message) -> bool:
+        """True if the template shows no thinking up to this message. Qwen's tell a wrapped result from a request."""
+        if self.allowance.thinking != "latest":
+            return self.allowance.thinking == "none"
+        return message.get("role") == "user" and not message.get("content", "").startswith("<tool_response>")
+
+    def history(self, messages: list[Message]) -> int:
+        """Price the messages together, without the thinking that the template leaves out."""
+        last = next((at for at in reversed(range(len(messages))) if self.hides_thinking(messages[at])), -1)
+        hidden = sum([self.text(message.get("thinking", "")) for message in messages[: last + 1]])
+        return sum(map(self.message, messages)) - hidden
 
     def tools(self, tools: list[Tool]) -> int:
         if not tools:

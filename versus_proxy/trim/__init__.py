@@ -1,30 +1,35 @@
-"""Pure: messages in; messages that fit, and a list of cuts, out."""
+"""Pure: messages in; messages that fit, and a list of cuts, out.
+
+    opening | logbook | steps that are kept for their results | older steps, results shortened | recent steps
+
+`walk` replays the history into a `draft`, and `cutting` makes each cut. A step that goes leaves notes in the `archive`:
+passages for the `logbook`, and the step itself if `keeping` finds that it can't be fetched again.
+"""
 
 from versus_proxy.chat import Message
 from versus_proxy.history.summaries import sends_transcript
 from versus_proxy.settings import Policy
 from versus_proxy.tokens.costs import TokenCosts
 from versus_proxy.trim.cuts import Cut, CutKind, count_by_kind
+from versus_proxy.trim.cutting import Limits
 from versus_proxy.trim.transcripts import trim_transcript
-from versus_proxy.trim.walk import Limits, Trimmed, walk
+from versus_proxy.trim.walk import Frames, Trimmed, walk
 
-__all__ = ["Cut", "CutKind", "Limits", "Trimmed", "count_by_kind", "trim"]
+__all__ = ["Cut", "CutKind", "Frames", "Limits", "Trimmed", "count_by_kind", "trim"]
 
 
 def trim(
     messages: list[Message],
     costs: TokenCosts,
     policy: Policy,
-    *,
-    frame: int,
-    budget: int,
-    ceiling: int,
+    frames: Frames,
+    limits: Limits,
     tighter: Limits | None = None,
 ) -> Trimmed:
-    """The result is over `budget` only for what can't be cut or was read again, and over `ceiling` only if it must be.
+    """The result is over the budget only for the user's words, what can't be cut, and what was read again.
 
     A result that is over the `tighter` limits is cut further, and the cuts that it already had stay where they are.
     """
     if sends_transcript(messages):
-        return trim_transcript(messages, costs, policy, frame, min(budget, tighter.budget) if tighter else budget)
-    return walk(messages, costs, policy, frame, Limits(budget, ceiling), tighter)
+        return trim_transcript(messages, costs, frames.now, min(limits.budget, (tighter or limits).budget))
+    return walk(messages, costs, policy, frames, limits, tighter)

@@ -1,83 +1,243 @@
-"""One cut: which steps go into the logbook when a prompt is over its limit."""
+"""One cut: which results are shortened, and which steps go, when a prompt is over its limit."""
 
+from dataclasses import dataclass
+
+from versus_proxy.trim.archive import Section
+from versus_proxy.trim.clipping import lines_cut
 from versus_proxy.trim.draft import Draft
-from versus_proxy.trim.shown import ShownStep
+from versus_proxy.trim.sent_steps import SentStep
 
+# If what can't be cut leaves less of the budget than this, the rest may take some of the reply's room.
+LEAST_ROOM = 256
+# What the model had to read again stays this far below the ceiling, which leaves 1,024 tokens for the reply.
+REREADING_MARGIN = 768
+# These steps stay whole if they can. A file is in use for twice as many.
 RECENT_STEPS = 3
-# Of what the logbook leaves, the share that a cut frees. Each cut makes Ollama read the rest of the prompt again.
-FREED_SHARE = 0.75
-# A plain chat's recent exchanges keep this share of the room.
-RECENT_SHARE_OF_A_PLAIN_CHAT = 0.5
-# Results that can't be whole anyway leave the rest of that room to the steps around them.
-CLIPPED_SHARE = 0.75
+
+# Shares of the room beside the system prompt and tools.
+# A cut goes down to this, because each one has the server read the rest of the prompt again.
+GOAL = 0.53
+# The user's earlier words all stay while the steps have the first share. Past that, they get the second.
+STEPS_AND_WORDS = (0.25, 0.6)
+STEPS_AND_WORDS_OF_A_PLAIN_CHAT = (0.65, 0.3)
+# In a plain chat, the archive's other sections share only this.
+PLAIN_ARCHIVE = 0.25
+FOR_NEWEST_RESULTS = 0.2
+# No old result stays whole unless the cut frees this much, however large the archive is.
+LEAST_FREED = 0.25
+
+# Shares of what the archive leaves to the steps.
+LEAST_GOAL = 0.2
+FOR_RECENT_STEPS = 0.55
+FOR_FILES_IN_USE = 0.7
+# The recent steps go only if they take more than this when they are shortened.
+MOST_FOR_RECENT_STEPS = 0.85
+# Shortened steps start to go at the first share, and go until they are down to the second.
+CROWDED, THINNED = 0.25, 0.12
 
 
-def make_room(draft: Draft, limit: int, stretched: int) -> None:
-    """Bring the draft well below `limit`. The newest steps and what was read again may take up to `stretched`."""
-    draft.open_logbook(limit)
-    if not draft.shown:
-        return
-    *older, newest = draft.shown
-    for shown in older:
-        shown.drop_thinking()
-    draft.measure()
-    if newest.tokens > draft.left_for_steps(stretched):
-        newest.drop_thinking()
-    if newest.tokens > draft.left_for_steps(stretched):
-        newest.clip_results(int(draft.left_for_steps(limit) * CLIPPED_SHARE))
-    draft.measure()
+@dataclass(frozen=True, slots=True)
+class Limits:
+    budget: int
+    # The most that a prompt may take when what can't be cut is over the budget.
+    ceiling: int
+    # The reply is known to need the reserve, so that doesn't give way to earlier words or to what was read again.
+    is_firm: bool = False
 
-    spare, needed = _in_order_of_leaving(draft, older, newest)
-    for shown in spare:
-        if draft.total <= limit and _has_freed_enough(draft, shown, limit):
-            break
-        draft.move_to_logbook(shown)
-    for shown in needed:
-        if draft.total <= stretched:
-            break
-        draft.move_to_logbook(shown)
-    if draft.total > stretched:
-        _shrink_newest(draft, newest, stretched)
-    draft.measure()
+    def limit_for(self, protected_tokens: int) -> int:
+        """The budget; or, if the protected part leaves none of it, half of what remains to the ceiling."""
+        if protected_tokens + LEAST_ROOM <= self.budget:
+            return min(self.budget, self.ceiling)
+        return min(max(self.budget, (protected_tokens + self.ceiling) // 2), self.ceiling)
 
 
-def _in_order_of_leaving(
-    draft: Draft, older: list[ShownStep], newest: ShownStep
-) -> tuple[list[ShownStep], list[ShownStep]]:
-    """The steps that go to free room, and those that go only if the prompt doesn't fit.
+@dataclass(frozen=True, slots=True)
+class Room:
+    """How large one draft may be, in tokens."""
 
-    None goes before an earlier one in which the user spoke, or the user's words would be out of order.
-    """
-    recent = [shown for shown in older if shown.number > newest.number - RECENT_STEPS]
-    files_in_use = newest.files.union(*(shown.files for shown in recent))
-    stale, on_those_files, latest, read_again = list[ShownStep](), [], [], []
-    for shown in older:
-        speaks = shown.number == 0 or shown.step.user_speaks
-        if shown in draft.rereading.in_use and not speaks:
-            read_again.append(shown)
-        elif shown in recent:
-            latest.append(shown)
-        elif shown.files & files_in_use and shown.shows_a_file and not speaks:
-            on_those_files.append(shown)
-        else:
-            stale.append(shown)
-    return stale + on_those_files, latest + read_again
+    limit: int
+    # The limit for a prompt that holds what the model had to read again.
+    stretched: int
+    # The limit for a prompt that holds only what can't be cut, and the user's words.
+    utmost: int
+    # What the system prompt, the tools and the latest request leave of the budget.
+    free: int
+    # For the user's earlier messages.
+    words: int
 
 
-def _has_freed_enough(draft: Draft, next_to_go: ShownStep, limit: int) -> bool:
-    left = draft.left_for_steps(limit)
-    taken = left - (limit - draft.total)
-    if draft.is_plain_chat:
-        return taken - next_to_go.tokens < (limit - draft.fixed) * RECENT_SHARE_OF_A_PLAIN_CHAT
-    return taken <= left * (1 - FREED_SHARE)
+def room_for(draft: Draft, limits: Limits) -> Room:
+    """The reserve gives way if that keeps all of the user's words."""
+    scribe = draft.scribe
+    protected = draft.fixed + draft.logbook_frame + scribe.request
+    limit = limits.limit_for(protected)
+    utmost = limit if limits.is_firm else limits.ceiling
+    free = max(0, limit - protected)
+
+    for_steps, for_words = STEPS_AND_WORDS_OF_A_PLAIN_CHAT if draft.is_plain_chat else STEPS_AND_WORDS
+    # In a plain chat, one long message is the document that the talk is about.
+    document = min(free, scribe.longest_words) if draft.is_plain_chat else 0
+    steps = min(draft.work, int((free - document) * for_steps))
+    words = scribe.words
+    if protected + words + steps > utmost:
+        words, steps = min(words, document + int((free - document) * for_words)), 0
+    if limits.is_firm:
+        return Room(limit, limit, utmost, free, words)
+
+    newest = draft.steps[-1]
+    if newest.step.actions and not newest.step.requests:
+        steps = max(steps, newest.bare - (newest.thinking if newest.shows_thinking else 0))
+    limit = max(limit, limits.limit_for(protected + words + steps))
+    read_again = sum([sent.tokens for sent in draft.rereading.in_use if not sent.is_gone])
+    stretches = 2 * read_again > limit - draft.overhead
+    return Room(limit, max(limit, limits.ceiling - REREADING_MARGIN) if stretches else limit, utmost, free, words)
 
 
-def _shrink_newest(draft: Draft, newest: ShownStep, limit: int) -> None:
-    """The model's own message is never clipped. If that is what doesn't fit, the step goes whole."""
-    newest.drop_thinking()
-    if newest.number:
-        newest.clip_results(draft.left_for_steps(limit))
-    draft.measure()
-    is_answered = bool(newest.step.replies) and newest.step.entries[-1].role != "assistant"
-    if draft.total > limit and is_answered:
-        draft.move_to_logbook(newest)
+def cut(draft: Draft, room: Room, *, fills: bool = False) -> None:
+    """Bring the draft well below its limit; or, with `fills`, only just below."""
+    draft.begin_cut()
+    if draft.sent:
+        _Cut(draft, room, fills).make()
+    draft.end_cut()
+
+
+class _Cut:
+    def __init__(self, draft: Draft, room: Room, fills: bool) -> None:
+        self._draft = draft
+        self._room = room
+        self._fills = fills
+        *older, self._newest = draft.sent
+        self._older = older
+        self._recent = [sent for sent in older[-RECENT_STEPS:] if sent.number > self._newest.number - RECENT_STEPS]
+        lately = [sent for sent in draft.sent[-2 * RECENT_STEPS :] if not sent.goes_first]
+        files = self._newest.files.union(*[sent.files for sent in lately])
+        self._on_files = [sent for sent in older if not sent.goes_first and not files.isdisjoint(sent.files)]
+        self._read_again = [sent for sent in older if sent in draft.rereading.in_use]
+
+    def make(self) -> None:
+        self._make_newest_fit()
+        self._draft.quote_hidden_thinking()
+        # What the newest step takes with all of its results, and with the least of them that it should have.
+        self._whole = self._least = self._bare = 0
+        if not self._newest.is_gone:
+            self._whole, self._bare = self._newest.tokens, self._newest.bare
+            self._least = min(self._whole, self._bare + int(self._room.free * FOR_NEWEST_RESULTS))
+        self._divide_archive()
+        if not self._newest.is_gone:
+            self._thin_out()
+            self._shorten_results()
+
+    def _left(self, share: float = 1) -> int:
+        """Give a share of what the archive leaves to the steps."""
+        return int((self._room.limit - self._draft.overhead) * (1 if self._fills else share))
+
+    def _for_old_results(self, share: float) -> int:
+        least_freed = 0 if self._fills else int((self._room.limit - self._draft.fixed) * LEAST_FREED)
+        return min(self._left(share), self._left() - least_freed)
+
+    @property
+    def _left_stretched(self) -> int:
+        return self._room.stretched - self._draft.overhead
+
+    @property
+    def _goal(self) -> int:
+        """The size of the steps after the cut. A plain chat keeps half of its room for recent exchanges."""
+        room = self._room.limit - self._draft.fixed
+        if self._draft.is_plain_chat:
+            return max(int(room * GOAL), self._left(0))
+        return max(self._left() - int(room * (1 - GOAL)), self._left(LEAST_GOAL))
+
+    def _make_newest_fit(self) -> None:
+        """Its thinking goes if it must. The step itself goes only if the user has spoken since."""
+        draft, newest = self._draft, self._newest
+        requests = draft.scribe.request - sum([draft.costs.text(entry.text) for entry in newest.step.requests])
+        left = self._room.limit - draft.fixed - draft.logbook_frame - self._room.words - requests
+        is_mostly_thinking = newest.tokens > left and 2 * newest.thinking > left and newest.shows_thinking
+        if newest.bare > left or is_mostly_thinking:
+            draft.quote_thinking(newest)
+            newest.drop_thinking()
+        if newest.bare > left and newest.step.requests and newest.step.replies:
+            for sent in draft.sent:
+                draft.move_to_archive(sent)
+
+    def _divide_archive(self) -> None:
+        draft, room = self._draft, self._room
+        filed = draft.archive.tokens
+        taken = draft.fixed + draft.logbook_frame
+        words = min(room.words, filed[Section.WORDS], room.utmost - taken - filed[Section.REQUEST] - self._bare)
+        for_others = (room.free - words) * (PLAIN_ARCHIVE if draft.is_plain_chat else 1)
+        draft.archive.divide(words, int(for_others), most=room.limit - taken - self._least)
+
+    def _thin_out(self) -> None:
+        """Move old steps to the archive, if shortening their results isn't enough."""
+        least = {sent: sent.least for sent in self._older if not sent.is_gone}
+        shortened = sum(least.values())
+        recent = sum([least.get(sent, 0) for sent in self._recent])
+        as_they_are = sum([sent.tokens for sent in least]) + self._whole
+        read_again = {sent: sent.tokens - least[sent] for sent in self._read_again}
+        is_crowded = shortened - recent > (self._left() // 2 if self._fills else self._left(CROWDED))
+        for sent in self._in_order_of_leaving(list(least)):
+            left = self._left_stretched
+            newest = self._whole if self._whole + recent <= left else self._least
+            needed = shortened + newest
+            is_crowded = is_crowded or needed > self._for_old_results(FOR_RECENT_STEPS)
+            if sent in read_again:
+                must_go, may_go = needed > left, False
+            else:
+                must_go = needed + sum(read_again.values()) > left
+                is_thinned = shortened - recent <= (self._left() // 2 if self._fills else self._left(THINNED))
+                is_enough = needed <= self._left(MOST_FOR_RECENT_STEPS) if sent in self._recent else is_thinned
+                may_go = is_crowded and not is_enough and as_they_are - sent.tokens >= self._goal
+            if not must_go and not may_go:
+                break
+            self._draft.move_to_archive(sent)
+            self._divide_archive()
+            shortened -= least[sent]
+            recent -= least[sent] if sent in self._recent else 0
+            as_they_are -= sent.tokens
+            read_again.pop(sent, None)
+
+    def _in_order_of_leaving(self, older: list[SentStep]) -> list[SentStep]:
+        """None goes before an earlier one in which the user spoke, or the user's words would be out of order."""
+        turns = dict.fromkeys(self._on_files, 1) | dict.fromkeys(self._recent, 2) | dict.fromkeys(self._read_again, 3)
+        for sent in older:
+            if sent.step.user_speaks:
+                turns[sent] = 2 if sent in self._recent else 0
+        return sorted(older, key=lambda sent: turns.get(sent, 0))
+
+    def _shorten_results(self) -> None:
+        """Leave as many results whole as there is room for, the most useful first, and shorten the rest."""
+        older = [sent for sent in self._older if not sent.is_gone]
+        used = sum([sent.least for sent in older])
+        is_too_large = used + self._whole > self._left_stretched
+        used += self._least if is_too_large else self._whole
+
+        # Each step stays whole if the steps together then take no more than its limit.
+        limits: dict[SentStep, int] = {}
+        for steps, limit in (
+            (self._read_again, self._left_stretched),
+            (self._on_files, self._for_old_results(FOR_FILES_IN_USE)),
+            ([sent for sent in self._recent if not sent.goes_first], self._for_old_results(FOR_RECENT_STEPS)),
+            ([sent for sent in older if not sent.goes_first], self._goal),
+            (older, self._left(0)),
+        ):
+            limits |= {sent: limit for sent in reversed(steps) if sent not in limits and not sent.is_gone}
+        to_shorten = []
+        for sent, limit in limits.items():
+            more = sent.tokens - sent.least
+            if used + more <= limit:
+                used += more
+            elif more:
+                to_shorten.append(sent)
+
+        for sent in to_shorten:
+            # Shortening a large result in full could leave most of the room empty.
+            spare = 0 if is_too_large else min(self._goal, self._left()) - used
+            used -= sent.least
+            sent.shorten(spare)
+            used += sent.tokens
+        if is_too_large:
+            others = used - self._least
+            share = max(self._least, self._left(FOR_FILES_IN_USE) - others)
+            self._newest.clip(max(self._bare, min(share, self._left_stretched - others)), lines_cut)
+            self._newest.goes_first = self._newest.was_too_large = True

@@ -4,15 +4,14 @@ from dataclasses import dataclass
 
 from versus_proxy.chat import marker
 from versus_proxy.history import sentences
-from versus_proxy.history.steps import Action, Entry
-from versus_proxy.trim.shown import ShownStep
-from versus_proxy.trim.work_notes import SMALL_RESULT
+from versus_proxy.history.steps import Action
+from versus_proxy.trim.sent_steps import SMALL_RESULT, SentResult, SentStep
 
 # What was read again is in use until this many steps have passed with no further such read.
 STEPS_IN_USE = 8
 EARLIER_OUTPUT = marker("the earlier result is no longer shown, so here it is")
 GOING_ROUND = marker(
-    "you keep reading the same things again, because they don't fit in the window together. "
+    "you keep reading the same things again, and they get cut to fit the window. "
     "Take one part at a time, and write down what you need from it before you go on"
 )
 
@@ -20,67 +19,73 @@ GOING_ROUND = marker(
 @dataclass(slots=True)
 class _Output:
     text: str
-    # Where the model last saw it.
-    step: ShownStep
-    entry: Entry
+    step: SentStep
+    result: SentResult
 
     @property
     def is_lost(self) -> bool:
-        return self.step.is_gone or self.entry in self.step.clipped
+        return self.step.is_gone or self.result.is_cut
 
 
 class Rereading:
     def __init__(self) -> None:
-        self.in_use: set[ShownStep] = set()
+        self.in_use: set[SentStep] = set()
         self._last_reread = 0
-        self._by_text: dict[str, _Output] = {}
-        self._by_call: dict[str, _Output] = {}
-        # For a step, the later results that only say "unchanged" and so need its outputs.
-        self._pointers: dict[ShownStep, dict[str, _Output]] = {}
+        # The copies of each output since the user last spoke, and the latest of any time.
+        self._copies: dict[str, list[_Output]] = {}
+        self._latest: dict[str, _Output] = {}
+        self._by_call: dict[str, str] = {}
+        # Results that only say "unchanged", with the output that they point at.
+        self._pointers: list[_Output] = []
 
-    def see(self, shown: ShownStep) -> None:
-        if shown.step.requests or shown.number - self._last_reread > STEPS_IN_USE:
+    def see(self, sent: SentStep) -> None:
+        if sent.step.requests or sent.number - self._last_reread > STEPS_IN_USE:
             self.in_use.clear()
-        for action in shown.step.actions:
-            if action.results and not action.effect.changed:
-                self._see_result(shown, action)
+            self._copies.clear()
+        for action in sent.step.actions:
+            if action.effect.edited:
+                self._copies.clear()
+            elif action.results:
+                self._see_result(sent, action)
 
-    def restore_from(self, gone: ShownStep) -> int:
-        """Move its outputs to the results that point at them, and give the tokens that this adds."""
-        added = 0
-        for pointer in self._pointers.pop(gone, {}).values():
-            if not pointer.step.is_gone:
-                added -= pointer.step.tokens
-                self._restore(pointer)
-                added += pointer.step.tokens
-        return added
+    def fill_pointers(self) -> None:
+        """A cut may take the output that a pointer needs, so the pointer gets it, and the earlier one goes first."""
+        for pointer in self._pointers:
+            self._fill(pointer)
+        self._pointers.clear()
 
-    def _see_result(self, shown: ShownStep, action: Action) -> None:
-        here = _Output(action.outcome.output, shown, action.results[-1])
-        if sentences.says_unchanged(here.text):
-            named = self._by_call.get(_signature(action))
-            if named is None:
-                return
-            earlier = self._by_text.get(named.text, named)
-            here.text = earlier.text
-            if not earlier.is_lost:
-                self._pointers.setdefault(earlier.step, {})[here.text] = here
-                return
-            self._restore(here)
+    def _see_result(self, sent: SentStep, action: Action) -> None:
+        here = _Output(action.outcome.output, sent, sent.results[action.results[-1]])
+        call = repr((action.tool, sorted(action.arguments.items())))
+        is_pointer = sentences.says_unchanged(here.text)
+        if is_pointer and call not in self._by_call:
+            return
+        here.text = self._by_call[call] = self._by_call[call] if is_pointer else here.text
+        earlier = self._latest.get(here.text)
+        if not is_pointer:
+            self._supersede(here)
+        elif earlier and earlier.is_lost:
+            self._fill(here)
         else:
-            self._by_call[_signature(action)] = here
-            earlier = self._by_text.get(here.text, here)
-            self._by_text[here.text] = here
-        if earlier.is_lost and len(here.text) > SMALL_RESULT and not shown.step.requests:
-            if earlier.step in self.in_use:
-                shown.add_to_result(here.entry, GOING_ROUND)
-            self.in_use.add(shown)
-            self._last_reread = shown.number
+            self._pointers.append(here)
+        if earlier and len(here.text) > SMALL_RESULT and not sent.step.requests:
+            self._see_again(here, earlier)
 
-    def _restore(self, pointer: _Output) -> None:
-        pointer.step.add_to_result(pointer.entry, f"{EARLIER_OUTPUT}\n{pointer.text}")
-        self._by_text[pointer.text] = pointer
+    def _see_again(self, here: _Output, earlier: _Output) -> None:
+        copies = self._copies.setdefault(here.text, [])
+        if copies and (copies[0].is_lost or copies[-1].is_lost):
+            here.result.add(lasting=GOING_ROUND)
+        copies.append(earlier)
+        if earlier.is_lost or earlier.step in self.in_use:
+            self.in_use.discard(earlier.step)
+            self.in_use.add(here.step)
+        self._last_reread = here.step.number
 
+    def _fill(self, pointer: _Output) -> None:
+        pointer.result.add(output=f"{EARLIER_OUTPUT}\n{pointer.text}")
+        self._supersede(pointer)
 
-def _signature(action: Action) -> str:
-    return repr((action.tool, sorted(action.arguments.items())))
+    def _supersede(self, output: _Output) -> None:
+        if (earlier := self._latest.get(output.text)) and len(output.text) > SMALL_RESULT:
+            earlier.step.goes_first = True
+        self._latest[output.text] = output

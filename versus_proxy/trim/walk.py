@@ -1,39 +1,22 @@
-"""Fit a history into its budget, as a pure function of the history.
+"""Fits a history into its budget, as a pure function of the history.
 
 The walk replays the conversation request by request. Whenever one passes the budget it is cut well below it, so a
-longer history meets the same cuts first, and Ollama's prompt cache holds until the next.
+longer history meets the same cuts first, and the server's prompt cache holds until the next.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from versus_proxy.chat import Message
 from versus_proxy.history.steps import Step, read_steps
-from versus_proxy.history.summaries import place_of_own_summary
+from versus_proxy.history.summaries import asks_for_summary, place_of_own_summary
 from versus_proxy.settings import Policy
 from versus_proxy.tokens.costs import TokenCosts
 from versus_proxy.tokens.stopping import stop_if_abandoned
 from versus_proxy.trim.cuts import Cut
-from versus_proxy.trim.cutting import make_room
-from versus_proxy.trim.draft import Draft
-from versus_proxy.trim.losses import cuts_in
-
-# If what can't be cut leaves less of the budget than this, the rest may take some of the reply's room.
-LEAST_ROOM = 256
-# What the model had to read again stays this far below the ceiling, which leaves 1,024 tokens for the reply.
-REREADING_MARGIN = 768
-
-
-@dataclass(frozen=True, slots=True)
-class Limits:
-    budget: int
-    # The most that a prompt may take when what can't be cut is over the budget.
-    ceiling: int
-
-    def limit_for(self, protected_tokens: int) -> int:
-        """The budget; or, if the protected part leaves none of it, half of what remains to the ceiling."""
-        if protected_tokens + LEAST_ROOM <= self.budget:
-            return min(self.budget, self.ceiling)
-        return min(max(self.budget, (protected_tokens + self.ceiling) // 2), self.ceiling)
+from versus_proxy.trim.cutting import Limits, cut, room_for
+from versus_proxy.trim.draft import Draft, hides_thinking
+from versus_proxy.trim.losses import Losses
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,53 +29,74 @@ class Trimmed:
     settled: int
 
 
+@dataclass(frozen=True, slots=True)
+class Frames:
+    """The size of all that the prompt holds besides its messages. It grows when a client loads a tool."""
+
+    now: int
+    # What the replay charges at the start, and from each position on. The last of these is at least `now`.
+    first: int
+    later: Mapping[int, int] = field(default_factory=dict)
+
+
 def walk(
-    messages: list[Message], costs: TokenCosts, policy: Policy, frame: int, limits: Limits, tighter: Limits | None
+    messages: list[Message], costs: TokenCosts, policy: Policy, frames: Frames, limits: Limits, tighter: Limits | None
 ) -> Trimmed:
     steps = read_steps(messages)
+    # That prompt comes once, so it may use all of the budget.
+    is_summary = asks_for_summary(messages)
+    start = _length_at(steps[-1]) if is_summary else _fresh_start(steps, costs, limits.budget - frames.first)
 
     def replay(tighter_from: int | None = None) -> Trimmed:
-        draft = Draft(steps[0], place_of_own_summary(messages), costs, policy, frame)
-        settled = 0
+        draft = Draft(steps[0], place_of_own_summary(messages), costs, policy, frames.first, limits.budget)
+        frame, settled = frames.first, 0
         for step in steps:
             stop_if_abandoned()
             if step is not steps[0]:
                 draft.add(step)
-            was_cut = _fit(draft, limits)
-            if tighter and tighter_from is not None and _length_at(step) >= tighter_from:
-                was_cut = _fit(draft, tighter) or was_cut
-            if was_cut:
-                settled = _length_at(step)
-        return _result(draft, messages, frame, settled)
+            for entry in step.entries if frames.later else ():
+                draft.fixed += frames.later.get(entry.position, frame) - frame
+                frame = frames.later.get(entry.position, frame)
+            length = _length_at(step)
+            is_tighter = tighter_from is not None and length >= tighter_from
+            for within in (limits, tighter if is_tighter else None) if length >= start else ():
+                if within and draft.total > within.budget and draft.total > (room := room_for(draft, within)).stretched:
+                    cut(draft, room, fills=is_summary)
+                    settled = length
+        return _result(draft, messages, policy, frames.now, settled)
 
     trimmed = replay()
     return replay(tighter_from=trimmed.settled) if tighter and trimmed.tokens > tighter.budget else trimmed
 
 
-def _fit(draft: Draft, limits: Limits) -> bool:
-    """Gives whether it made a cut."""
-    before = draft.total
-    if before <= min(limits.budget, limits.ceiling):
-        return False
-    limit = stretched = limits.limit_for(draft.untouchable)
-    read_again = sum([shown.tokens for shown in draft.shown if shown in draft.rereading.in_use])
-    if 2 * read_again > draft.left_for_steps(limit):
-        stretched = max(limit, limits.ceiling - REREADING_MARGIN)
-    if before > stretched:
-        make_room(draft, limit, stretched)
-    return draft.total != before
+def _fresh_start(steps: list[Step], costs: TokenCosts, budget: int) -> int:
+    """Find the last message after which the template drops the thinking of a long task.
+
+    The server reads that task again anyway, and earlier cuts made room for thinking that is no longer shown.
+    """
+    if costs.allowance.thinking != "latest":
+        return 0
+    room = budget - sum([costs.message(entry.message) for entry in steps[0].entries])
+    start = tokens = 0
+    for step in steps[1:]:
+        if tokens or any(reply.message.get("thinking") for reply in step.replies):
+            tokens += sum([costs.message(entry.message) for entry in step.entries])
+        if tokens and hides_thinking(step, costs):
+            start = _length_at(step) if 2 * tokens > room else start
+            tokens = 0
+    return start
 
 
 def _length_at(step: Step) -> int:
     return step.entries[-1].position + 1 if step.entries else 0
 
 
-def _result(draft: Draft, history: list[Message], frame: int, settled: int) -> Trimmed:
+def _result(draft: Draft, history: list[Message], policy: Policy, frame: int, settled: int) -> Trimmed:
     costs = draft.costs
-    untrimmed = frame + sum([sum(step.original_sizes.values()) for step in draft.steps])
-    chosen = draft.shelves.choose(now=settled)
-    cuts = cuts_in(draft, chosen) if settled else []
+    untrimmed = frame + draft.untrimmed
+    chosen = draft.choose()
+    cuts = Losses(draft, chosen, policy).cuts() if settled else []
     if not cuts:
         return Trimmed(history, untrimmed, untrimmed, [], 0)
     messages = draft.messages(chosen)
-    return Trimmed(messages, frame + sum(map(costs.message, messages)), untrimmed, cuts, settled)
+    return Trimmed(messages, frame + costs.history(messages), untrimmed, cuts, settled)

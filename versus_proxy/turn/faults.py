@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from versus_proxy.chat import Message
 from versus_proxy.chat.events import Text, ToolCall
 from versus_proxy.chat.repairs import FaultKind
 
@@ -17,8 +18,8 @@ class Fault:
     detail: str = ""
     # A call rule's own words.
     reason: str = ""
-    # What the history has of a file that the model can no longer see.
-    unseen: str = ""
+    # The steps that read or edited a file which the model can no longer see.
+    unseen: tuple[Message, ...] = ()
     # The thinking that we stopped, on which the model is to act.
     thought: str = ""
     # What Ollama alone would have delivered, and we do if nothing better comes. None if that must be withheld.

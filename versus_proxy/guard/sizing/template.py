@@ -6,13 +6,15 @@ The result depends on the model alone, so every proxy, after every restart, find
 import re
 
 from versus_proxy.chat import Call, Json, Message
-from versus_proxy.tokens.costs import Allowance
+from versus_proxy.tokens.costs import Allowance, ShownThinking
 from versus_proxy.tokens.counter import TokenCounter
 
 LANDMARK = re.compile(r"Landmark[A-H]")
 TOOL = "look"
 KEY = "key"
 VALUE = "one\ntwo"
+EARLIER_THOUGHT = "EarlierThought"
+LATEST_THOUGHT = "LatestThought"
 # Text may tokenize differently where it meets the template.
 SEAM = 2
 
@@ -28,6 +30,20 @@ def sample_history() -> list[Message]:
 
     talk = [said("user", "A"), said("assistant", "B"), said("user", "C")]
     return [*talk, *tool_round("D", {}), *tool_round("E", {}), *tool_round("F", {KEY: VALUE})]
+
+
+def thinking_sample() -> list[Message]:
+    """Thoughts before a later request, and since."""
+    first, _, second, *work = sample_history()[:-2]
+    thought: Message = {"thinking": EARLIER_THOUGHT}
+    earlier = [first, work[0] | thought, work[1], thought | {"role": "assistant", "content": "."}]
+    return [*earlier, second, work[2] | {"thinking": LATEST_THOUGHT}, work[3]]
+
+
+def shown_thinking(rendered: str) -> ShownThinking:
+    if EARLIER_THOUGHT in rendered:
+        return "all"
+    return "latest" if LATEST_THOUGHT in rendered else "none"
 
 
 def measure_allowance(rendered: str, counter: TokenCounter) -> Allowance:

@@ -65,7 +65,7 @@ class Abridger:
         fitted = await self._with_tools(lean)
         untrimmed = fitted.size.uncorrected + self._frame.tokens - lean.frame
         if fitted.size.tokens > fitted.budget.prompt:
-            fitted = await trimmed(fitted, policy)
+            fitted = await trimmed(fitted, policy, abridged_to=self._target)
         fitted = replace(fitted, untrimmed=untrimmed)
 
         used = await asyncio.to_thread(self._used_tools, fitted.settled)
@@ -113,4 +113,4 @@ class Abridger:
 
 
 async def _cost(frame: Frame, messages: Iterable[Message]) -> int:
-    return await asyncio.to_thread(lambda: sum(map(frame.costs.message, messages)))
+    return await asyncio.to_thread(lambda: frame.costs.history(list(messages)))

@@ -8,7 +8,7 @@ import { clock, counted, dated, number, resultWord, saving, size, story, tallied
 
 const FIRST_REQUESTS = 15;
 const UNREMARKABLE = ["pass", "trim"];
-const FOR_GOOD = { state: "some instructions or state", plan: "a plan", results: "some small results" };
+const FOR_GOOD = { state: "some instructions or state", plan: "a plan", results: "some findings" };
 
 export function sections(status, view) {
   const hint = `No chats yet since the proxy started, at ${dated(status.started)}. Point a client at ${location.origin}; \`versus-proxy setup CLIENT\` says how.`;
@@ -121,7 +121,7 @@ function outcome(request) {
     element("span", "instruction", ` The user's own words ${verb} cut from ${counted(request.instructions_cut, "message")}.`)
   );
   const lost = Object.keys(FOR_GOOD).filter((kind) => request.cuts?.[kind]).map((kind) => FOR_GOOD[kind]);
-  const noRoom = lost.length > 0 && element("span", "instruction", ` The logbook had no room for ${lost.join(" or ")}.`);
+  const noRoom = lost.length > 0 && element("span", "instruction", ` There was no room for ${lost.join(" or ")}.`);
   return element("div", "outcome", element("p", "", withCode(story(request)), loss, noRoom), request.fix && remedy(request.fix));
 }
 

@@ -161,7 +161,7 @@ def as_call(written: WrittenCall) -> Call:
 def _may_be_cut_short(written: WrittenCall) -> bool:
     """A file or a command can hold closing tags of its own, and then its end is not where it seems."""
     last_value = next(reversed(written.arguments.values()), "")
-    return len(last_value.split()) > 1 or bool(effect_of(written.name, written.arguments).changed)
+    return len(last_value.split()) > 1 or bool(effect_of(written.name, written.arguments).edited)
 
 
 def _invented(arguments: Json, tool: Tool) -> list[Misfit]:

@@ -4,34 +4,29 @@ Clients make a model read a file before it rewrites it. They can't know that the
 """
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
-from versus_proxy.chat import Message, call_arguments, to_json
-from versus_proxy.chat.messages import strings_in
+from versus_proxy.chat import Message, call_arguments, marker
+from versus_proxy.chat.messages import strings_in, with_content
 from versus_proxy.guard.decisions import Fitted
 from versus_proxy.history.files import Effect, is_same_file
-from versus_proxy.history.sentences import says_unchanged
-from versus_proxy.history.steps import Action, read_steps
+from versus_proxy.history.sentences import says_unchanged, sounds_like_a_failure
+from versus_proxy.history.steps import Action, Step, read_steps
 from versus_proxy.turn.faults import NOTHING_MORE, Fault
 
 _READING_TOOL = re.compile(r"read|view|open", re.IGNORECASE)
-_PRINTS = re.compile(r"(?:^|[;&\n])\s*(?:cat|nl|sed|head|tail|Get-Content)\s")
 _PRINTS_ALL = re.compile(r"(?:^|[;&\n])\s*(?:cat|nl|Get-Content)\s[^|;&\n]*(?:$|[;&\n])")
 _PIPED_AWAY = re.compile(r"\|(?!\s*(?:sed|head|tail|nl)\s)")
-_REMOVES = re.compile(r"(?:^|[;&] ?|git )(?:rm|mv) |^\*\*\* (?:Delete File|Move to)|^(?:delete|move|remove)", re.M)
 _LINES_FOR_SED = re.compile(r"(\d{1,9}),(\d{1,9})p")
 _FIRST_LINE = re.compile(r"offset|start", re.IGNORECASE)
+_NOT_REPEATED = marker("not repeated here")
 
 
-@dataclass(frozen=True, slots=True)
-class _Sighting:
-    """One step's part in what is known of a file."""
+class _Sighting(NamedTuple):
+    """A call that read or edited a file."""
 
-    heading: str
-    text: str
-    # It is in view if all of these are in the prompt.
-    evidence: tuple[str, ...]
-    is_whole: bool
+    step: Step
+    action: Action
 
 
 def blind_change(effect: Effect, fitted: Fitted) -> Fault | None:
@@ -40,67 +35,77 @@ def blind_change(effect: Effect, fitted: Fitted) -> Fault | None:
     history = fitted.asked.clients_messages
     if not effect.replaced and _has_lines_of(effect.old_text, history):
         return None
-    actions = [action for step in read_steps(history) for action in step.actions]
+    steps = read_steps(history)
     prompt = _all_text(fitted.chat.messages)
-    unseen = ""
-    for path in effect.replaced or effect.changed:
-        sightings = _since_last_whole(path, actions)
-        if not all(text.strip() in prompt for sighting in sightings for text in sighting.evidence):
-            unseen += "".join(f"\n\n{sighting.heading}\n{sighting.text}" for sighting in sightings)
-    # After a correction, all of it is in the prompt.
-    if not unseen or unseen in prompt:
+    unseen: list[_Sighting] = []
+    for path in effect.replaced or effect.edited:
+        sightings = _since_last_whole(path, steps)
+        if not all(text.strip() in prompt for sighting in sightings for text in _evidence(sighting.action)):
+            unseen += sightings
+    if not unseen:
         return None
     if effect.replaced:
-        return Fault("blind_overwrite", unseen=unseen)
-    return Fault("blind_edit", unseen=unseen, fallback=NOTHING_MORE)
+        return Fault("blind_overwrite", unseen=_steps_again(unseen))
+    return Fault("blind_edit", unseen=_steps_again(unseen), fallback=NOTHING_MORE)
 
 
-def _since_last_whole(path: str, actions: list[Action]) -> list[_Sighting]:
-    """Empty if the file's text was never in the history."""
+def _since_last_whole(path: str, steps: list[Step]) -> list[_Sighting]:
+    """Find the calls since the model last had all of the file. Empty if its text was never in the history."""
     sightings: list[_Sighting] = []
     had_text = False
-    for action in reversed(actions):
-        if _removes(path, action):
+    answered = [_Sighting(step, action) for step in steps for action in step.actions if action.results]
+    for step, action in reversed(answered):
+        effect = action.effect
+        # What may have failed still counts, but settles nothing: a log can start like an error.
+        is_sure = not action.outcome.failed and not sounds_like_a_failure(action.outcome.output)
+        if is_sure and _names(path, effect.removed) and not _names(path, effect.replaced):
             break
-        if sighting := _sighting(path, action):
-            sightings.insert(0, sighting)
-            had_text = had_text or sighting.is_whole or not action.effect.changed
-            if sighting.is_whole:
-                break
-    return sightings if had_text else []
+        if _names(path, effect.edited):
+            is_whole = _names(path, effect.replaced)
+            # A command that fails may have written its files first.
+            if action.outcome.failed and not effect.command:
+                continue
+        elif _names(path, effect.shown) and _is_read(action):
+            is_whole = _shows_all(action)
+        else:
+            continue
+        sightings.append(_Sighting(step, action))
+        had_text = had_text or is_whole or not effect.edited
+        if is_whole and is_sure:
+            break
+    return sightings[::-1] if had_text else []
 
 
-def _removes(path: str, action: Action) -> bool:
-    effect = action.effect
-    if action.outcome.failed or effect.replaced or not any(is_same_file(path, other) for other in effect.changed):
-        return False
-    return bool(_REMOVES.search(effect.command or f"{action.tool}\n{action.arguments.get('input', '')}"))
+def _names(path: str, paths: tuple[str, ...]) -> bool:
+    return any(is_same_file(path, other) for other in paths)
 
 
-def _sighting(path: str, action: Action) -> _Sighting | None:
-    effect = action.effect
-    is_changed = any(is_same_file(path, other) for other in effect.changed)
-    if not (is_changed or any(is_same_file(path, other) for other in effect.shown)):
-        return None
-    if not action.results or action.outcome.refused:
-        return None
-    if is_changed:
-        is_whole = any(is_same_file(path, other) for other in effect.replaced)
-        written = tuple(strings_in(action.arguments))
-        if is_whole and effect.new_text and len(effect.changed) == 1:
-            return _Sighting(f"You wrote {path}:", effect.new_text, written, is_whole)
-        call = effect.command or to_json(action.arguments).decode()
-        return _Sighting(f"You changed {path} with:", call, written, is_whole)
-    if action.outcome.failed or says_unchanged(action.result) or not _is_read(action):
-        return None
-    results = tuple(entry.output for entry in action.results)
-    return _Sighting(f"You read {path}:", action.outcome.output, results, _shows_all(action))
+def _evidence(action: Action) -> list[str]:
+    """The call is in view if all of these are in the prompt."""
+    return list(strings_in(action.arguments)) if action.effect.edited else [entry.output for entry in action.results]
+
+
+def _steps_again(sightings: list[_Sighting]) -> tuple[Message, ...]:
+    """Each text keeps its speaker: the model's messages as it wrote them, and the file in a result."""
+    needed = {entry for sighting in sightings for entry in sighting.action.results}
+    messages = []
+    for step in sorted({sighting.step for sighting in sightings}, key=lambda step: step.replies[0].position):
+        messages += [reply.message for reply in step.replies]
+        for entry in step.entries:
+            if entry in needed:
+                messages.append(entry.message)
+            elif entry.role == "tool":
+                messages.append(with_content(entry.message, _NOT_REPEATED))
+                messages[-1].pop("images", None)
+    return tuple(messages)
 
 
 def _is_read(action: Action) -> bool:
-    """As against a search or a listing, which only names the file."""
+    """True if the result holds the file's text. A search or a listing only names the file."""
+    if action.outcome.failed or says_unchanged(action.result):
+        return False
     if action.effect.command:
-        return bool(_PRINTS.search(action.effect.command)) and not _PIPED_AWAY.search(action.effect.command)
+        return not _PIPED_AWAY.search(action.effect.command)
     return bool(_READING_TOOL.search(action.tool)) or action.arguments.get("command") == "view"
 
 

@@ -10,7 +10,6 @@ from versus_proxy.guard.decisions import Fitted
 from versus_proxy.history.summaries import asks_for_summary
 
 LOGBOOK = (f"<{LOGBOOK_TAG}>", f"</{LOGBOOK_TAG}>")
-QUOTE = "<quote>"
 
 _OURS = re.compile(rf"{re.escape(MARKER_START)}[^\]\n]{{0,1000}}\]|</?{LOGBOOK_TAG}>")
 _NUMBER = re.compile(r"\d[\d,]*")
@@ -24,20 +23,17 @@ class Copies:
 
     def in_arguments(self, arguments: Json) -> str:
         """The first copy among them, if any."""
-        if any(text.startswith(QUOTE) for text in strings_in(arguments)) and self.is_copied_opening(QUOTE):
-            return QUOTE
         found = (match[0] for text in strings_in(arguments) for match in _OURS.finditer(text))
         return next(filter(self._is_copy, found), "")
 
     def is_copied_opening(self, form: str) -> bool:
-        """Whether an argument, or a line of an answer, that starts so is a copy."""
+        """Whether a line of an answer that starts so is a copy."""
         if self._was_supplied(form):
             return False
         if form == MARKER_START:
             return True
-        has_logbook = _holds(self._fitted.chat.messages, LOGBOOK[0])
         # A summary is written from the logbook, and may well quote it.
-        return (has_logbook or form != QUOTE) and not asks_for_summary(self._fitted.asked.clients_messages)
+        return not asks_for_summary(self._fitted.asked.clients_messages)
 
     def _is_copy(self, found: str) -> bool:
         if self._was_supplied(found):
@@ -62,7 +58,7 @@ class CopyFilter:
     def __init__(self, copies: Copies) -> None:
         self.copied = False
         self._copies = copies
-        self._forms = {MARKER_START, *LOGBOOK, QUOTE}
+        self._forms = {MARKER_START, *LOGBOOK}
         self._held = ""
         self._at_line_start = True
 

@@ -1,0 +1,135 @@
+"""Decides which steps stay, as calls and results, when the steps around them go into the logbook."""
+
+import json
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+from versus_proxy.history import sentences
+from versus_proxy.history.files import base_name
+from versus_proxy.history.steps import Action
+from versus_proxy.settings import Policy
+from versus_proxy.settings.schema import matches
+from versus_proxy.trim.archive import Note, Rank, Section, Subjects
+from versus_proxy.trim.sent_steps import SMALL_RESULT, SentStep
+
+# An argument that picks what to fetch has at most this many characters. A longer one is content.
+LONGEST_SELECTOR = 80
+# A tool that is called more often than this, each time within so many steps, gives bulk and no findings.
+MOST_FINDINGS = 3
+STEPS_OF_A_SERIES = 8
+
+_PLAN_TOOLS = ("exitplanmode", "exit_plan_mode")
+_SEARCH_TOOLS = ("*grep*", "*glob*", "ls", "list_dir*", "*_search", "search_file*")
+_RUNNING_TOOLS = ("*run_*", "*runtest*", "*test", "*tests", "*build", "*lint", "*exec*", "*bash*", "*shell*", "*stdin")
+_INSTRUCTION_FILES = ("SKILL.md", "AGENTS.md", "CLAUDE.md")
+
+
+class Claim(NamedTuple):
+    """A call's reason to keep its step."""
+
+    section: Section
+    rank: Rank = Rank.OTHER
+    # A later claim on the same subject ends this one.
+    subject: Hashable = None
+    # Otherwise the result is shortened, but for the instructions and the user's words in it.
+    is_whole: bool = False
+
+
+class Keeper:
+    def __init__(self, subjects: Subjects, policy: Policy, largest_finding: int) -> None:
+        self._subjects = subjects
+        self._policy = policy
+        self._largest_finding = largest_finding
+        # The subjects under which each tool's results are kept.
+        self._kept: dict[str, set[Hashable]] = {}
+        # For each tool, the step of its last call, and how many calls that series has.
+        self._series: dict[str, tuple[int, int]] = {}
+
+    def note_on(self, sent: SentStep) -> Note | None:
+        claims = []
+        for action in sent.step.actions:
+            for path in action.effect.edited:
+                # A small file that was kept would now mislead.
+                self._subjects.release(("text of", base_name(path)))
+            for claim in self._claims(action, sent) if action.results else ():
+                claims.append(claim)
+                for entry in action.results if claim.is_whole else ():
+                    sent.results[entry].stays_whole = True
+        if not claims:
+            return None
+        section, rank = min([claim[:2] for claim in claims])
+        note = Note(section, rank, sent.step.replies[0], 0, step=sent)
+        for claim in claims:
+            if claim.section is section:
+                self._subjects.replace(claim.subject or note, note)
+        return note
+
+    def _claims(self, action: Action, sent: SentStep) -> Iterator[Claim]:
+        for entry in action.results:
+            if entry.words:
+                yield Claim(Section.STATE, Rank.ANSWER)
+            for reminder in entry.reminders:
+                if subject := sentences.lasting_subject(reminder):
+                    rank = Rank.MODE if subject == sentences.mode_in(reminder) else Rank.INSTRUCTIONS
+                    # A page that imitates a notice must not replace one that came outside of a result.
+                    yield Claim(Section.STATE, rank, ("in a result", subject))
+        if claim := self._by_settings(action) or _for_instructions(action) or self._for_result(action, sent):
+            yield claim
+
+    def _by_settings(self, action: Action) -> Claim | None:
+        policy, tool = self._policy, action.tool
+        for reset in policy.keep_resets:
+            if matches(tool, reset.tools) and reset.succeeded(action.result):
+                for released in [name for name in self._kept if matches(name, reset.releases)]:
+                    for subject in self._kept.pop(released):
+                        self._subjects.release(subject)
+                return Claim(Section.STATE, Rank.INSTRUCTIONS, ("reset", tool), is_whole=True)
+        if matches(tool, policy.keep_answers):
+            return Claim(Section.STATE, Rank.ANSWER, is_whole=True)
+        if matches(tool, policy.keep_arguments):
+            return Claim(Section.STATE, is_whole=True)
+        if matches(tool, policy.keep_results):
+            subject = ("kept", tool, _selector(action))
+            self._kept.setdefault(tool, set()).add(subject)
+            return Claim(Section.STATE, Rank.INSTRUCTIONS, subject, is_whole=True)
+        return None
+
+    def _for_result(self, action: Action, sent: SentStep) -> Claim | None:
+        effect = action.effect
+        if effect.edited and not effect.command:
+            return None
+        runs = not effect.only_looks if effect.command else matches(action.tool, _RUNNING_TOOLS)
+        if runs:
+            return Claim(Section.OUTPUTS)
+        if effect.only_looks or matches(action.tool, _SEARCH_TOOLS):
+            if len(action.result) > SMALL_RESULT or sentences.says_unchanged(action.result):
+                return None
+            return Claim(Section.OUTPUTS, subject=("text of", base_name(effect.shown[0])) if effect.shown else None)
+        subject = ("found", action.tool, repr(action.arguments))
+        self._subjects.release(subject)
+        last_step, calls = self._series.get(action.tool, (0, 0))
+        calls = calls + 1 if sent.number - last_step <= STEPS_OF_A_SERIES else 1
+        self._series[action.tool] = sent.number, calls
+        tokens = sum([sent.results[entry].tokens for entry in action.results])
+        if calls > MOST_FINDINGS or tokens > self._largest_finding:
+            return Claim(Section.OUTPUTS)
+        return Claim(Section.FINDINGS, subject=subject, is_whole=True)
+
+
+def _for_instructions(action: Action) -> Claim | None:
+    if matches(action.tool, _PLAN_TOOLS):
+        return Claim(Section.STATE, Rank.PLAN, "plan tool", is_whole=True)
+    is_skill = sentences.is_instructions(action.result) or action.tool.lower() == "skill"
+    reads_one = any(path.endswith(_INSTRUCTION_FILES) for path in action.effect.shown)
+    if is_skill or (reads_one and not sentences.says_unchanged(action.result)):
+        return Claim(Section.STATE, Rank.INSTRUCTIONS, ("skill", repr(action.arguments)), is_whole=True)
+    return None
+
+
+def _selector(action: Action) -> str:
+    """Name what a call asks for. Calls that carry content, such as a to-do list, all write the same thing."""
+    arguments = {name: value for name, value in action.arguments.items() if value is not None}
+    if any(isinstance(value, list | dict) or len(str(value)) > LONGEST_SELECTOR for value in arguments.values()):
+        return ""
+    # Models write 2 and "2" alike.
+    return json.dumps({name: str(value) for name, value in arguments.items()}, sort_keys=True)

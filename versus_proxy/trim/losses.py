@@ -1,0 +1,91 @@
+"""Lists what a trimmed prompt lacks, message by message."""
+
+from collections.abc import Iterator
+
+from versus_proxy.history.steps import Action, Entry
+from versus_proxy.settings import Policy
+from versus_proxy.settings.schema import matches
+from versus_proxy.trim.archive import Note, Rank, Section
+from versus_proxy.trim.cuts import Cut, CutKind
+from versus_proxy.trim.draft import Draft
+from versus_proxy.trim.sent_steps import SentStep
+
+# What can't be fetched again is reported by its own kind when it finds no room.
+_KINDS: dict[Section, CutKind] = {Section.FINDINGS: "results", Section.FILES: "state", Section.STATE: "state"}
+
+
+class Losses:
+    def __init__(self, draft: Draft, chosen: dict[Note, int], policy: Policy) -> None:
+        self._draft = draft
+        self._chosen = chosen
+        self._policy = policy
+        self._kept = {note.step.number: note.step for note in chosen if note.step}
+        # The rest are by the position of a message.
+        self._words = {note.source.position: note for note in draft.archive.notes[Section.WORDS]}
+        self._in_logbook = {note.source.position for note in chosen if self._is_whole_message(note)}
+        self._for_good: dict[int, CutKind] = {}
+        for section, kind in _KINDS.items():
+            for note in draft.archive.notes[section]:
+                if chosen.get(note, 0) < note.tokens:
+                    entries = _lasting_results(note.step) if note.step else [note.source]
+                    is_plan = note.rank is Rank.PLAN or note.is_ending
+                    self._for_good |= {entry.position: "plan" if is_plan else kind for entry in entries}
+
+    def cuts(self) -> list[Cut]:
+        return [cut for sent in self._draft.steps for cut in self._of_step(sent)]
+
+    def _is_whole_message(self, note: Note) -> bool:
+        is_all_of_it = note.section is Section.REQUEST or (note.is_ending and note.section is Section.STATE)
+        return self._chosen[note] == note.tokens and (is_all_of_it or note.source.reminders == (note.source.text,))
+
+    def _of_step(self, sent: SentStep) -> Iterator[Cut]:
+        costs = self._draft.costs
+        shown = self._kept.get(sent.number) if sent.is_gone else sent
+        actions = {entry: action for action in sent.step.actions for entry in action.results}
+        for entry in sent.step.entries:
+            position, role, action = entry.position, entry.role, actions.get(entry)
+            tool = action.tool if action else None
+            if position in self._words:
+                yield from self._of_words(self._words[position], entry)
+                continue
+            is_shown = shown is not None and (entry in shown.said or entry in shown.results)
+            message = shown.message_for(entry) if shown and is_shown else None
+            if message is entry.message or (not is_shown and position in self._in_logbook):
+                continue
+            kind: CutKind = "messages"
+            if shown and entry in shown.results:
+                result = shown.results[entry]
+                if not result.is_cut:
+                    continue
+                kind = "middle" if shown.was_too_large else "output"
+                if (result.stays_whole and entry.is_result) or result.lasting not in result.message["content"]:
+                    kind = "state"
+            elif is_shown:
+                kind = "thinking"
+            tokens = sent.sizes[entry] - (costs.message(message) if message else 0)
+            took_words = bool(action and self._took_words(action, entry, message.get("content", "") if message else ""))
+            yield Cut(self._for_good.get(position, kind), position, role, tool, max(1, tokens), took_words)
+
+    def _took_words(self, action: Action, entry: Entry, kept: str) -> bool:
+        """A page can imitate the user's words, but not in the answer to a question or to an edit."""
+        if matches(action.tool, self._policy.keep_answers):
+            return True
+        return entry.words not in kept and (action.outcome.flagged or bool(action.effect.edited))
+
+    def _of_words(self, note: Note, entry: Entry) -> Iterator[Cut]:
+        costs = self._draft.costs
+        position, role = entry.position, entry.role
+        if lost := note.tokens - self._chosen.get(note, 0):
+            yield Cut("middle" if note in self._chosen else "messages", position, role, None, lost, role != "assistant")
+        if entry.is_request and (images := costs.images(entry.message)):
+            yield Cut("images", position, role, None, images)
+        if (
+            entry.is_request
+            and entry.reminders
+            and (wrappers := costs.text(note.source.text) - costs.text(entry.words)) > 0
+        ):
+            yield Cut(self._for_good.get(position, "reminders"), position, role, None, wrappers)
+
+
+def _lasting_results(sent: SentStep) -> list[Entry]:
+    return [entry for entry, result in sent.results.items() if result.stays_whole or result.lasting]
