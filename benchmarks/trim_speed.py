@@ -28,6 +28,19 @@ def edits(messages: int) -> list[Json]:
     return made
 
 
+def commands(messages: int) -> list[Json]:
+    """Each with a thought, as a local model works."""
+    made = list(OPENING)
+    for number in range(messages // 2):
+        run = {"command": f"cd /app && python -m pytest tests/test_{number}.py -q 2>&1 | tail -20"}
+        made += tool_round(number, code(300, number), "bash", run, thinking=code(100, -number))
+    return made
+
+
+def one_command(command: str) -> list[Json]:
+    return [*OPENING, *tool_round(0, "", "bash", {"command": command}), *history(50)[2:]]
+
+
 def one_result(megabytes: int) -> list[Json]:
     piece = code(2000)
     return [*OPENING, *tool_round(0, piece * (megabytes * MEGABYTE // len(piece))), *history(50)[2:]]
@@ -49,6 +62,9 @@ HISTORIES: dict[str, Callable[[], list[Json]]] = {
     "20,000 messages of reads": partial(history, 9999, 300),
     "2,000 messages of edits": partial(edits, 2000),
     "20,000 messages of edits": partial(edits, 20000),
+    "2,000 messages of commands": partial(commands, 2000),
+    "30,000 redirects": partial(one_command, "echo x" + "".join(f" > f{number}" for number in range(30_000))),
+    "One word of 10 MB": partial(one_command, "echo " + "x" * 10 * MEGABYTE),
     "A result of 5 MB": partial(one_result, 5),
     "A result of 50 MB": partial(one_result, 50),
     "0.25 MB of reminders": partial(reminders, 250_000),

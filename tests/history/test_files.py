@@ -20,6 +20,9 @@ PATCH = "*** Begin Patch\n*** Update File: a.py\n@@\n-x\n+y\n*** Add File: src/b
         ("git apply <<'END'\n--- a/x.py\n+++ b/x.py\n@@\n+y\nEND", ["x.py"]),
         (f"cd app && apply_patch <<'END'\n{PATCH}\nEND", ["a.py", "src/b c.py"]),
         ("Set-Content -Path a.py -Value 'x'", ["a.py"]),
+        ("echo x | sudo tee a.py", ["a.py"]),
+        ("if true; then LANG=C sed -i s/a/b/ a.py; fi", ["a.py"]),
+        ("echo hi 2>err.log", []),
         # These only look as if they wrote something.
         ("pytest -q 2>&1 > /dev/null", []),
         ("grep -i 'a > b' a.py; sed -n 1,9p a.py", []),

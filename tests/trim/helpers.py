@@ -92,6 +92,13 @@ def step(name, result, /, **arguments):
     return tool_round(900, result, name, arguments)
 
 
+def together(*steps):
+    """One step that makes the calls of all these."""
+    calls = [reply["tool_calls"][0] | {"id": f"part{number}"} for number, (reply, _) in enumerate(steps)]
+    results = [result | {"tool_call_id": f"part{number}"} for number, (_, result) in enumerate(steps)]
+    return [assistant("") | {"tool_calls": calls}, *results]
+
+
 def much_later(said, budget=4000, **policy):
     """The trim of a history in which bulk reads and another request have followed `said`."""
     later = [*rounds(30, 300, start=20), assistant("Done."), user("Go on."), *rounds(30, 300, start=50)]

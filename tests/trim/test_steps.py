@@ -113,7 +113,7 @@ def test_a_write_that_is_larger_than_the_window_cannot_go_until_its_result_was_s
 
 def test_a_request_after_a_reply_that_cannot_stay_comes_last():
     result = trimmed([SYSTEM, TASK, assistant(filler(9000)), user("Shorter, please.")], 4000)
-    assert logbook_of(result).endswith("</earlier-conversation>\n\nShorter, please.") and result.tokens <= 4000
+    assert logbook_of(result).endswith("</earlier-conversation>\n\nShorter, please.") and 2000 < result.tokens <= 4000
 
 
 @pytest.mark.parametrize(("between", "after"), [(0, 0), (40, 0), (9, 3)])

@@ -84,6 +84,12 @@ def test_the_reserve_gives_way_before_a_pasted_document(greeting):
         assert result.tokens < CEILING - 1000 and not lost_instructions(result)
 
 
+def test_two_documents_stay_whole_too():
+    talk = [user(filler(15000, "one")), assistant(filler(1500)), user(filler(15000, "two")), assistant(filler(1500))]
+    result = trimmed([SYSTEM, *talk, user("Compare them.")], BUDGET, CEILING)
+    assert result.cuts and not lost_instructions(result)
+
+
 def test_a_document_that_cannot_stay_whole_loses_no_more_than_it_must():
     messages = [SYSTEM, user(filler(32000)), assistant(filler(100)), user(filler(1000))]
     result = trimmed(messages, BUDGET, CEILING)

@@ -80,6 +80,20 @@ async def test_a_removal_or_a_read_that_did_not_happen_changes_nothing(run, comm
     assert (await run(job(*READ, *OTHER_WORK, *failed), WRITE, INFORMED)).kinds == ["blind_overwrite"]
 
 
+@pytest.mark.parametrize(
+    "earlier",
+    [
+        [*READ, *tool_round(101, "ok", "remove_unused_imports", {"path": "billing.py"})],
+        [*READ, *tool_round(101, "", "bash", {"command": "mv billing.bak billing.py"})],
+        [*READ, *tool_round(101, "", "bash", {"command": "git rm --cached billing.py"})],
+        tool_round(100, BILLING, "bash", {"command": "cat billing.py || echo none"}),
+        tool_round(100, f"Exit code 1\n{BILLING}", "bash", {"command": "cat billing.py && pytest"}),
+    ],
+)
+async def test_a_file_that_only_seems_removed_or_unread_is_still_protected(run, earlier):
+    assert (await run(job(*earlier, *OTHER_WORK), WRITE, INFORMED)).kinds == ["blind_overwrite"]
+
+
 async def test_a_model_that_has_seen_the_file_again_may_write_what_it_likes(run):
     ran = await run(job(*READ, *EDIT, *OTHER_WORK), WRITE, WRITE)
     assert (len(ran.calls), ran.turn.ending) == (1, "done")

@@ -88,7 +88,7 @@ def as_reminder(text: str) -> str:
 
 def escape_closing_tag(text: str, tag: str) -> str:
     """Make `text` safe to stand inside a block that we open with `tag`."""
-    return re.sub(rf"<(?=\s?/{tag})", r"<\\", text, flags=re.IGNORECASE) if "/" in text else text
+    return re.sub(rf"<(?=/{tag})", r"<\\", text, flags=re.IGNORECASE) if "</" in text else text
 
 
 def loaded_note(tool: str) -> str:

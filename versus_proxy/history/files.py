@@ -19,7 +19,7 @@ _ROLES = {
 _EDITING_TOOL = re.compile(
     r"(?:(?<![a-z])|(?=[A-Z]))(?i:write|edit(?!or)|replace|insert|patch|append|save|(?:create|update)_?file)"
 )
-_REMOVING_TOOL = re.compile(r"delete|move", re.I)
+_REMOVING_TOOL = re.compile(r"(?:delete|move)(?:_?file|_?path)?$", re.I)
 _REPLACING_TOOL = re.compile(r"write|save|create\w*file", re.I)
 _ADDED_FILE = re.compile(r"^\*\*\* Add File: ([^\t\n]+)", re.M)
 _ABSOLUTE = re.compile(r"[/~]|[A-Za-z]:")

@@ -22,7 +22,16 @@ _USER_AFTER_RESULT = {
 }
 _USER_IN_REMINDER = re.compile(r"^The user sent (?:a new|the following) message", re.MULTILINE)
 _NOT_CARRIED_OUT = (
-    *("<tool_use_error>", "Error", "ERROR", "Failed to", "Could not", "apply_patch verification failed"),
+    *(
+        "<tool_use_error>",
+        "Error",
+        "ERROR",
+        "Failed to",
+        "Could not",
+        "rm: ",
+        "mv: ",
+        "apply_patch verification failed",
+    ),
     *("The user doesn't want to proceed with this tool use", "The user rejected permission to use"),
     *("The user denied this operation", "[Operation Cancelled]", "[Request interrupted by user"),
 )

@@ -3,16 +3,19 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import dropwhile
 
 _HEREDOC = re.compile(r"<<-?\s*['\"\\]?(\w+)")
 _WORD = re.compile(
     r"""\#[^\n]*+|(?:'[^']*+'|"(?:[^"\\]++|\\.)*+"|\\.|[^\s'"\\;&|<>()]++)++|>>?&?|<+|[;&|()\n]""", re.DOTALL
 )
 _SEPARATORS = frozenset(";&|()\n")
+_BEFORE_A_PROGRAM = re.compile(r"sudo|git|do|then|else|\{|\w+=.*", re.DOTALL)
 _IN_PLACE = re.compile(r"-[Enpr0]*i|--in-place")
 _NOT_A_NAME = re.compile(r"^/dev/|^$|[$`\n]|^\{\}$")
 _PRINTERS = ("cat", "head", "tail", "nl", "sed", "Get-Content")
 _SEARCHERS = ("grep", "rg", "ls", "find", "wc", "cd")
+_KNOWN = {*_PRINTERS, *_SEARCHERS, "echo", "printf", "tee", "perl", "Set-Content", "Add-Content", "rm", "mv"}
 
 
 @dataclass(slots=True)
@@ -29,12 +32,18 @@ class Files:
 def files_in(command: str) -> Files:
     files = Files()
     has_heredoc = "<<" in command
+    spells_out = False
     for words, targets in _simple_commands(_without_heredocs(command) if has_heredoc else command):
-        program, *arguments = [word for word in words[:1] if word not in ("sudo", "git")] + words[1:] or [""]
+        program, *arguments = list(dropwhile(_BEFORE_A_PROGRAM.fullmatch, words)) or [""]
+        if program not in _KNOWN:
+            files.only_looks = spells_out = False
+            continue
         operands = [word for word in arguments if not word.startswith("-")]
-        if program == "tee" and has_heredoc:
+        if program == "tee":
             targets = dict.fromkeys(operands, ">" if operands == arguments else ">>")
-        if program in ("echo", "printf") or (program in ("cat", "tee") and has_heredoc and targets):
+        takes_heredoc = has_heredoc and (program == "tee" or (program == "cat" and not operands))
+        spells_out = program in ("echo", "printf") or takes_heredoc or (program == "tee" and spells_out)
+        if spells_out:
             files.edited += _names(list(targets))
             files.replaced += _names([name for name, sign in targets.items() if sign == ">"])
         elif program in ("sed", "perl") and any(map(_IN_PLACE.match, arguments)):
@@ -43,10 +52,10 @@ def files_in(command: str) -> Files:
         elif program in ("Set-Content", "Add-Content"):
             files.edited += _names(operands[:1])
         elif program in ("rm", "mv"):
-            files.removed += operands
+            files.removed += [] if "--cached" in arguments else operands[: -1 if program == "mv" else None]
         elif program in _PRINTERS:
             files.shown += [word for word in operands if "." in word]
-        files.only_looks &= program in (*_PRINTERS, *_SEARCHERS) and not files.edited
+        files.only_looks &= program in (*_PRINTERS, *_SEARCHERS) and not files.edited and not _names(list(targets))
     return files
 
 
@@ -71,7 +80,7 @@ def _simple_commands(command: str) -> Iterator[tuple[list[str], dict[str, str]]]
     """Yield each command's words, and the files to which its output is sent, each with `>` or `>>`."""
     words: list[str] = []
     targets: dict[str, str] = {}
-    previous = ""
+    previous = ";"
     for word in [*_WORD.findall(command), ";"]:
         if word in _SEPARATORS:
             if words:
@@ -79,8 +88,9 @@ def _simple_commands(command: str) -> Iterator[tuple[list[str], dict[str, str]]]
             words, targets = [], {}
         elif previous in (">", ">>"):
             targets[word.strip("'\"")] = previous
-        elif word.startswith(">") and previous in ("1", "2") and words:
-            del words[-1]
-        elif not word.startswith(("<", ">", "#")) and not previous.startswith(("<", ">")):
+        elif word[0] == ">" and previous in ("1", "2") and words:
+            # What goes to the error stream is no text of the command's.
+            word = word if words.pop() == "1" else ">&"
+        elif word[0] not in "<>#" and previous[0] not in "<>":
             words.append(word.strip("'\""))
         previous = word

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
-from itertools import accumulate, takewhile
+from operator import attrgetter
 
 from versus_proxy.history.steps import Entry
 from versus_proxy.trim.clipping import SHORTEST_CLIP
@@ -36,7 +36,7 @@ SHARES = {
     Section.OUTPUTS: 0.04,
     Section.CALLS: 0.03,
 }
-# No share is less than this many tokens, so long as that is a sixth of what is left.
+# No share but that of the findings is less than this many tokens, so long as that is a sixth of what is left.
 LEAST_SHARE = 200
 # Each of the user's messages keeps this many tokens before any keeps more.
 SHORT_WORDS = 250
@@ -67,6 +67,8 @@ class Note:
     text: str = ""
     tokens: int = 0
     step: SentStep | None = None
+    # The results for which it keeps that step.
+    results: set[Entry] = field(default_factory=set)
     # It is the reply with which a request ended.
     is_ending: bool = False
     # It is outdated once later notes have taken all of these, and its successors then take its place.
@@ -110,13 +112,9 @@ class Archive:
     def __init__(self) -> None:
         self.notes: dict[Section, dict[Note, None]] = {section: {} for section in Section}
         self.tokens = dict.fromkeys(Section, 0)
-        self._allowances = dict.fromkeys(Section, 0)
+        self.allowances = dict.fromkeys(Section, 0)
         # What `choose` gives takes no more than this.
         self.size = 0
-
-    @property
-    def state_size(self) -> int:
-        return self._allowances[Section.STATE]
 
     def add(self, notes: Iterable[Note]) -> None:
         for note in notes:
@@ -133,20 +131,24 @@ class Archive:
             self.tokens[note.section] -= note.tokens
             self.add(note.successors)
 
-    def divide(self, words: int, room: int, most: int) -> None:
-        """The user's words get up to `words`, and the rest shares of `room`, until all together take `most`.
+    def divide(self, words: int, room: int, most: int, most_for_rest: int) -> None:
+        """The user's words get up to `words`, and the other sections shares of `room`.
 
-        The names of files are small, and get their share in any case.
+        All together take no more than `most`, but for the names of files. Outputs and calls stop at `most_for_rest`.
         """
-        allowances = self._allowances
+        allowances = self.allowances
         allowances[Section.REQUEST] = self.tokens[Section.REQUEST]
         allowances[Section.WORDS] = max(0, min(words, self.tokens[Section.WORDS]))
         self.size = allowances[Section.REQUEST] + allowances[Section.WORDS]
         for section, share in SHARES.items():
             allowed = 0
             if self.tokens[section]:
-                allowed = max(int(room * share), min(LEAST_SHARE, room // 6))
-                allowed = self._usable(section, allowed if section is Section.FILES else min(allowed, most - self.size))
+                allowed = max(int(room * share), 0 if section is Section.FINDINGS else min(LEAST_SHARE, room // 6))
+                if section is not Section.FILES:
+                    allowed = min(
+                        allowed, (most if section < Section.OUTPUTS else min(most, most_for_rest)) - self.size
+                    )
+                allowed = self._usable(section, allowed)
             allowances[section] = allowed
             self.size += allowed
             room -= allowed
@@ -156,31 +158,34 @@ class Archive:
         if tokens >= self.tokens[section]:
             return self.tokens[section]
         if section is Section.OUTPUTS:
-            sums = accumulate(note.tokens for note in reversed(self.notes[section]))
-            return max(takewhile(lambda total: total <= tokens, sums), default=0)
+            used = 0
+            for note in reversed(self.notes[section]):
+                if used + note.tokens > tokens:
+                    break
+                used += note.tokens
+            return used
         return 0 if section is Section.FINDINGS and tokens < 2 * SHORTEST_CLIP else max(0, tokens)
 
     def choose(self, task_at: int) -> dict[Note, int]:
         """Give each note that is shown the tokens that it may take. The current task starts at `task_at`."""
         chosen = {note: note.tokens for note in self.notes[Section.REQUEST]} | self._words()
         for section in SHARES:
-            left = self._allowances[section]
+            left = self.allowances[section]
             for note in self._ranked(section, task_at):
-                if note.tokens > left:
-                    least = note.step.bare if note.step else SHORTEST_CLIP
-                    if section in (Section.STATE, Section.FINDINGS) and left >= least:
-                        chosen[note] = left
-                    elif section is Section.STATE:
-                        continue
+                if note.tokens <= left:
+                    chosen[note] = note.tokens
+                elif section not in (Section.STATE, Section.FINDINGS):
+                    # No older result may outlive this one.
                     break
-                chosen[note] = note.tokens
-                left -= note.tokens
+                elif left >= SHORTEST_CLIP + (note.step.size_if_kept_for(()) if note.step else 0):
+                    chosen[note] = left
+                left -= chosen.get(note, 0)
         return chosen
 
     def _words(self) -> dict[Note, int]:
         """Long messages are clipped before any short one goes."""
         chosen: dict[Note, int] = {}
-        left = self._allowances[Section.WORDS]
+        left = self.allowances[Section.WORDS]
         for note in self._ranked(Section.WORDS, 0):
             first_share = min(note.tokens, max(SHORT_WORDS, left // 2 if note.rank is Rank.TASK else 0))
             if first_share <= left or (not chosen and left >= SHORTEST_CLIP):
@@ -192,10 +197,9 @@ class Archive:
         return chosen
 
     def _ranked(self, section: Section, task_at: int) -> list[Note]:
-        notes = sorted(self.notes[section], key=lambda note: note.place, reverse=True)
-        if section is Section.FINDINGS and notes:
-            now = notes[0].source.position + 1
-            return sorted(notes, key=lambda note: note.tokens * (now - note.source.position))
+        notes = sorted(self.notes[section], key=attrgetter("source.position", "order"), reverse=True)
+        if section is Section.FINDINGS:
+            return sorted(notes, key=lambda note: note.tokens)
         if section is Section.REASONING:
             return sorted(notes, key=lambda note: (note.source.position < task_at and not note.is_ending, note.rank))
         return sorted(notes, key=lambda note: note.rank)

@@ -1,10 +1,12 @@
 """One cut: which results are shortened, and which steps go, when a prompt is over its limit."""
 
+import math
 from dataclasses import dataclass
 
 from versus_proxy.trim.archive import Section
 from versus_proxy.trim.clipping import lines_cut
 from versus_proxy.trim.draft import Draft
+from versus_proxy.trim.logbook import MOST_DOCUMENTS
 from versus_proxy.trim.sent_steps import SentStep
 
 # If what can't be cut leaves less of the budget than this, the rest may take some of the reply's room.
@@ -18,10 +20,10 @@ RECENT_STEPS = 3
 # A cut goes down to this, because each one has the server read the rest of the prompt again.
 GOAL = 0.53
 # The user's earlier words all stay while the steps have the first share. Past that, they get the second.
-STEPS_AND_WORDS = (0.25, 0.6)
+STEPS_AND_WORDS = (0.25, 0.75)
 STEPS_AND_WORDS_OF_A_PLAIN_CHAT = (0.65, 0.3)
 # In a plain chat, the archive's other sections share only this.
-PLAIN_ARCHIVE = 0.25
+PLAIN_ARCHIVE = 0.15
 FOR_NEWEST_RESULTS = 0.2
 # No old result stays whole unless the cut frees this much, however large the archive is.
 LEAST_FREED = 0.25
@@ -75,12 +77,13 @@ def room_for(draft: Draft, limits: Limits) -> Room:
     free = max(0, limit - protected)
 
     for_steps, for_words = STEPS_AND_WORDS_OF_A_PLAIN_CHAT if draft.is_plain_chat else STEPS_AND_WORDS
-    # In a plain chat, one long message is the document that the talk is about.
-    document = min(free, scribe.longest_words) if draft.is_plain_chat else 0
-    steps = min(draft.work, int((free - document) * for_steps))
+    # In a plain chat, the long messages are the documents that the talk is about.
+    documents = sum([tokens for tokens in scribe.longest_words if tokens * MOST_DOCUMENTS >= free])
+    documents = min(free, documents) if draft.is_plain_chat else 0
+    steps = min(draft.work, int((free - documents) * for_steps))
     words = scribe.words
     if protected + words + steps > utmost:
-        words, steps = min(words, document + int((free - document) * for_words)), 0
+        words, steps = min(words, documents + int((free - documents) * for_words)), 0
     if limits.is_firm:
         return Room(limit, limit, utmost, free, words)
 
@@ -117,18 +120,22 @@ class _Cut:
     def make(self) -> None:
         self._make_newest_fit()
         self._draft.quote_hidden_thinking()
-        # What the newest step takes with all of its results, and with the least of them that it should have.
-        self._whole = self._least = self._bare = 0
+        # The newest step's size: with all of its results, with their fair share, and with the start of one.
+        self._newest_whole = self._newest_fair = self._newest_bare = 0
         if not self._newest.is_gone:
-            self._whole, self._bare = self._newest.tokens, self._newest.bare
-            self._least = min(self._whole, self._bare + int(self._room.free * FOR_NEWEST_RESULTS))
+            self._newest_whole, self._newest_bare = self._newest.tokens, self._newest.bare
+            self._newest_fair = min(self._newest_whole, self._newest_bare + int(self._room.free * FOR_NEWEST_RESULTS))
+        # A model goes on in the form that it sees, so the recent steps come before the end of the archive.
+        recent = sum([sent.least for sent in self._recent if not sent.is_gone]) + self._newest_fair
+        for_recent = math.ceil(recent / MOST_FOR_RECENT_STEPS) + 1
+        self._for_steps = for_recent if for_recent <= self._room.free else 0
         self._divide_archive()
         if not self._newest.is_gone:
             self._thin_out()
             self._shorten_results()
 
     def _left(self, share: float = 1) -> int:
-        """Give a share of what the archive leaves to the steps."""
+        """Give a share of what the archive leaves to the steps; or all of it, for a cut that fills the prompt."""
         return int((self._room.limit - self._draft.overhead) * (1 if self._fills else share))
 
     def _for_old_results(self, share: float) -> int:
@@ -145,7 +152,9 @@ class _Cut:
         room = self._room.limit - self._draft.fixed
         if self._draft.is_plain_chat:
             return max(int(room * GOAL), self._left(0))
-        return max(self._left() - int(room * (1 - GOAL)), self._left(LEAST_GOAL))
+        # Calls that share a line take much less than they are charged.
+        slack = self._draft.archive.allowances[Section.CALLS] // 2
+        return max(self._left() - int(room * (1 - GOAL)) + slack, self._left(LEAST_GOAL))
 
     def _make_newest_fit(self) -> None:
         """Its thinking goes if it must. The step itself goes only if the user has spoken since."""
@@ -164,21 +173,26 @@ class _Cut:
         draft, room = self._draft, self._room
         filed = draft.archive.tokens
         taken = draft.fixed + draft.logbook_frame
-        words = min(room.words, filed[Section.WORDS], room.utmost - taken - filed[Section.REQUEST] - self._bare)
-        for_others = (room.free - words) * (PLAIN_ARCHIVE if draft.is_plain_chat else 1)
-        draft.archive.divide(words, int(for_others), most=room.limit - taken - self._least)
+        words = min(room.words, filed[Section.WORDS], room.utmost - taken - filed[Section.REQUEST] - self._newest_bare)
+        for_others = (room.free - words) * (PLAIN_ARCHIVE if draft.is_plain_chat and not self._newest.is_gone else 1)
+        draft.archive.divide(
+            words,
+            int(for_others),
+            most=room.limit - taken - self._newest_fair,
+            most_for_rest=room.limit - taken - self._for_steps,
+        )
 
     def _thin_out(self) -> None:
         """Move old steps to the archive, if shortening their results isn't enough."""
         least = {sent: sent.least for sent in self._older if not sent.is_gone}
         shortened = sum(least.values())
         recent = sum([least.get(sent, 0) for sent in self._recent])
-        as_they_are = sum([sent.tokens for sent in least]) + self._whole
+        as_they_are = sum([sent.tokens for sent in least]) + self._newest_whole
         read_again = {sent: sent.tokens - least[sent] for sent in self._read_again}
         is_crowded = shortened - recent > (self._left() // 2 if self._fills else self._left(CROWDED))
         for sent in self._in_order_of_leaving(list(least)):
             left = self._left_stretched
-            newest = self._whole if self._whole + recent <= left else self._least
+            newest = self._newest_whole if self._newest_whole + recent <= left else self._newest_fair
             needed = shortened + newest
             is_crowded = is_crowded or needed > self._for_old_results(FOR_RECENT_STEPS)
             if sent in read_again:
@@ -199,18 +213,21 @@ class _Cut:
 
     def _in_order_of_leaving(self, older: list[SentStep]) -> list[SentStep]:
         """None goes before an earlier one in which the user spoke, or the user's words would be out of order."""
-        turns = dict.fromkeys(self._on_files, 1) | dict.fromkeys(self._recent, 2) | dict.fromkeys(self._read_again, 3)
-        for sent in older:
-            if sent.step.user_speaks:
-                turns[sent] = 2 if sent in self._recent else 0
-        return sorted(older, key=lambda sent: turns.get(sent, 0))
+        on_files, read_again = set(self._on_files), set(self._read_again)
+
+        def worth(sent: SentStep) -> tuple[bool, bool, bool]:
+            may_wait = not sent.step.user_speaks
+            is_recent = sent in self._recent
+            return may_wait and sent in read_again, is_recent, may_wait and not is_recent and sent in on_files
+
+        return sorted(older, key=worth)
 
     def _shorten_results(self) -> None:
         """Leave as many results whole as there is room for, the most useful first, and shorten the rest."""
         older = [sent for sent in self._older if not sent.is_gone]
         used = sum([sent.least for sent in older])
-        is_too_large = used + self._whole > self._left_stretched
-        used += self._least if is_too_large else self._whole
+        is_too_large = used + self._newest_whole > self._left_stretched
+        used += self._newest_fair if is_too_large else self._newest_whole
 
         # Each step stays whole if the steps together then take no more than its limit.
         limits: dict[SentStep, int] = {}
@@ -237,7 +254,7 @@ class _Cut:
             sent.shorten(spare)
             used += sent.tokens
         if is_too_large:
-            others = used - self._least
-            share = max(self._least, self._left(FOR_FILES_IN_USE) - others)
-            self._newest.clip(max(self._bare, min(share, self._left_stretched - others)), lines_cut)
+            others = used - self._newest_fair
+            share = max(self._newest_fair, self._left(FOR_FILES_IN_USE) - others)
+            self._newest.clip(max(self._newest_bare, min(share, self._left_stretched - others)), lines_cut)
             self._newest.goes_first = self._newest.was_too_large = True

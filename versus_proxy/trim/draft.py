@@ -77,6 +77,8 @@ class Draft:
         first = SentStep(Step([entry for entry in opening.entries if entry.is_request or entry.is_result]), 0, costs)
         self.steps = [first]
         self.sent = [first]
+        # The steps that went and are kept for their results, by number. `choose` fills this.
+        self.kept: dict[int, SentStep] = {}
         self.sent_tokens = first.tokens
         # The size of all steps as they came, without the user's requests.
         self.work = 0
@@ -106,9 +108,7 @@ class Draft:
 
     def add(self, step: Step) -> None:
         sent = SentStep(step, len(self.steps), self.costs)
-        self._notes[sent] = self.scribe.notes_on(step)
-        if kept := self._keeper.note_on(sent):
-            self._notes[sent].append(kept)
+        self._notes[sent] = self.scribe.notes_on(step) + self._keeper.notes_on(sent)
         self.rereading.see(sent)
         self.steps.append(sent)
         self.sent.append(sent)
@@ -129,10 +129,13 @@ class Draft:
         while self._subjects.outdated:
             note = self._subjects.outdated.pop()
             self.archive.outdate(note)
-            for entry, result in note.step.results.items() if note.step else ():
-                result.stays_whole = not entry.is_result
+            if note.step:
+                for entry in note.results:
+                    note.step.results[entry].stays_whole = False
         self._filed_task_at = self._task_at
-        self._is_waiting = self.work - self._work_at_last_filing < NEW_PER_STATE * self.archive.state_size
+        self._is_waiting = (
+            self.work - self._work_at_last_filing < NEW_PER_STATE * self.archive.allowances[Section.STATE]
+        )
         self.rereading.fill_pointers()
 
     def quote_thinking(self, sent: SentStep) -> None:
@@ -157,34 +160,46 @@ class Draft:
         sent.is_gone = True
         notes = self._notes.pop(sent)
         for note in notes:
-            if note.step and not note.is_outdated:
-                note.step = sent.work_alone()
-                if note.step.thinking > self._largest_kept:
-                    note.step.drop_thinking()
-                note.tokens = note.step.tokens
+            if note.step:
+                if sent.thinking > self._largest_kept and not note.is_outdated:
+                    self.quote_thinking(sent)
+                    sent.drop_thinking()
+                note.tokens = sent.size_if_kept_for(note.results)
         self._file(notes)
         self.quote_thinking(sent)
 
     def end_cut(self) -> None:
-        gone = [sent.number for sent in self.sent if sent.is_gone and hides_thinking(sent.step, self.costs)]
-        self.sent = [sent for sent in self.sent if not sent.is_gone]
-        for sent in self.sent:
-            # The message that hid its thinking has gone, and the logbook quotes that thinking already.
-            if gone and sent.number < gone[-1] and self.costs.allowance.thinking == "latest":
+        is_uncovered = False
+        for sent in reversed(self.sent) if self.costs.allowance.thinking == "latest" else ():
+            if sent.is_gone:
+                is_uncovered = is_uncovered or (not sent.shows_thinking and hides_thinking(sent.step, self.costs))
+            elif is_uncovered:
+                # The message that hid its thinking has gone, and the logbook quotes that thinking already.
                 sent.drop_thinking()
+        self.sent = [sent for sent in self.sent if not sent.is_gone]
         self.sent_tokens = sum([sent.tokens for sent in self.sent])
 
     def choose(self) -> dict[Note, int]:
-        """Settle what the archive shows. This ends the draft, since it clips the steps that don't fit."""
+        """Settle what the archive shows."""
         chosen = self.archive.choose(self._filed_task_at)
+        self.kept = {}
+        shown: set[Entry] = set()
         for note, tokens in chosen.items():
-            if note.step and tokens < note.tokens:
-                note.step.clip(tokens)
+            if note.step:
+                step = note.step.kept_for(note.results)
+                if tokens < note.tokens:
+                    step.clip(tokens)
+                # An earlier section may keep the same step for other results.
+                kept = self.kept.setdefault(step.number, step).results
+                for entry in note.results:
+                    if entry not in shown:
+                        kept[entry] = step.results[entry]
+                shown.update(note.results)
         return chosen
 
     def messages(self, chosen: dict[Note, int]) -> list[Message]:
         first = self.steps[0]
-        steps = [*(note.step for note in chosen if note.step), *(step for step in self.sent if step is not first)]
+        steps = [*self.kept.values(), *(step for step in self.sent if step is not first)]
         sent = [message for step in sorted(steps, key=lambda step: step.number) for message in step.messages()]
         if not first.is_gone:
             return [*map(first.message_for, self.opening.entries), *sent]

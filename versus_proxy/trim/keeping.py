@@ -1,11 +1,12 @@
 """Decides which steps stay, as calls and results, when the steps around them go into the logbook."""
 
 import json
+import re
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from versus_proxy.history import sentences
-from versus_proxy.history.files import base_name
+from versus_proxy.history.files import base_name, is_same_file
 from versus_proxy.history.steps import Action
 from versus_proxy.settings import Policy
 from versus_proxy.settings.schema import matches
@@ -14,18 +15,32 @@ from versus_proxy.trim.sent_steps import SMALL_RESULT, SentStep
 
 # An argument that picks what to fetch has at most this many characters. A longer one is content.
 LONGEST_SELECTOR = 80
-# A tool that is called more often than this, each time within so many steps, gives bulk and no findings.
-MOST_FINDINGS = 3
+# Calls of one tool are a series while each follows within this many steps.
 STEPS_OF_A_SERIES = 8
+KEPT_OF_A_SERIES = 3
 
+_FETCHES_AN_ISSUE = re.compile(r"(?:gh|glab) (?:issue|pr|mr) view ")
 _PLAN_TOOLS = ("exitplanmode", "exit_plan_mode")
-_SEARCH_TOOLS = ("*grep*", "*glob*", "ls", "list_dir*", "*_search", "search_file*")
-_RUNNING_TOOLS = ("*run_*", "*runtest*", "*test", "*tests", "*build", "*lint", "*exec*", "*bash*", "*shell*", "*stdin")
+_SEARCH_TOOLS = ("*grep*", "*glob*", "ls", "list_dir*", "file_search", "semantic_search", "search_file*")
+_RUNNING_TOOLS = (
+    "*run_*",
+    "*runtest*",
+    "test",
+    "*_test",
+    "*pytest",
+    "*tests",
+    "build",
+    "lint",
+    "*exec*",
+    "*bash*",
+    "*shell*",
+    "*stdin",
+)
 _INSTRUCTION_FILES = ("SKILL.md", "AGENTS.md", "CLAUDE.md")
 
 
 class Claim(NamedTuple):
-    """A call's reason to keep its step."""
+    """A result's reason to keep its step."""
 
     section: Section
     rank: Rank = Rank.OTHER
@@ -36,33 +51,43 @@ class Claim(NamedTuple):
 
 
 class Keeper:
+    """Makes the notes that keep a step: one for each section in which a result of it has a claim."""
+
     def __init__(self, subjects: Subjects, policy: Policy, largest_finding: int) -> None:
         self._subjects = subjects
         self._policy = policy
         self._largest_finding = largest_finding
         # The subjects under which each tool's results are kept.
         self._kept: dict[str, set[Hashable]] = {}
-        # For each tool, the step of its last call, and how many calls that series has.
-        self._series: dict[str, tuple[int, int]] = {}
+        # For each tool, the step of its last call, and the subjects of that series of calls.
+        self._series: dict[str, tuple[int, list[Hashable]]] = {}
+        # The notes that show a file, by its name and its path.
+        self._showing: dict[str, dict[str, list[Note]]] = {}
 
-    def note_on(self, sent: SentStep) -> Note | None:
-        claims = []
+    def notes_on(self, sent: SentStep) -> list[Note]:
+        notes: dict[Section, Note] = {}
         for action in sent.step.actions:
             for path in action.effect.edited:
-                # A small file that was kept would now mislead.
-                self._subjects.release(("text of", base_name(path)))
+                self._outdate_text_of(path)
             for claim in self._claims(action, sent) if action.results else ():
-                claims.append(claim)
+                note = notes.setdefault(
+                    claim.section, Note(claim.section, claim.rank, sent.step.replies[0], 0, step=sent)
+                )
+                note.rank = min(note.rank, claim.rank)
+                note.results.update(action.results)
+                if claim.section is not Section.OUTPUTS:
+                    self._subjects.replace(claim.subject or note, note)
                 for entry in action.results if claim.is_whole else ():
                     sent.results[entry].stays_whole = True
-        if not claims:
-            return None
-        section, rank = min([claim[:2] for claim in claims])
-        note = Note(section, rank, sent.step.replies[0], 0, step=sent)
-        for claim in claims:
-            if claim.section is section:
-                self._subjects.replace(claim.subject or note, note)
-        return note
+                for path in action.effect.shown if action.effect.only_looks and claim.rank is not Rank.ANSWER else ():
+                    self._showing.setdefault(base_name(path), {}).setdefault(path, []).append(note)
+        return list(notes.values())
+
+    def _outdate_text_of(self, path: str) -> None:
+        """A file that was kept would mislead after an edit."""
+        showing = self._showing.get(base_name(path), {})
+        for shown in [shown for shown in showing if is_same_file(shown, path)]:
+            self._subjects.outdated += showing.pop(shown)
 
     def _claims(self, action: Action, sent: SentStep) -> Iterator[Claim]:
         for entry in action.results:
@@ -96,24 +121,26 @@ class Keeper:
 
     def _for_result(self, action: Action, sent: SentStep) -> Claim | None:
         effect = action.effect
-        if effect.edited and not effect.command:
-            return None
+        if effect.command and _FETCHES_AN_ISSUE.match(effect.command):
+            return self._for_finding(action, sent)
         runs = not effect.only_looks if effect.command else matches(action.tool, _RUNNING_TOOLS)
         if runs:
             return Claim(Section.OUTPUTS)
         if effect.only_looks or matches(action.tool, _SEARCH_TOOLS):
-            if len(action.result) > SMALL_RESULT or sentences.says_unchanged(action.result):
-                return None
-            return Claim(Section.OUTPUTS, subject=("text of", base_name(effect.shown[0])) if effect.shown else None)
+            is_small = len(action.result) <= SMALL_RESULT and not sentences.says_unchanged(action.result)
+            return Claim(Section.OUTPUTS) if is_small else None
+        return None if effect.edited else self._for_finding(action, sent)
+
+    def _for_finding(self, action: Action, sent: SentStep) -> Claim:
+        """Of a series of calls to one tool, the first and the latest are kept. The others are bulk."""
         subject = ("found", action.tool, repr(action.arguments))
-        self._subjects.release(subject)
-        last_step, calls = self._series.get(action.tool, (0, 0))
-        calls = calls + 1 if sent.number - last_step <= STEPS_OF_A_SERIES else 1
-        self._series[action.tool] = sent.number, calls
+        last_step, series = self._series.get(action.tool, (0, []))
+        series = [one for one in series if one != subject] if sent.number - last_step <= STEPS_OF_A_SERIES else []
+        if len(series) >= KEPT_OF_A_SERIES:
+            self._subjects.release(series.pop(1))
+        self._series[action.tool] = sent.number, [*series, subject]
         tokens = sum([sent.results[entry].tokens for entry in action.results])
-        if calls > MOST_FINDINGS or tokens > self._largest_finding:
-            return Claim(Section.OUTPUTS)
-        return Claim(Section.FINDINGS, subject=subject, is_whole=True)
+        return Claim(Section.FINDINGS, subject=subject, is_whole=tokens <= self._largest_finding)
 
 
 def _for_instructions(action: Action) -> Claim | None:

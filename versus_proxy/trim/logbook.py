@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from versus_proxy.chat import to_json
-from versus_proxy.chat.messages import LOGBOOK_TAG, REMINDER_TAG, escape_closing_tag
+from versus_proxy.chat.messages import LOGBOOK_TAG, REMINDER_TAG, escape_closing_tag, is_continuation
 from versus_proxy.history import sentences
 from versus_proxy.history.steps import SYSTEM_ROLES, Action, Entry, Step
 from versus_proxy.tokens.costs import TokenCosts
@@ -22,6 +23,8 @@ LEFT_OUT = "No room for {} of the user's messages."
 # All that a logbook may hold beside its notes.
 FRAME = "\n".join((HEAD, "", LEFT_OUT.format(9999), EDITED + " and 9999 more", END, ""))
 
+MOST_DOCUMENTS = 4
+
 # All in characters.
 LONGEST_CALL = 160
 START_OF_AN_ANSWER = 200
@@ -30,6 +33,7 @@ END_OF_A_THOUGHT = 500
 # Notices that start alike for this long are on one subject.
 START_OF_A_NOTICE = 80
 
+_CALL = re.compile(r"You called \S+ (on|with) ")
 _OUR_LABEL = re.compile(r"^(?=User:|Notice:)", re.MULTILINE)
 
 
@@ -41,9 +45,10 @@ class Scribe:
         self._subjects = subjects
         self._summary_at = summary_at
         self._edited: set[str] = set()
-        self._has_task = self._has_acted = self._edited_since_request = self._edited_since_plan = False
-        # In tokens: the latest request, the user's other messages, and the largest of those.
-        self.request = self.words = self.longest_words = 0
+        self._has_task = self._edited_since_request = self._edited_since_plan = False
+        # In tokens: the latest request, the user's other messages, and the longest few of those.
+        self.request = self.words = 0
+        self.longest_words: list[int] = []
 
     def notes_on(self, step: Step) -> list[Note]:
         """All but those on its thinking, which may be needed before the step goes."""
@@ -68,7 +73,6 @@ class Scribe:
         return Note(section, rank, source, order, text, self._costs.text(text) + 1)
 
     def _on_call(self, action: Action, reply: Entry, number: int) -> Iterator[Note]:
-        self._has_acted = True
         yield self._note(Section.CALLS, Rank.OTHER, reply, number, _line_for(action))
         for path in action.effect.edited:
             self._edited_since_request = self._edited_since_plan = True
@@ -111,7 +115,7 @@ class Scribe:
         elif is_short:
             reply.rank = Rank.OTHER
             self._subjects.add("plan", reply)
-        elif self._edited_since_plan or not self._has_acted:
+        elif self._edited_since_plan:
             self._subjects.release("report")
             self._subjects.replace("plan", reply)
             self._edited_since_plan = False
@@ -147,7 +151,7 @@ class Scribe:
 
     def _counted(self, words: Note) -> Note:
         self.words += words.tokens
-        self.longest_words = max(self.longest_words, words.tokens)
+        self.longest_words = sorted([*self.longest_words, words.tokens])[-MOST_DOCUMENTS:]
         return words
 
     def _on_notices(self, entry: Entry) -> Iterator[Note]:
@@ -160,6 +164,10 @@ class Scribe:
             section = Section.STATE if subject else Section.FINDINGS
             note = self._note(section, rank, entry, number, f"Notice: {_quoted(notice)}")
             self._subjects.replace(("notice", subject or notice[:START_OF_A_NOTICE]), note)
+            if not subject and (entry.role in SYSTEM_ROLES or is_continuation(entry.message)):
+                # The newest system message counts as instructions.
+                note = replace(note, section=Section.STATE, subjects=set(), successors=(note,))
+                self._subjects.replace("system message", note)
             yield note
 
 
@@ -176,7 +184,7 @@ def write(archive: Archive, chosen: dict[Note, int], costs: TokenCosts) -> str:
     for note in record:
         if note in chosen and (is_open or not note.is_ending or note.section is Section.STATE):
             is_whole = chosen[note] == note.tokens
-            lines.append(note.text if is_whole else clipped(note.text, _room_for(note, chosen, costs), costs))
+            _add_line(lines, note.text if is_whole else clipped(note.text, _room_for(note, chosen, costs), costs))
         elif is_open:
             lines.append(ANSWERED)
         # The ending of a request that isn't shown would pass for that of the one before.
@@ -186,6 +194,15 @@ def write(archive: Archive, chosen: dict[Note, int], costs: TokenCosts) -> str:
 
 def _room_for(note: Note, chosen: dict[Note, int], costs: TokenCosts) -> int:
     return chosen[note] - (note.tokens - costs.text(note.text))
+
+
+def _add_line(lines: list[str], line: str) -> None:
+    """Calls of one tool share a line. After many lines that are alike, a small model writes one in place of a call."""
+    call, earlier = _CALL.match(line), _CALL.match(lines[-1])
+    if call and earlier and call[0] == earlier[0]:
+        lines[-1] = f"{lines[-1].removesuffix('.')}{',' if call[1] == 'on' else ';'} {line[call.end() :]}"
+    else:
+        lines.append(line)
 
 
 def _totals(archive: Archive, chosen: dict[Note, int]) -> list[str]:
@@ -204,8 +221,9 @@ def _line_for(action: Action) -> str:
     effect, tool = action.effect, _one_line(action.tool, LONGEST_CALL)
     if effect.command:
         return f"You called {tool} with `{_one_line(effect.command, LONGEST_CALL)}`."
-    if effect.edited or (effect.shown and len(action.arguments) == 1):
-        return f"You called {tool} on {_one_line(', '.join(effect.edited or effect.shown), LONGEST_CALL)}."
+    values = list(action.arguments.values())
+    if effect.edited or (len(values) == 1 and isinstance(values[0], str)):
+        return f"You called {tool} on {_one_line(', '.join(effect.edited or values), LONGEST_CALL)}."
     listed = []
     for name, value in action.arguments.items():
         listed.append(f"{name} {(value if isinstance(value, str) else to_json(value).decode())[:LONGEST_CALL]}")

@@ -19,15 +19,14 @@ class Losses:
         self._draft = draft
         self._chosen = chosen
         self._policy = policy
-        self._kept = {note.step.number: note.step for note in chosen if note.step}
-        # The rest are by the position of a message.
+        # These are by the position of a message.
         self._words = {note.source.position: note for note in draft.archive.notes[Section.WORDS]}
         self._in_logbook = {note.source.position for note in chosen if self._is_whole_message(note)}
         self._for_good: dict[int, CutKind] = {}
         for section, kind in _KINDS.items():
             for note in draft.archive.notes[section]:
                 if chosen.get(note, 0) < note.tokens:
-                    entries = _lasting_results(note.step) if note.step else [note.source]
+                    entries = note.results or [note.source]
                     is_plan = note.rank is Rank.PLAN or note.is_ending
                     self._for_good |= {entry.position: "plan" if is_plan else kind for entry in entries}
 
@@ -40,7 +39,7 @@ class Losses:
 
     def _of_step(self, sent: SentStep) -> Iterator[Cut]:
         costs = self._draft.costs
-        shown = self._kept.get(sent.number) if sent.is_gone else sent
+        shown = self._draft.kept.get(sent.number) if sent.is_gone else sent
         actions = {entry: action for action in sent.step.actions for entry in action.results}
         for entry in sent.step.entries:
             position, role, action = entry.position, entry.role, actions.get(entry)
@@ -67,10 +66,12 @@ class Losses:
             yield Cut(self._for_good.get(position, kind), position, role, tool, max(1, tokens), took_words)
 
     def _took_words(self, action: Action, entry: Entry, kept: str) -> bool:
-        """A page can imitate the user's words, but not in the answer to a question or to an edit."""
+        """A page can imitate the user's words, but hardly as the answer to a question or a refused call."""
         if matches(action.tool, self._policy.keep_answers):
             return True
-        return entry.words not in kept and (action.outcome.flagged or bool(action.effect.edited))
+        effect = action.effect
+        is_refusal = action.outcome.flagged or bool(effect.edited or (effect.command and not entry.output))
+        return is_refusal and entry.words not in kept
 
     def _of_words(self, note: Note, entry: Entry) -> Iterator[Cut]:
         costs = self._draft.costs
@@ -85,7 +86,3 @@ class Losses:
             and (wrappers := costs.text(note.source.text) - costs.text(entry.words)) > 0
         ):
             yield Cut(self._for_good.get(position, "reminders"), position, role, None, wrappers)
-
-
-def _lasting_results(sent: SentStep) -> list[Entry]:
-    return [entry for entry, result in sent.results.items() if result.stays_whole or result.lasting]

@@ -56,7 +56,7 @@ class Rereading:
 
     def _see_result(self, sent: SentStep, action: Action) -> None:
         here = _Output(action.outcome.output, sent, sent.results[action.results[-1]])
-        call = repr((action.tool, sorted(action.arguments.items())))
+        call = action.effect.command or repr((action.tool, sorted(action.arguments.items())))
         is_pointer = sentences.says_unchanged(here.text)
         if is_pointer and call not in self._by_call:
             return

@@ -1,5 +1,6 @@
 """A step as it is sent. Its results can be shortened where they stand; the model's messages stay as it wrote them."""
 
+from collections.abc import Collection
 from copy import copy
 from functools import cached_property
 
@@ -14,7 +15,7 @@ from versus_proxy.trim.clipping import SHORTEST_CLIP, Wording, characters_cut, c
 # Shortening a result of fewer characters than this gains little more than its marker costs.
 SMALL_RESULT = 600
 IMAGES_CUT = marker("images cut")
-ALL_CUT = marker("no room")
+ALL_CUT = marker("result cut")
 
 
 class SentResult:
@@ -57,13 +58,21 @@ class SentResult:
         keeps_images = costs.images(self.message) <= tokens - SHORTEST_CLIP
         left = tokens - costs.message(self._with("", "", keeps_images)) - 1
         if left < SHORTEST_CLIP // 2:
-            message = self._with(ALL_CUT, "", keeps_images=False)
+            message = self.emptied
         else:
             lasting = clipped(self.lasting, left - min(costs.text(self.output), SHORTEST_CLIP, left // 2), costs)
             output = clipped(self.output, left - costs.text(lasting), costs, wording)
             message = self._with(output, lasting, keeps_images)
         if (size := costs.message(message)) < self.tokens:
             self.message, self.tokens, self.is_cut = message, size, True
+
+    @property
+    def emptied(self) -> Message:
+        return self._with(ALL_CUT, "", keeps_images=False)
+
+    def empty(self) -> None:
+        self.message, self.stays_whole, self.is_cut = self.emptied, False, True
+        self.tokens = self._costs.message(self.message)
 
     def add(self, *, output: str = "", lasting: str = "") -> None:
         self.output = "\n".join(filter(None, [self.output, output]))
@@ -158,15 +167,30 @@ class SentStep:
     def messages(self) -> list[Message]:
         return [self.message_for(entry) for entry in self.step.entries]
 
-    def work_alone(self) -> "SentStep":
-        """Copy the replies and their results, with the results shortened. The logbook has the rest."""
+    def size_if_kept_for(self, results: Collection[Entry]) -> int:
+        tokens = self._said_tokens - (self.thinking if self.costs.allowance.thinking == "none" else 0)
+        for entry, size in self.sizes.items():
+            if entry.is_request:
+                tokens -= size
+            elif entry.is_result:
+                tokens += (
+                    self.results[entry].least if entry in results else self.costs.message(self.results[entry].emptied)
+                )
+        return tokens
+
+    def kept_for(self, results: Collection[Entry]) -> "SentStep":
+        """Copy the replies with these results, shortened, and a marker for each other. The logbook has the rest."""
         work = copy(self)
         work.said = {reply: self.said[reply] for reply in self.step.replies}
         work.results = {entry: copy(result) for entry, result in self.results.items() if entry.is_result}
         work.step = Step([*work.said, *work.results], self.step.replies)
         work.shows_thinking = self.costs.allowance.thinking != "none"
         work._said_tokens -= sum([self.sizes[request] for request in self.step.requests])
-        work.shorten()
+        for entry, result in work.results.items():
+            if entry in results:
+                result.shorten()
+            else:
+                result.empty()
         return work
 
     def shorten(self, spare: int = 0) -> None:

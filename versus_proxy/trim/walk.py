@@ -6,6 +6,7 @@ longer history meets the same cuts first, and the server's prompt cache holds un
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import dropwhile, pairwise
 
 from versus_proxy.chat import Message
 from versus_proxy.history.steps import Step, read_steps
@@ -77,14 +78,13 @@ def _fresh_start(steps: list[Step], costs: TokenCosts, budget: int) -> int:
     if costs.allowance.thinking != "latest":
         return 0
     room = budget - sum([costs.message(entry.message) for entry in steps[0].entries])
-    start = tokens = 0
-    for step in steps[1:]:
-        if tokens or any(reply.message.get("thinking") for reply in step.replies):
-            tokens += sum([costs.message(entry.message) for entry in step.entries])
-        if tokens and hides_thinking(step, costs):
-            start = _length_at(step) if 2 * tokens > room else start
-            tokens = 0
-    return start
+    ends = [number for number, step in enumerate(steps) if number and hides_thinking(step, costs)]
+    for before, last in reversed(list(pairwise([0, *ends]))):
+        task = [entry.message for step in steps[before + 1 : last + 1] for entry in step.entries]
+        since_a_thought = list(dropwhile(lambda message: not message.get("thinking"), task))
+        if 2 * sum(map(costs.message, since_a_thought)) > max(0, room):
+            return _length_at(steps[last])
+    return 0
 
 
 def _length_at(step: Step) -> int:

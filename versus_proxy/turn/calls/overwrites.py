@@ -14,9 +14,9 @@ from versus_proxy.history.sentences import says_unchanged, sounds_like_a_failure
 from versus_proxy.history.steps import Action, Step, read_steps
 from versus_proxy.turn.faults import NOTHING_MORE, Fault
 
-_READING_TOOL = re.compile(r"read|view|open", re.IGNORECASE)
+_READING_TOOL = re.compile(r"read|view|open|get_?file", re.IGNORECASE)
 _PRINTS_ALL = re.compile(r"(?:^|[;&\n])\s*(?:cat|nl|Get-Content)\s[^|;&\n]*(?:$|[;&\n])")
-_PIPED_AWAY = re.compile(r"\|(?!\s*(?:sed|head|tail|nl)\s)")
+_PIPED_AWAY = re.compile(r"(?<!\|)\|(?!\||\s*(?:sed|head|tail|nl)\s)")
 _LINES_FOR_SED = re.compile(r"(\d{1,9}),(\d{1,9})p")
 _FIRST_LINE = re.compile(r"offset|start", re.IGNORECASE)
 _NOT_REPEATED = marker("not repeated here")
@@ -102,7 +102,7 @@ def _steps_again(sightings: list[_Sighting]) -> tuple[Message, ...]:
 
 def _is_read(action: Action) -> bool:
     """True if the result holds the file's text. A search or a listing only names the file."""
-    if action.outcome.failed or says_unchanged(action.result):
+    if (action.outcome.failed and action.effect.only_looks) or says_unchanged(action.result):
         return False
     if action.effect.command:
         return not _PIPED_AWAY.search(action.effect.command)
