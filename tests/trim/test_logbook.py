@@ -122,12 +122,13 @@ def test_the_end_of_a_commands_output_stays_in_its_result_through_many_reads():
 
 @pytest.mark.parametrize("last", [("bash", {"command": "make test"}), ("run_tests", {"path": "tests"})])
 @pytest.mark.parametrize("budget", [1500, 2000, 4000, 8000])
-def test_a_newer_result_outlives_an_older_one(last, budget):
-    messages = [SYSTEM, TASK]
+@pytest.mark.parametrize("state", [[], step("skill", filler(700), name="money")])
+def test_a_newer_result_outlives_an_older_one(last, budget, state):
+    messages = [SYSTEM, TASK, *state]
     for failures in (14, 2):
         messages += step("bash", f"Exit code 1\n{failures} failed", command=f"pytest -k {failures}")
     messages += [*step(last[0], f"{filler(900)}\n57 passed", **last[1]), *rounds(60)]
-    for request in requests(messages)[3:]:
+    for request in requests(messages)[4:]:
         sent = text_of(trimmed(request, budget))
         assert ("14 failed" in sent) <= ("2 failed" in sent) <= ("57 passed" in sent)
 

@@ -105,6 +105,8 @@ def cut(draft: Draft, room: Room, *, fills: bool = False) -> None:
 
 
 class _Cut:
+    """Makes the newest step fit, moves the oldest to the archive, and then shortens results among the rest."""
+
     def __init__(self, draft: Draft, room: Room, fills: bool) -> None:
         self._draft = draft
         self._room = room
@@ -116,12 +118,14 @@ class _Cut:
         files = self._newest.files.union(*[sent.files for sent in lately])
         self._on_files = [sent for sent in older if not sent.goes_first and not files.isdisjoint(sent.files)]
         self._read_again = [sent for sent in older if sent in draft.rereading.in_use]
+        # The newest step's size: with all of its results, with their fair share, and with the start of one.
+        self._newest_whole = self._newest_fair = self._newest_bare = 0
+        # What the archive's last sections must leave to the recent steps.
+        self._for_steps = 0
 
     def make(self) -> None:
         self._make_newest_fit()
         self._draft.quote_hidden_thinking()
-        # The newest step's size: with all of its results, with their fair share, and with the start of one.
-        self._newest_whole = self._newest_fair = self._newest_bare = 0
         if not self._newest.is_gone:
             self._newest_whole, self._newest_bare = self._newest.tokens, self._newest.bare
             self._newest_fair = min(self._newest_whole, self._newest_bare + int(self._room.free * FOR_NEWEST_RESULTS))

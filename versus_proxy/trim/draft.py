@@ -19,7 +19,7 @@ LARGEST_KEPT_SHARE = 1 / 8
 # A change of the logbook has the server read all kept state again. For thoughts and calls alone, that waits until
 # this many times as much is new.
 NEW_PER_STATE = 2
-_CAN_WAIT = (Section.REASONING, Section.OUTPUTS, Section.CALLS)
+_CAN_WAIT = (Section.REASONING, Section.CALLS)
 
 
 class Opening:
@@ -60,6 +60,8 @@ class Opening:
 
 
 class Draft:
+    """Takes one step after another. Between `begin_cut` and `end_cut`, steps can move to the archive."""
+
     def __init__(
         self, opening: Step, summary_at: int | None, costs: TokenCosts, policy: Policy, frame: int, budget: int
     ) -> None:
