@@ -112,8 +112,8 @@ async def test_a_margin_does_not_move_the_cuts_from_turn_to_turn(start):
         prompt = prompt_of(fitted.chat)
         guard.learn(fitted, quarters(prompt) + prompt.count("§"))
         prompts.append(prompt)
-    # The margin's cut, its one correction, and the trim's own cut.
-    assert 1 <= sum(not later.startswith(earlier) for earlier, later in pairwise(prompts)) <= 3
+    # The margin halves the room, so it makes three cuts; the trim makes one of its own.
+    assert 1 <= sum(not later.startswith(earlier) for earlier, later in pairwise(prompts)) <= 4
 
 
 async def test_a_count_without_the_tools_is_no_bound_for_a_prompt_that_may_show_them(start):

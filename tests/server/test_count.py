@@ -105,7 +105,7 @@ async def test_when_ollama_still_finds_it_too_long_it_is_trimmed_and_sent_once_m
     proxy.upstream.reply = too_long
     reply = await proxy.chat(agent_chat("fake", 3, 300))
     first, second = proxy.upstream.generations
-    assert "<earlier-conversation>" not in str(first) and "<earlier-conversation>" in str(second)
+    assert " cut" not in str(first) and " cut" in str(second)
     assert (reply.status, reply.action) == (400, "refuse")
     assert reply.json["error"].startswith("prompt is too long: 45")
 

@@ -33,7 +33,7 @@ async def test_one_giant_result_is_clipped_alone_and_loses_only_its_middle_throu
     assert alone.status == 200 and alone.json["prompt_eval_count"] <= 4096
 
     prompt = await (await live_proxy()).prompt(body)
-    assert re.search(r"read_file.*Rename.*HEAD.*\[versus-proxy: [\d,]+ characters cut.*TAIL", prompt, re.DOTALL)
+    assert re.search(r"read_file.*Rename.*HEAD.*\[versus-proxy: lines \d+ to \d+ .*TAIL", prompt, re.DOTALL)
 
 
 @pytest.mark.both_servers

@@ -67,7 +67,8 @@ async def test_only_what_the_turn_before_had_not_lost_is_new(fake_proxy):
         await proxy.chat(agent(user("Go"), *rounds(range(length), tokens=300)))
         lists.append((await card(proxy))["latest"]["cut_list"])
     earlier = {(cut["position"], cut["kind"]) for cut in lists[0]}
-    assert {(cut["position"], cut["kind"]) for cut in lists[1] if not cut["new"]} == earlier
+    assert all(cut["new"] == ((cut["position"], cut["kind"]) not in earlier) for cut in lists[1])
+    assert not all(cut["new"] for cut in lists[1])
     assert lists[1][0]["new"] and all(cut["new"] for cut in lists[0])
 
 

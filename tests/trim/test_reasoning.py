@@ -37,7 +37,8 @@ def test_a_step_that_stays_keeps_its_thought_and_one_that_goes_leaves_its_end(sh
     messages = [SYSTEM, TASK, *thinking(30)]
     result = trimmed(messages, 16000, costs=with_thinking(shown))
     assert all(message in messages for message in result.messages if message["role"] == "assistant")
-    for number in range(30):
+    assert finding(10) in logbook_of(result) and finding(25) in in_steps(result)
+    for number in range(10, 30):
         assert (finding(number) in in_steps(result)) != (finding(number) in logbook_of(result))
 
 

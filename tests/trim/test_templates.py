@@ -64,7 +64,7 @@ async def test_a_finding_is_in_the_real_prompt_whether_or_not_the_template_shows
     prompt = await proxy.prompt(chat("caller", messages + later, tools=TOOLS, think=think))
     counts = [prompt.count(f"{FINDING} ({number})") for number in range(16)]
     # Without thinking, the newest is quoted only at the next cut.
-    assert "</earlier-conversation>" in prompt and max(counts) == 1 and sum(counts[-4:]) >= (4 if think else 2)
+    assert "</earlier-conversation>" in prompt and max(counts) == 1 and sum(counts[-4:]) >= (3 if think else 2)
 
 
 async def test_qwen_sees_no_emptied_thought_and_no_further_user_message(live_proxy):

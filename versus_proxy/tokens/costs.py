@@ -33,6 +33,8 @@ class Allowance:
     tool: int = 12
     tool_property: int = 10
     thinking: ShownThinking = "all"
+    # Around a thought. The default for a message covers it.
+    thought: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,11 +64,15 @@ class TokenCosts:
         images = message.get("images", ())
         return sum(map(self.pricing.tokens, images)) if self.pricing else self.image * len(images)
 
+    def thought(self, message: Message) -> int:
+        thinking = message.get("thinking")
+        return self.allowance.thought + self.text(thinking) if thinking else 0
+
     def message(self, message: Message) -> int:
         return (
             self.allowance.message
             + self.text(message.get("content", ""))
-            + self.text(message.get("thinking", ""))
+            + self.thought(message)
             + self.text(message.get("tool_name", ""))
             + self.images(message)
             + sum(map(self.call, message.get("tool_calls", ())))
@@ -81,7 +87,7 @@ class TokenCosts:
     def history(self, messages: list[Message]) -> int:
         """Price the messages together, without the thinking that the template leaves out."""
         last = next((at for at in reversed(range(len(messages))) if self.hides_thinking(messages[at])), -1)
-        hidden = sum([self.text(message.get("thinking", "")) for message in messages[: last + 1]])
+        hidden = sum(map(self.thought, messages[: last + 1]))
         return sum(map(self.message, messages)) - hidden
 
     def tools(self, tools: list[Tool]) -> int:

@@ -31,8 +31,8 @@ class Section(IntEnum):
 SHARES = {
     Section.FILES: 0.3,
     Section.STATE: 0.65,
-    Section.FINDINGS: 0.1,
-    Section.REASONING: 0.11,
+    Section.FINDINGS: 0.08,
+    Section.REASONING: 0.09,
     Section.OUTPUTS: 0.04,
     Section.CALLS: 0.03,
 }
@@ -109,7 +109,9 @@ class Subjects:
 class Archive:
     """No note is thrown away for room, so one that a huge request displaced comes back after it."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, holds_all_reasoning: bool) -> None:
+        """It holds all reasoning if the template shows none in the steps. That section then gets twice its share."""
+        self._shares = SHARES | {Section.REASONING: SHARES[Section.REASONING] * (2 if holds_all_reasoning else 1)}
         self.notes: dict[Section, dict[Note, None]] = {section: {} for section in Section}
         self.tokens = dict.fromkeys(Section, 0)
         self.allowances = dict.fromkeys(Section, 0)
@@ -140,7 +142,7 @@ class Archive:
         allowances[Section.REQUEST] = self.tokens[Section.REQUEST]
         allowances[Section.WORDS] = max(0, min(words, self.tokens[Section.WORDS]))
         self.size = allowances[Section.REQUEST] + allowances[Section.WORDS]
-        for section, share in SHARES.items():
+        for section, share in self._shares.items():
             allowed = 0
             if self.tokens[section]:
                 allowed = max(int(room * share), 0 if section is Section.FINDINGS else min(LEAST_SHARE, room // 6))

@@ -30,7 +30,7 @@ LEAST_FREED = 0.25
 
 # Shares of what the archive leaves to the steps.
 LEAST_GOAL = 0.2
-FOR_RECENT_STEPS = 0.55
+FOR_RECENT_STEPS = 0.45
 FOR_FILES_IN_USE = 0.7
 # The recent steps go only if they take more than this when they are shortened.
 MOST_FOR_RECENT_STEPS = 0.85

@@ -69,7 +69,7 @@ class Draft:
         self.opening = Opening(opening, costs)
         self.fixed = frame + sum(map(costs.message, self.opening.fixed))
         self.logbook_frame = costs.message({"role": "user", "content": logbook.FRAME})
-        self.archive = Archive()
+        self.archive = Archive(holds_all_reasoning=costs.allowance.thinking == "none")
         self.rereading = Rereading()
         self._subjects = Subjects()
         self.scribe = logbook.Scribe(costs, self._subjects, summary_at)

@@ -117,7 +117,7 @@ class SentStep:
             if entry.role == "assistant" or entry.is_request:
                 self.said[entry] = entry.message
                 self._said_tokens += size
-                self.thinking += costs.text(entry.message.get("thinking", ""))
+                self.thinking += costs.thought(entry.message)
             else:
                 self.results[entry] = SentResult(entry, size, costs)
         self.shows_thinking = True

@@ -6,7 +6,12 @@ from dataclasses import dataclass, field, replace
 from versus_proxy.chat import Chat, Message, ProxyError
 from versus_proxy.guard.sizing.prefixes import CountedPrefix
 from versus_proxy.guard.sizing.size import Label, Margin, Margins, Method, PromptSize
-from versus_proxy.guard.sizing.template import measure_allowance, sample_history, shown_thinking, thinking_sample
+from versus_proxy.guard.sizing.template import (
+    measure_allowance,
+    sample_history,
+    thinking_sample,
+    with_thinking_measured,
+)
 from versus_proxy.tokens.costs import TokenCosts
 from versus_proxy.tokens.counter import TokenCounter
 from versus_proxy.tokens.images import UNKNOWN_FAMILY_TOKENS, pricing_for
@@ -128,7 +133,8 @@ class PromptSizer:
             message.get("thinking") or message.get("content", "").startswith("<think>") for message in chat.messages
         ):
             thoughts = await self._render_sample(chat.with_fields(messages=thinking_sample(), tools=[]))
-            allowance = replace(allowance, thinking=shown_thinking(thoughts.text)) if thoughts else allowance
+            if thoughts and sample:
+                allowance = with_thinking_measured(allowance, thoughts.text, sample.text, self.counter)
         costs = replace(self.costs, allowance=allowance)
         if frame is None:
             return Frame(await asyncio.to_thread(self.cautious_frame, chat), costs, rendered=False)

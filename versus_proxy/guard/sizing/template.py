@@ -4,9 +4,10 @@ The result depends on the model alone, so every proxy, after every restart, find
 """
 
 import re
+from dataclasses import replace
 
 from versus_proxy.chat import Call, Json, Message
-from versus_proxy.tokens.costs import Allowance, ShownThinking
+from versus_proxy.tokens.costs import Allowance
 from versus_proxy.tokens.counter import TokenCounter
 
 LANDMARK = re.compile(r"Landmark[A-H]")
@@ -40,10 +41,13 @@ def thinking_sample() -> list[Message]:
     return [*earlier, second, work[2] | {"thinking": LATEST_THOUGHT}, work[3]]
 
 
-def shown_thinking(rendered: str) -> ShownThinking:
-    if EARLIER_THOUGHT in rendered:
-        return "all"
-    return "latest" if LATEST_THOUGHT in rendered else "none"
+def with_thinking_measured(allowance: Allowance, thoughts: str, plain: str, counter: TokenCounter) -> Allowance:
+    """Compare the renderings of `thinking_sample` and `sample_history`. In both, a call follows the second request."""
+    if LATEST_THOUGHT not in thoughts:
+        return replace(allowance, thinking="none")
+    with_thought, without = (LANDMARK.split(text.partition("LandmarkC")[2])[0] for text in (thoughts, plain))
+    around = counter.count(with_thought) - counter.count(without) - counter.count(LATEST_THOUGHT)
+    return replace(allowance, thinking="all" if EARLIER_THOUGHT in thoughts else "latest", thought=max(0, around))
 
 
 def measure_allowance(rendered: str, counter: TokenCounter) -> Allowance:
