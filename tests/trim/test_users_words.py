@@ -54,6 +54,13 @@ def test_an_instruction_stays_wherever_it_stands(said):
     assert CORRECTION in text_of(result) and not lost_instructions(result)
 
 
+def test_an_answer_stays_beside_many_words_and_large_results():
+    asked = tool_round(900, CORRECTION, "ask_user", {"question": filler(900, "Which names?")})
+    for request in requests([SYSTEM, user(filler(5500)), *asked, DONE, user("Go on."), *rounds(9, 3000)])[1:]:
+        result = trimmed(request, 8000)
+        assert CORRECTION in text_of(result) and result.tokens <= 8700
+
+
 def test_an_answer_keeps_its_question():
     asked = tool_round(900, "The second.", "ask_user", {"question": filler(200, "Which database?")})
     sent = text_of(trimmed([SYSTEM, TASK, *asked, *rounds(100)], 4000))

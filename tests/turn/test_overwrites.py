@@ -94,6 +94,13 @@ async def test_a_file_that_only_seems_removed_or_unread_is_still_protected(run, 
     assert (await run(job(*earlier, *OTHER_WORK), WRITE, INFORMED)).kinds == ["blind_overwrite"]
 
 
+async def test_a_write_that_was_declined_is_not_shown_again(run):
+    written = {"path": "billing.py", "content": code(1200)}
+    declined = tool_round(101, "The user doesn't want to proceed with this tool use.", "write_file", written)
+    ran = await run(job(*READ, *declined, *OTHER_WORK), WRITE, INFORMED)
+    assert ran.sent[1].messages[-2] == READ[0] and ran.correction.startswith(BILLING)
+
+
 async def test_a_model_that_has_seen_the_file_again_may_write_what_it_likes(run):
     ran = await run(job(*READ, *EDIT, *OTHER_WORK), WRITE, WRITE)
     assert (len(ran.calls), ran.turn.ending) == (1, "done")

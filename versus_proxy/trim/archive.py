@@ -17,7 +17,9 @@ class Section(IntEnum):
     REQUEST = auto()
     WORDS = auto()
     FILES = auto()
-    # What the work depends on: answers, instructions, a plan, the settings' kept state.
+    # Steps with the user's words in a result.
+    ANSWERS = auto()
+    # What the work depends on: instructions, a plan, the settings' kept state.
     STATE = auto()
     # What would be hard to get again: an issue, a subagent's report, a notice of the client's.
     FINDINGS = auto()
@@ -30,9 +32,10 @@ class Section(IntEnum):
 # The most that a section takes of what the earlier ones leave.
 SHARES = {
     Section.FILES: 0.3,
+    Section.ANSWERS: 0.5,
     Section.STATE: 0.65,
     Section.FINDINGS: 0.08,
-    Section.REASONING: 0.09,
+    Section.REASONING: 0.08,
     Section.OUTPUTS: 0.04,
     Section.CALLS: 0.03,
 }
@@ -46,7 +49,6 @@ class Rank(IntEnum):
     """A note's worth within its section, highest first. Among equals the newer wins."""
 
     TASK = auto()
-    ANSWER = auto()
     MODE = auto()
     PLAN = auto()
     INSTRUCTIONS = auto()
@@ -133,8 +135,8 @@ class Archive:
             self.tokens[note.section] -= note.tokens
             self.add(note.successors)
 
-    def divide(self, words: int, room: int, most: int, most_for_rest: int) -> None:
-        """The user's words get up to `words`, and the other sections shares of `room`.
+    def divide(self, words: int, answers: int, room: int, most: int, most_for_rest: int) -> None:
+        """The user's words get up to `words`. The other sections get shares of `room`, and answers at least `answers`.
 
         All together take no more than `most`, but for the names of files. Outputs and calls stop at `most_for_rest`.
         """
@@ -146,6 +148,7 @@ class Archive:
             allowed = 0
             if self.tokens[section]:
                 allowed = max(int(room * share), 0 if section is Section.FINDINGS else min(LEAST_SHARE, room // 6))
+                allowed = max(allowed, answers if section is Section.ANSWERS else 0)
                 if section is not Section.FILES:
                     allowed = min(
                         allowed, (most if section < Section.OUTPUTS else min(most, most_for_rest)) - self.size
@@ -153,7 +156,7 @@ class Archive:
                 allowed = self._usable(section, allowed)
             allowances[section] = allowed
             self.size += allowed
-            room -= allowed
+            room = max(0, room - allowed)
 
     def _usable(self, section: Section, tokens: int) -> int:
         """Room that is too little for one more step is better left to the others."""
@@ -176,7 +179,7 @@ class Archive:
             for note in self._ranked(section, task_at):
                 if note.tokens <= left:
                     chosen[note] = note.tokens
-                elif section not in (Section.STATE, Section.FINDINGS):
+                elif section not in (Section.ANSWERS, Section.STATE, Section.FINDINGS):
                     # No older result may outlive this one.
                     break
                 elif left >= SHORTEST_CLIP + (note.step.size_if_kept_for(()) if note.step else 0):

@@ -18,7 +18,7 @@ RECENT_STEPS = 3
 
 # Shares of the room beside the system prompt and tools.
 # A cut goes down to this, because each one has the server read the rest of the prompt again.
-GOAL = 0.53
+GOAL = 0.52
 # The user's earlier words all stay while the steps have the first share. Past that, they get the second.
 STEPS_AND_WORDS = (0.25, 0.75)
 STEPS_AND_WORDS_OF_A_PLAIN_CHAT = (0.65, 0.3)
@@ -26,7 +26,7 @@ STEPS_AND_WORDS_OF_A_PLAIN_CHAT = (0.65, 0.3)
 PLAIN_ARCHIVE = 0.15
 FOR_NEWEST_RESULTS = 0.2
 # No old result stays whole unless the cut frees this much, however large the archive is.
-LEAST_FREED = 0.25
+LEAST_FREED = 0.28
 
 # Shares of what the archive leaves to the steps.
 LEAST_GOAL = 0.2
@@ -66,6 +66,8 @@ class Room:
     free: int
     # For the user's earlier messages.
     words: int
+    # For the steps in whose results the user answered.
+    answers: int = 0
 
 
 def room_for(draft: Draft, limits: Limits) -> Room:
@@ -87,13 +89,16 @@ def room_for(draft: Draft, limits: Limits) -> Room:
     if limits.is_firm:
         return Room(limit, limit, utmost, free, words)
 
+    answers = min(draft.answers, int(free * for_steps))
+    answers = answers if words == scribe.words and protected + words + answers + steps <= utmost else 0
     newest = draft.steps[-1]
     if newest.step.actions and not newest.step.requests:
         steps = max(steps, newest.bare - (newest.thinking if newest.shows_thinking else 0))
-    limit = max(limit, limits.limit_for(protected + words + steps))
+    limit = max(limit, limits.limit_for(protected + words + answers + steps))
     read_again = sum([sent.tokens for sent in draft.rereading.in_use if not sent.is_gone])
     stretches = 2 * read_again > limit - draft.overhead
-    return Room(limit, max(limit, limits.ceiling - REREADING_MARGIN) if stretches else limit, utmost, free, words)
+    stretched = max(limit, limits.ceiling - REREADING_MARGIN) if stretches else limit
+    return Room(limit, stretched, utmost, free, words, answers)
 
 
 def cut(draft: Draft, room: Room, *, fills: bool = False) -> None:
@@ -181,6 +186,7 @@ class _Cut:
         for_others = (room.free - words) * (PLAIN_ARCHIVE if draft.is_plain_chat and not self._newest.is_gone else 1)
         draft.archive.divide(
             words,
+            room.answers,
             int(for_others),
             most=room.limit - taken - self._newest_fair,
             most_for_rest=room.limit - taken - self._for_steps,

@@ -84,6 +84,8 @@ class Draft:
         self.sent_tokens = first.tokens
         # The size of all steps as they came, without the user's requests.
         self.work = 0
+        # The size of the steps in whose results the user answered.
+        self.answers = 0
         # The size of the history as the server would render it.
         self.untrimmed = costs.history([entry.message for entry in opening.entries])
         self.is_plain_chat = True
@@ -110,7 +112,9 @@ class Draft:
 
     def add(self, step: Step) -> None:
         sent = SentStep(step, len(self.steps), self.costs)
-        self._notes[sent] = self.scribe.notes_on(step) + self._keeper.notes_on(sent)
+        kept = self._keeper.notes_on(sent)
+        self._notes[sent] = self.scribe.notes_on(step) + kept
+        self.answers += sum([sent.size_if_kept_for(note.results) for note in kept if note.section is Section.ANSWERS])
         self.rereading.see(sent)
         self.steps.append(sent)
         self.sent.append(sent)

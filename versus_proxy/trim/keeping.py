@@ -79,7 +79,7 @@ class Keeper:
                     self._subjects.replace(claim.subject or note, note)
                 for entry in action.results if claim.is_whole else ():
                     sent.results[entry].stays_whole = True
-                for path in action.effect.shown if action.effect.only_looks and claim.rank is not Rank.ANSWER else ():
+                for path in action.effect.shown if action.effect.only_looks and claim.section > Section.ANSWERS else ():
                     self._showing.setdefault(base_name(path), {}).setdefault(path, []).append(note)
         return list(notes.values())
 
@@ -92,7 +92,7 @@ class Keeper:
     def _claims(self, action: Action, sent: SentStep) -> Iterator[Claim]:
         for entry in action.results:
             if entry.words:
-                yield Claim(Section.STATE, Rank.ANSWER)
+                yield Claim(Section.ANSWERS)
             for reminder in entry.reminders:
                 if subject := sentences.lasting_subject(reminder):
                     rank = Rank.MODE if subject == sentences.mode_in(reminder) else Rank.INSTRUCTIONS
@@ -110,7 +110,7 @@ class Keeper:
                         self._subjects.release(subject)
                 return Claim(Section.STATE, Rank.INSTRUCTIONS, ("reset", tool), is_whole=True)
         if matches(tool, policy.keep_answers):
-            return Claim(Section.STATE, Rank.ANSWER, is_whole=True)
+            return Claim(Section.ANSWERS, is_whole=True)
         if matches(tool, policy.keep_arguments):
             return Claim(Section.STATE, is_whole=True)
         if matches(tool, policy.keep_results):

@@ -11,7 +11,8 @@ from versus_proxy.trim.draft import Draft
 from versus_proxy.trim.sent_steps import SentStep
 
 # What can't be fetched again is reported by its own kind when it finds no room.
-_KINDS: dict[Section, CutKind] = {Section.FINDINGS: "results", Section.FILES: "state", Section.STATE: "state"}
+_KINDS: dict[Section, CutKind] = {Section.FINDINGS: "results"}
+_KINDS |= dict.fromkeys((Section.FILES, Section.ANSWERS, Section.STATE), "state")
 
 
 class Losses:

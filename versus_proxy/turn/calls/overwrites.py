@@ -56,14 +56,14 @@ def _since_last_whole(path: str, steps: list[Step]) -> list[_Sighting]:
     answered = [_Sighting(step, action) for step in steps for action in step.actions if action.results]
     for step, action in reversed(answered):
         effect = action.effect
-        # What may have failed still counts, but settles nothing: a log can start like an error.
+        # A read that may have failed still counts, but settles nothing: a log can start like an error.
         is_sure = not action.outcome.failed and not sounds_like_a_failure(action.outcome.output)
         if is_sure and _names(path, effect.removed) and not _names(path, effect.replaced):
             break
         if _names(path, effect.edited):
             is_whole = _names(path, effect.replaced)
             # A command that fails may have written its files first.
-            if action.outcome.failed and not effect.command:
+            if not is_sure and not effect.command:
                 continue
         elif _names(path, effect.shown) and _is_read(action):
             is_whole = _shows_all(action)

@@ -28,7 +28,7 @@ async def with_correction(guard: Guard[Upstream], attempt: Attempt, shown: Shown
         words = _words(attempt, shown, SHOWING_THE_FILE, quotes_text=len(shown.latest_text) <= QUOTE_LIMIT)
         messages = [*earlier, with_content(last, f"{last.get('content', '')}\n\n{marker(words)}")]
         # The reply must have room to write the file again.
-        file_tokens = sum(map(fitted.sizer.costs.message, unseen))
+        file_tokens = max(map(fitted.sizer.costs.message, unseen))
         shown_in_full = await with_room_for(guard, fitted, messages, max(fitted.budget.reserve, file_tokens))
         if shown_in_full and (shown_in_full.room >= file_tokens or not _overwrites(attempt)):
             return shown_in_full
