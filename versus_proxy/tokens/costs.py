@@ -56,9 +56,10 @@ class TokenCosts:
         return self.text(str(value) if plain else as_go_json(value))
 
     def call(self, call: Call) -> int:
-        arguments = call_arguments(call).items()
-        cost = sum(self.allowance.argument + self.text(key) + self.value(value) for key, value in arguments)
-        return self.allowance.call + self.text(tool_name(call)) + cost
+        tokens = self.allowance.call + self.text(tool_name(call))
+        for key, value in call_arguments(call).items():
+            tokens += self.allowance.argument + self.text(key) + self.value(value)
+        return tokens
 
     def images(self, message: Message) -> int:
         images = message.get("images", ())
@@ -69,14 +70,16 @@ class TokenCosts:
         return self.allowance.thought + self.text(thinking) if thinking else 0
 
     def message(self, message: Message) -> int:
-        return (
-            self.allowance.message
-            + self.text(message.get("content", ""))
-            + self.thought(message)
-            + self.text(message.get("tool_name", ""))
-            + self.images(message)
-            + sum(map(self.call, message.get("tool_calls", ())))
-        )
+        tokens = self.allowance.message + self.text(message.get("content", ""))
+        if "thinking" in message:
+            tokens += self.thought(message)
+        if "tool_name" in message:
+            tokens += self.text(message["tool_name"])
+        if "images" in message:
+            tokens += self.images(message)
+        for call in message.get("tool_calls", ()):
+            tokens += self.call(call)
+        return tokens
 
     def hides_thinking(self, message: Message) -> bool:
         """True if the template shows no thinking up to this message. Qwen's tell a wrapped result from a request."""

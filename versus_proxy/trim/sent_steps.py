@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from copy import copy
-from functools import cached_property
 
 from versus_proxy.chat import Message, marker
 from versus_proxy.chat.messages import with_content
@@ -82,6 +81,8 @@ class SentResult:
         self._short = None
 
     def _with(self, output: str, lasting: str, keeps_images: bool) -> Message:
+        if not lasting and "images" not in self.entry.message:
+            return with_content(self.message, output)
         drops_images = bool(self.message.get("images")) and not keeps_images
         has_lost_images = drops_images or self.message.get("images") != self.entry.message.get("images")
         parts = [output, IMAGES_CUT if has_lost_images else "", lasting]
@@ -120,17 +121,13 @@ class SentStep:
                 self.thinking += costs.thought(entry.message)
             else:
                 self.results[entry] = SentResult(entry, size, costs)
+        # The names of the files that it shows or edits.
+        self.files = {base_name(path) for action in step.actions for path in action.effect.shown + action.effect.edited}
         self.shows_thinking = True
         # A result of it was too large even as the newest, or has come again since.
         self.goes_first = False
         self.was_too_large = False
         self.is_gone = False
-
-    @cached_property
-    def files(self) -> set[str]:
-        """The names of the files that it shows or edits."""
-        effects = [action.effect for action in self.step.actions]
-        return {base_name(path) for effect in effects for path in (*effect.shown, *effect.edited)}
 
     @property
     def own_tokens(self) -> int:
