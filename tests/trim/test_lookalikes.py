@@ -150,6 +150,12 @@ def test_the_user_is_told_if_the_reason_for_refusing_an_edit_finds_no_room():
     assert all(f"{RULE} {number}" in text_of(roomy) for number in range(8)) and not warns(roomy)
 
 
+def test_the_reason_for_refusing_a_write_of_over_half_the_room_stays():
+    refused = tool_round(900, f"{DECLINED[0]} {RULE}", "write", {"path": "big.py", "content": filler(2200)})
+    result = much_later(refused)
+    assert RULE in said_by(result, "tool") and not warns(result)
+
+
 def test_a_newest_result_that_is_too_large_loses_output_and_not_the_words_in_it():
     typed = filler(1200, "typed")
     newest = tool_round(0, filler(9000) + reminder(f"The user sent a new message: {typed}"))

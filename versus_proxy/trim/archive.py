@@ -32,7 +32,7 @@ class Section(IntEnum):
 # The most that a section takes of what the earlier ones leave.
 SHARES = {
     Section.FILES: 0.3,
-    Section.ANSWERS: 0.5,
+    Section.ANSWERS: 0.65,
     Section.STATE: 0.65,
     Section.FINDINGS: 0.08,
     Section.REASONING: 0.08,
