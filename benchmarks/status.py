@@ -17,9 +17,9 @@ from tests.scripted import ScriptedUpstream, guard_over
 from tests.upstreams import last, piece
 from versus_proxy.chat import Chat
 from versus_proxy.exchange import Exchange
+from versus_proxy.server.log import make_logger
 from versus_proxy.state import StateFolder
 from versus_proxy.status.board import Board
-from versus_proxy.status.log import make_logger
 from versus_proxy.turn.turn import Turn
 
 WINDOW = 32768

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import fields
+from importlib import import_module
 from pathlib import Path
 
 from tests.cli.helpers import run_command
@@ -63,3 +64,10 @@ async def test_every_command_is_shown_and_every_shown_flag_exists():
 async def test_the_readmes_demo_is_what_the_command_prints():
     printed = (await run_command("demo")).output.splitlines()
     assert all(line.rstrip() in PAGES["README.md"] for line in printed if re.match(r" +\d", line))
+
+
+def test_the_public_python_names_can_be_imported():
+    rows = re.findall(r"^\| `([\w.]+)` \| (.*)", PAGES["architecture.md"].partition("## Public Python names")[2], re.M)
+    names = [(module, name) for module, cell in rows for name in re.findall(r"`(\w+)[`(]", cell)]
+    assert len(names) > 20
+    assert [pair for pair in names if not hasattr(import_module(f"versus_proxy.{pair[0]}"), pair[1])] == []

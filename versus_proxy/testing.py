@@ -16,10 +16,10 @@ from versus_proxy.recording.library import Library
 from versus_proxy.recording.recorder import read_as_json
 from versus_proxy.server.app import Proxy
 from versus_proxy.server.bodies import address_of, read_body
+from versus_proxy.server.log import make_logger
 from versus_proxy.server.replay import create_replay_app, play
 from versus_proxy.server.run import catch_all, listening
 from versus_proxy.settings import Settings
-from versus_proxy.status.log import make_logger
 
 Mode = Literal["none", "missing", "all"]
 

@@ -33,7 +33,7 @@ def without_ids(text):
 async def test_todays_proxy_gives_the_recorded_replies_from_ollamas_recorded_side(aiohttp_server, start_proxy, name):
     recorded = records(path := SHIPPED / f"{name}.versus")
     facts = recorded[0].facts
-    window = {"context_length": facts.window.tokens} if facts.window.ours else {}
+    window = {"context_length": facts.window.tokens} if facts.window.source == "context-length" else {}
     proxy = await start_proxy(await replayed(aiohttp_server, path), **facts.policy, **window)
     for record in recorded:
         reply = await proxy.post(record.request.path, record.request.body)

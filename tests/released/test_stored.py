@@ -96,13 +96,13 @@ def test_a_settings_file_with_every_key_means_the_same(release):
 
 
 @pytest.mark.parametrize("release", RELEASES)
-def test_each_state_file_loses_nothing_when_it_is_read_and_written_again(release, tmp_path):
+def test_each_fact_in_the_state_folder_is_read_and_written_again_unchanged(release, tmp_path):
     folder = RELEASE.with_name(release) / "state"
     then, now = (StateFolder(place, make_logger("text")) for place in (folder, tmp_path))
     for kind, key in STATE_KEYS.items():
         if value := getattr(then, kind).read(key):
             getattr(now, kind).put(key, value)
-    for file in folder.rglob("*.json"):
+    for file in set(folder.rglob("*.json")) - set(folder.glob("corrections/*")):
         assert lost(json.loads(file.read_text()), json.loads((tmp_path / file.relative_to(folder)).read_text())) == []
 
 

@@ -19,10 +19,10 @@ def replay(path: Path, host: str, port: int, speed: float | None) -> None:
     """Serve a recording as if it were Ollama."""
     from versus_proxy.recording.format import Recording
     from versus_proxy.recording.library import Library
+    from versus_proxy.server.log import make_logger
     from versus_proxy.server.replay import create_replay_app
     from versus_proxy.settings import Settings
     from versus_proxy.settings.values import is_loopback
-    from versus_proxy.status.log import make_logger
 
     opened = Recording(path)
     library = Library(opened)

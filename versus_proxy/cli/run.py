@@ -111,8 +111,8 @@ async def _private_proxy(watch: "SettingsWatch") -> AsyncIterator[str]:
     """A proxy on a free port, so that no other client comes to depend on it. Yields its URL."""
     from versus_proxy.cli.report import say
     from versus_proxy.server.app import create_app
+    from versus_proxy.server.log import make_logger
     from versus_proxy.server.run import listening
-    from versus_proxy.status.log import make_logger
 
     settings = watch.settings
     # The terminal is the agent's.

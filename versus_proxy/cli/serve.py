@@ -29,7 +29,7 @@ def serve(**flags: Any) -> None:
     # Importing makes no garbage, and looking for some takes a tenth of the start.
     gc.disable()
     from versus_proxy.server.app import create_app
-    from versus_proxy.status.log import make_logger
+    from versus_proxy.server.log import make_logger
 
     gc.freeze()
     gc.enable()

@@ -30,7 +30,7 @@ async def ask_proxy(url: str, settings: Settings, *, for_budgets: bool) -> Proxy
         except ProxyError as error:
             message = f"The proxy at {url} can't be asked for its windows and warnings: {error.message}"
             return ProxyReport(settings.steady_vscode, [Finding("warning", message, "Give doctor the same api_key.")])
-    return ProxyReport(status.get("steady_vscode", settings.steady_vscode), _findings_in(status), budgets)
+    return ProxyReport(status["steady_vscode"], _findings_in(status), budgets)
 
 
 async def _without_ollama(url: str, settings: Settings) -> ProxyReport | None:
@@ -49,9 +49,9 @@ async def _without_ollama(url: str, settings: Settings) -> ProxyReport | None:
 
 def _findings_in(status: Json) -> list[Finding]:
     findings = []
-    for name in status.get("bypassed", ()):
+    for name in status["bypassed"]:
         findings.append(Finding(BYPASSED.level, f"{name}: {BYPASSED.message}", BYPASSED.fix))
-    for conversation in status.get("conversations", ()):
+    for conversation in status["conversations"]:
         subject = f"{conversation['client']}, conversation {conversation['id']}"
         findings += [Finding("warning", f"{subject}: {flag['message']}", flag["fix"]) for flag in conversation["flags"]]
     return findings

@@ -49,8 +49,6 @@ async def target_from_proxy(url: str, settings: Settings, name: str | None, prof
         name = name or (await _newest_for_agents(proxy, Catalog())).name
         counted = await proxy.call("/versus/count", {"model": name, "messages": [{"role": "user", "content": "."}]})
         shown = await proxy.call("/api/show", {"model": name})
-    if "client_window" not in counted:
-        raise ProxyError(f"the proxy at {url} is older than this command; restart it")
     return Target(
         url,
         name,

@@ -119,11 +119,6 @@ class Window:
         "request", "model setting", "Modelfile", "context-length", "loaded", "server default", "assumed", "slot"
     ]
 
-    @property
-    def ours(self) -> bool:
-        """Whether the proxy's own settings gave it."""
-        return self.source in ("model setting", "context-length")
-
 
 @dataclass(frozen=True, slots=True)
 class Margin:

@@ -13,6 +13,7 @@ from versus_proxy.exchange import Exchange, Transcript
 from versus_proxy.live import Guards, LiveGuard
 from versus_proxy.server.admission import Admission, new_via
 from versus_proxy.server.bodies import BODY, address_of, json_response, read_body
+from versus_proxy.server.log import make_logger
 from versus_proxy.server.passthrough import client_headers
 from versus_proxy.server.reply import error_reply
 from versus_proxy.server.routes import Route, route_table
@@ -21,7 +22,7 @@ from versus_proxy.settings import Settings
 from versus_proxy.settings.watch import SettingsWatch
 from versus_proxy.state import StateFolder
 from versus_proxy.status.board import Board
-from versus_proxy.status.log import frames_of, make_logger
+from versus_proxy.status.log import frames_of
 from versus_proxy.upstream.client import Client
 
 if TYPE_CHECKING:

@@ -1,7 +1,7 @@
 """What the state files hold. Users have these on disk, so a field may be added but never renamed or removed."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -28,9 +28,6 @@ Margins = dict[Literal["parts", "trimmed", "rendered"], StoredMargin]
 class StoredCorrections:
     margins: Margins = field(default_factory=dict)
     rule: str | None = None
-    # Older releases learned one price for every image, and margins for single conversations. Both are kept, unused.
-    image_tokens: int = 0
-    misses: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)

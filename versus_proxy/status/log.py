@@ -1,14 +1,10 @@
 """The log: one line per chat, never any text of a prompt or a reply."""
 
-import logging
-import sys
 import traceback
 from http import HTTPStatus
 from pathlib import Path
-from typing import TextIO
 
-import structlog
-from structlog.typing import EventDict, FilteringBoundLogger, Processor
+from structlog.typing import FilteringBoundLogger
 
 from versus_proxy.chat import Json
 from versus_proxy.chat.limits import LONGEST_NAME
@@ -19,18 +15,6 @@ from versus_proxy.status.conversations import Placed
 from versus_proxy.status.outcomes import Outcome, failed_retry
 from versus_proxy.status.turns import LISTED_NAMES
 from versus_proxy.upstream.errors import UnreachableError
-
-
-def make_logger(log_format: str, file: TextIO | None = None) -> FilteringBoundLogger:
-    as_json = log_format == "json"
-    stamp = structlog.processors.TimeStamper("iso" if as_json else "%H:%M:%S", utc=as_json)
-    render: Processor = structlog.processors.JSONRenderer() if as_json else _as_line
-    log: FilteringBoundLogger = structlog.wrap_logger(
-        structlog.WriteLogger(file or sys.stderr),
-        processors=[structlog.processors.add_log_level, stamp, render],
-        wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
-    ).bind()
-    return log
 
 
 def log_exchange(
@@ -106,15 +90,3 @@ def _is_worrying(exchange: Exchange) -> bool:
         return True
     estimate = exchange.estimate
     return estimate is not None and estimate.size.tokens > estimate.budget.prompt
-
-
-def _as_line(_logger: object, _method: str, event: EventDict) -> str:
-    head = f"{event.pop('timestamp')} {event.pop('level'):<7} {event.pop('event')}"
-    if "tokens" in event and "window" in event:
-        event["tokens"] = f"{event['tokens']}/{event.pop('window')}"
-    return " ".join([head, *(f"{key}={_as_text(str(value))}" for key, value in event.items())])
-
-
-def _as_text(value: str) -> str:
-    """Clients choose model names, so one must not be able to forge a line or drive a terminal."""
-    return value if value.isprintable() and " " not in value else ascii(value)
