@@ -1,7 +1,7 @@
 """The handler of every chat: decode it, run its turn, write the reply."""
 
 from collections.abc import Iterator
-from contextlib import aclosing, contextmanager, suppress
+from contextlib import aclosing, contextmanager
 from dataclasses import replace
 from http import HTTPStatus
 
@@ -12,7 +12,6 @@ from versus_proxy.chat.limits import parse_request
 from versus_proxy.chat.work import in_thread_if_large
 from versus_proxy.dialects.native import model_name
 from versus_proxy.exchange import Exchange
-from versus_proxy.guard.guard import Guard
 from versus_proxy.guard.mending.history import mends
 from versus_proxy.live import LiveGuard
 from versus_proxy.server.bodies import address_of, read_body
@@ -21,26 +20,11 @@ from versus_proxy.server.reply import StreamedReply, whole_reply
 from versus_proxy.settings import Policy
 from versus_proxy.turn.turn import Turn
 from versus_proxy.upstream.catalog import is_cloud
-from versus_proxy.upstream.errors import ChangedError
 
 
 async def serve_chat(request: web.Request, guard: LiveGuard, exchange: Exchange) -> web.StreamResponse:
     with _as_proxy_errors():
-        # A recording must hold no generation that was given up.
-        if not exchange.transcript:
-            with suppress(ChangedError):
-                return await _serve_on_trust(request, guard, exchange)
         return await _serve(request, guard, exchange)
-
-
-async def _serve_on_trust(request: web.Request, guard: LiveGuard, exchange: Exchange) -> web.StreamResponse:
-    upstream = guard.upstream.trusting()
-    try:
-        return await _serve(request, Guard(upstream, guard.experience, guard.settings), exchange)
-    except ProxyError:
-        # No generation has checked the facts that a refusal rests on.
-        await upstream.client.confirm()
-        raise
 
 
 @contextmanager
@@ -72,7 +56,6 @@ async def _serve(request: web.Request, guard: LiveGuard, exchange: Exchange) -> 
     chat = await in_thread_if_large(decode, len(raw))
     exchange.decoded = chat
     if chat is None or not await _can_guard(guard, chat, exchange):
-        await guard.upstream.client.confirm()
         exchange.unguarded = True
         return await pass_through(request, guard, exchange)
     if not chat.messages:

@@ -111,9 +111,6 @@ class Client:
             raw = await self.accepted(response)
         return await in_thread_if_large(lambda: parse_answer(raw, self.address), len(raw))
 
-    async def confirm(self) -> None:
-        """Raises `ChangedError` if `call` has given an answer from memory that is out of date."""
-
     def encoded(self, body: Json) -> bytes:
         return to_json(body)
 

@@ -38,10 +38,6 @@ class UnreadableCallError(UpstreamError):
         self.unfinished = unfinished
 
 
-class ChangedError(ProxyError):
-    """A request went by facts that are out of date. Nothing of its reply has been read."""
-
-
 class UnreachableError(ProxyError):
     """The upstream didn't answer, or stopped answering."""
 

@@ -35,10 +35,6 @@ class LiveUpstream(Upstream):
     def on_behalf(self, headers: Mapping[str, str], listener: Listener | None = None) -> Self:
         return replace(self, client=self.client.on_behalf(headers), listener=listener)
 
-    def trusting(self) -> Self:
-        """A copy that may go by what it last heard of the models, and raises `ChangedError` if that was wrong."""
-        return self
-
     @abstractmethod
     async def load_or_unload(self, model: Model, chat: Chat) -> Json:
         """Answers a chat that has no messages."""

@@ -22,7 +22,6 @@ from versus_proxy.upstream.ollama.checkpoints import Checkpoints
 from versus_proxy.upstream.ollama.rendering import Renderer, load
 from versus_proxy.upstream.ollama.split_rules import SplitRules
 from versus_proxy.upstream.ollama.streaming import stream
-from versus_proxy.upstream.ollama.trust import TrustingClient
 from versus_proxy.upstream.ollama.windows import Windows
 from versus_proxy.upstream.protocol import Generation, Rendering
 from versus_proxy.upstream.window import Window
@@ -32,7 +31,6 @@ from versus_proxy.upstream.window import Window
 class OllamaUpstream(LiveUpstream):
     manages_models = True
 
-    client: TrustingClient
     windows: Windows
     renderer: Renderer
     checkpoints: Checkpoints
@@ -45,10 +43,7 @@ class OllamaUpstream(LiveUpstream):
         windows = Windows(state.windows, catalog, log)
         checkpoints = Checkpoints(state.checkpoints, catalog, renderer)
         split_rules = SplitRules(state.corrections, log)
-        return cls(TrustingClient.like(client), catalog, Counters(log), windows, renderer, checkpoints, split_rules)
-
-    def trusting(self) -> Self:
-        return replace(self, client=replace(self.client, trusted=self.client.worth_trusting()))
+        return cls(client, catalog, Counters(log), windows, renderer, checkpoints, split_rules)
 
     async def describe(self, name: str, runner: str = "") -> Model:
         model = await self.catalog.describe(self.client, name, runner)
