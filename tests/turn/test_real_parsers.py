@@ -6,8 +6,7 @@ import pytest
 
 from tests.conversations import say
 from tests.lab.models import CHATML, QWEN35, THOUGHT, Recipe
-from tests.turn.cases import CASES, TOOLS, Case, text_and_calls
-from versus_proxy.turn.follow_ups import stuck
+from tests.turn.cases import CASES, TOOLS, text_and_calls
 
 READ_AS_JSON = '{"name": "read_file", "arguments": {"path": "a.py"}}'
 INVOKE = '<invoke name="read_file">\n<parameter name="path">a.py</parameter>\n</invoke>'
@@ -74,16 +73,3 @@ async def test_a_demanded_call_is_forced_on_a_model_that_only_talks(ollama, live
     _, calls = text_and_calls((await proxy.post("/v1/chat/completions", body)).json)
     assert [name for name, _ in calls] == ["read_file"]
     assert ["format" in sent for sent in proxy.upstream.generations] == [False, True]
-
-
-async def test_a_parsers_error_does_not_leave_the_turn_hanging(own_ollama, start_proxy, monkeypatch):
-    monkeypatch.setattr(stuck, "PATIENCE_SECONDS", 2)
-    own_ollama.needs((0, 20), "run this parser")
-    pieces = ["<tool_call>\n<function=read_file>\n<parameter=path>\na.py\n", "</function>\n</tool_call>", "A1", "B2"]
-    case = Case("unmendable", "", "qwen3-coder", pieces, "ask again")
-    case.add_to(own_ollama)
-    proxy = await start_proxy(own_ollama.url)
-    async with asyncio.timeout(60):
-        text, _ = text_and_calls((await proxy.post("/v1/chat/completions", case.request())).json)
-    assert "could not be read" in text
-    assert ("ollama stop unmendable" in text) == (own_ollama.version < (0, 32, 15))

@@ -12,7 +12,6 @@ from versus_proxy.history.summaries import asks_for_summary
 from versus_proxy.turn.attempt import QUESTIONS, Attempt
 from versus_proxy.turn.faults import Fault
 from versus_proxy.turn.follow_ups.held import settle
-from versus_proxy.turn.follow_ups.stuck import StuckError, may_be_stuck
 from versus_proxy.turn.watch.shown import Shown
 from versus_proxy.upstream.errors import RejectedPromptError
 
@@ -65,7 +64,7 @@ class Conclusion:
         if self._shown.calls or self._owed.origin or not self._fault or self._fault.fallback:
             return
         failure = self._last.failure
-        if failure and not isinstance(failure, RejectedPromptError | StuckError):
+        if failure and not isinstance(failure, RejectedPromptError):
             raise failure
         if self._last.fitted.chat.takes_notices or self._reason() == "length":
             return
@@ -98,8 +97,6 @@ class Conclusion:
         notice = _wall_notice(self._final) if self._fault.kind == "wall" else self._fault.notice
         if self._last.earlier:
             notice += f" ({len(self._last.earlier) + 1} tries)"
-        if may_be_stuck(self._attempts):
-            notice += f". If the model now answers nothing, run: ollama stop {self._last.fitted.model.name}"
         return [notice]
 
 

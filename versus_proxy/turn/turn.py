@@ -14,7 +14,6 @@ from versus_proxy.turn.endings import Conclusion, Ending
 from versus_proxy.turn.follow_ups.closing import with_thought_ended
 from versus_proxy.turn.follow_ups.correction import with_correction
 from versus_proxy.turn.follow_ups.retries import is_worth_another_try
-from versus_proxy.turn.follow_ups.stuck import may_be_stuck, unless_stuck
 from versus_proxy.turn.follow_ups.too_long import after_rejection
 from versus_proxy.turn.follow_ups.wall import with_more_room
 from versus_proxy.turn.usage import shown_end, shown_prompt_tokens
@@ -92,11 +91,7 @@ class Turn:
         request = attempt.request()
         if len(self.attempts) == 1 and self._guard.settings.on_overflow == "trim":
             request = replace(request, may_be_trimmed_later=True)
-        generation = self._guard.upstream.generate(request)
-        # Only with raw tokens does the first token make a chunk, whatever the parser does with it.
-        if may_be_stuck(self.attempts[-2:]) and request.chat.body.get("logprobs"):
-            return unless_stuck(generation)
-        return generation
+        return self._guard.upstream.generate(request)
 
     async def _follow_up(self, attempt: Attempt) -> Fitted | Refusal | None:
         """The decision on the next generation, if there is to be one."""

@@ -17,7 +17,6 @@ class Features:
     formats_without_thinking: bool = True
     # Its Gemma 4 renderer writes a thought that no call follows.
     writes_lone_thoughts: bool = True
-    survives_parser_errors: bool = True
     # The dialects whose route in Ollama can't search the web.
     no_search_in: frozenset[str] = frozenset()
 

@@ -11,7 +11,6 @@ FIRST_WITH_TRUNCATE = (0, 12, 6)
 FIRST_WITH_LLAMA_SERVER = (0, 30)
 FIRST_TO_FORMAT_WITHOUT_THINKING = (0, 31, 2)
 FIRST_TO_WRITE_LONE_THOUGHTS = (0, 32, 1)
-FIRST_TO_SURVIVE_PARSER_ERRORS = (0, 32, 15)
 FIRST_WITH_SEARCH = {"openai-responses": (0, 32, 10)}
 
 
@@ -32,6 +31,5 @@ def features_of(version: str) -> Features:
         llama_server=numbers >= FIRST_WITH_LLAMA_SERVER,
         formats_without_thinking=numbers >= FIRST_TO_FORMAT_WITHOUT_THINKING,
         writes_lone_thoughts=numbers >= FIRST_TO_WRITE_LONE_THOUGHTS,
-        survives_parser_errors=numbers >= FIRST_TO_SURVIVE_PARSER_ERRORS,
         no_search_in=frozenset(dialect for dialect, first in FIRST_WITH_SEARCH.items() if numbers < first),
     )
