@@ -31,7 +31,6 @@ FaultKind = Literal[
     "unwanted_call",
     "blocked_call",
     "copied_call",
-    "copied_answer",
     "blind_overwrite",
     "blind_edit",
     "cut_call",

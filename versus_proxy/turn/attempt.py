@@ -248,7 +248,7 @@ def _completes_the_text(fault: Fault, shown: Shown) -> bool:
     """Whether another generation can only add calls."""
     if fault.kind == "wall":
         return shown.spoke
-    return isinstance(fault.fallback, Text) and fault.kind != "copied_answer"
+    return isinstance(fault.fallback, Text)
 
 
 def _unfinished() -> ProxyError:

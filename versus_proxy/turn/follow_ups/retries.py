@@ -24,6 +24,6 @@ def is_worth_another_try(attempt: Attempt, fault: Fault, shown: Shown) -> bool:
     # A program can't read two starts as one reply.
     if shown.spoke and not attempt.fitted.chat.takes_notices:
         return False
-    if fault.kind in TRIED_ONLY_ONCE or (fault.kind == "copied_answer" and fault.fallback):
+    if fault.kind in TRIED_ONLY_ONCE:
         return not shown.calls and all(earlier.kind != fault.kind for earlier in attempt.earlier)
     return True

@@ -12,7 +12,6 @@ from versus_proxy.turn.calls.judge import Accepted, CallJudge, as_call
 from versus_proxy.turn.calls.notations import Reading, read_calls
 from versus_proxy.turn.calls.prose import COLONS
 from versus_proxy.turn.faults import NOTHING_MORE, Fault
-from versus_proxy.turn.watch.copies import CopyFilter
 from versus_proxy.turn.watch.gate import CallGate
 from versus_proxy.turn.watch.shown import Shown, is_among
 from versus_proxy.turn.watch.swallowed import Swallowed, is_a_mention, wants_raw_tokens
@@ -38,7 +37,6 @@ class Mender:
         self._finds_calls = mends and bool(fitted.asked.tools) and not fitted.asked.structured
         self._in_text = CallFinder(judge.is_offered, call_tags(fitted.model))
         self._in_thinking = CallFinder(judge.is_offered, call_tags(fitted.model))
-        self._copy_filter = CopyFilter(judge.copies)
 
     def feed(self, events: list[Event], said: Said) -> list[Event]:
         if self._mends:
@@ -61,9 +59,6 @@ class Mender:
         events = self._settle_text()
         if self._mends and (finished or error):
             events += self._recover(finished, error, cut_off)
-        if self._copy_filter.copied:
-            is_of_use = self._shown.spoke or self.gate.good_calls
-            self.gate.fail(Fault("copied_answer", fallback=NOTHING_MORE if is_of_use else None))
         if finished and not (self.gate.were_sound or self._shown.latest_text.strip()):
             events += self._call_in_thinking()
         return self._release_thinking() + events + self._shown.end_generation()
@@ -87,7 +82,7 @@ class Mender:
             return self._shown.text(event)
         thinking = self._release_thinking() if event.text.strip() else []
         text = self._in_text.feed(event.text) if self._finds_calls else event.text
-        return thinking + self._shown.text(Text(self._copy_filter.feed(text), event.chunk))
+        return thinking + self._shown.text(Text(text, event.chunk))
 
     def _release_thinking(self) -> list[Event]:
         held = self._in_thinking.flush()
@@ -121,13 +116,12 @@ class Mender:
         is_sure = self._in_text.is_sure
         held = self._in_text.flush()
         if not reading:
-            return self._shown.text(Text(self._copy_filter.feed(held) + self._copy_filter.flush()))
-        events = self._shown.text(Text(self._copy_filter.flush()))
+            return self._shown.text(Text(held))
         if is_sure:
-            return events + self._rescue(reading, "call_from_text", Text(held))
+            return self._rescue(reading, "call_from_text", Text(held))
         name = reading.calls[0].name if reading.calls else reading.broken or ""
         self.gate.fail(Fault("unclear_call", self._judge.offered_name(name), fallback=Text(held)))
-        return events
+        return []
 
     def _stands_beside(self, reading: Reading, parsed: list[Call]) -> bool:
         """Beside calls that Ollama found, text is not the whole reply, and may only tell of one of them."""
@@ -182,7 +176,7 @@ class Mender:
         # Some parsers pass on the space before the tag, and others keep it.
         if self._shown.latest_text[-1:].isspace():
             raw = raw.lstrip()
-        return self._shown.text(Text(self._copy_filter.feed(raw) + self._copy_filter.flush()))
+        return self._shown.text(Text(raw))
 
     def _seems_to_lack_a_call(self, finished: Finished) -> bool:
         if not self._finds_calls or self.swallowed.known or self.gate.were_sound:
