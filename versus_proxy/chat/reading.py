@@ -26,17 +26,24 @@ def parse_object(raw: bytes, what: str = "the request") -> Json:
     text = raw.decode("utf-8-sig", errors="replace").lstrip()
     if not text:
         raise ProxyError("missing request body")
-    too_deep = ProxyError(f"{what} nests deeper than {MAX_DEPTH} levels")
     try:
         # Like Go's decoder, stop after the first value.
         body, _ = (_YIELDING_DECODER if len(text) > LARGE_JSON else _DECODER).raw_decode(text)
     except RecursionError:
-        raise too_deep from None
+        raise _too_deep(what) from None
     except ValueError as error:
         raise ProxyError(f"{what} is not valid JSON: {error}") from None
+    return checked_object(body, what)
+
+
+def checked_object(body: object, what: str) -> Json:
     if is_too_deep(body):
-        raise too_deep
+        raise _too_deep(what)
     return expect(body, dict, what)
+
+
+def _too_deep(what: str) -> ProxyError:
+    return ProxyError(f"{what} nests deeper than {MAX_DEPTH} levels")
 
 
 def is_too_deep(value: object) -> bool:

@@ -57,13 +57,11 @@ def explain(
 def _read_request(path: Path) -> dict[str, Any]:
     import json
 
-    from versus_proxy.chat import to_json
-    from versus_proxy.chat.reading import parse_object
+    from versus_proxy.chat.reading import checked_object
 
     with click.open_file(path, "rb") as file:
         try:
-            # Unlike the proxy's own reader, this knows PowerShell's UTF-16 and notices a second value.
-            return parse_object(to_json(json.load(file)), str(path))
+            return checked_object(json.load(file), str(path))
         except (ValueError, RecursionError) as error:
             raise click.ClickException(f"{path} is not one JSON request: {error}") from None
 

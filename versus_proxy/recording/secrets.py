@@ -4,7 +4,6 @@ import json
 import re
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import regex
@@ -25,10 +24,6 @@ SECONDS_PER_CHARACTER = 1e-6
 # What one search, and all searches of one exchange, may take beyond that.
 SEARCH_GRACE_SECONDS = 0.5
 EXCHANGE_GRACE_SECONDS = 3.0
-# How long a search may keep other threads waiting.
-BRIEF_SECONDS = 0.02
-# `regex` may pass over a text some hundred times before it looks at the clock, so only a short one is sure to be brief.
-SHORT_TEXT = 10_000
 
 Span = tuple[int, int]
 
@@ -148,7 +143,8 @@ class Secrets:
         for number, pattern in enumerate(self._patterns, 1):
             started = time.thread_time()
             try:
-                spans += _search(pattern, searched, allowed + SEARCH_GRACE_SECONDS)
+                matches = pattern.finditer(searched, concurrent=True, timeout=allowed + SEARCH_GRACE_SECONDS)
+                spans += [match.span() for match in matches if match[0].strip()]
             except (TimeoutError, MemoryError):
                 self.too_slow.add(number)
                 spans.append((0, len(text)))
@@ -157,18 +153,6 @@ class Secrets:
                 self.too_slow.add(number)
                 raise SlowMaskError
         return sorted(spans)
-
-
-def _search(pattern: regex.Pattern[str], text: str, seconds: float) -> list[Span]:
-    def spans(*, concurrent: bool, timeout: float) -> list[Span]:
-        matches = pattern.finditer(text, concurrent=concurrent, timeout=timeout)
-        return [match.span() for match in matches if match[0].strip()]
-
-    # Letting go of the interpreter costs a wait when another thread is busy, and most searches are brief.
-    if len(text) <= SHORT_TEXT:
-        with suppress(TimeoutError):
-            return spans(concurrent=False, timeout=BRIEF_SECONDS)
-    return spans(concurrent=True, timeout=seconds)
 
 
 def text_of(literal: str) -> str:

@@ -1,17 +1,14 @@
-"""Reads the settings file, and explains the mistakes that people make in TOML."""
+"""Reads the settings file."""
 
 import os
-import re
 import tomllib
-import unicodedata
 from pathlib import Path
 
 from versus_proxy.chat import Json
 from versus_proxy.settings.section import with_underscores
 from versus_proxy.settings.values import USE_SINGLE_QUOTES
 
-_ABOUT_AN_ESCAPE = ("Unescaped", "Invalid hex", "Escaped character")
-_ABOUT_A_VALUE = ("Invalid value", "Expected newline")
+TOML_ADVICE = f"Use plain spaces, straight quotes around text, and true and false in lower case; {USE_SINGLE_QUOTES}"
 
 
 def parse_file(content: bytes, folder: Path) -> Json:
@@ -23,23 +20,9 @@ def parse_file(content: bytes, folder: Path) -> Json:
     try:
         values = with_underscores(tomllib.loads(text))
     except ValueError as error:
-        raise ValueError(f"is not valid TOML: {error}{_advice(str(error), text)}") from None
+        raise ValueError(f"is not valid TOML: {error}. {TOML_ADVICE}") from None
     _find_tokenizers(values, folder)
     return values
-
-
-def _advice(problem: str, text: str) -> str:
-    if problem.startswith(_ABOUT_AN_ESCAPE):
-        return f"; {USE_SINGLE_QUOTES}"
-    if place := re.search(r"line (\d+), column (\d+)", problem):
-        line = text.split("\n")[int(place[1]) - 1]
-        character = line[int(place[2]) - 1 :][:1]
-        # Word processors and web pages put in look-alikes of spaces and quotes.
-        if not character.isascii():
-            return f"; there is a {unicodedata.name(character, 'strange character').lower()} there"
-    if problem.startswith(_ABOUT_A_VALUE):
-        return "; text goes in quotes, and true and false are in lower case"
-    return ""
 
 
 def _find_tokenizers(values: Json, folder: Path) -> None:

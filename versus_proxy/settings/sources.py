@@ -36,7 +36,7 @@ def load_settings(
 ) -> Settings:
     """With no `environ`, nothing of this machine counts: no variable, and no file but `config`."""
     sources = Sources.find(flags, environ, config)
-    return sources.combined(sources.read())
+    return sources.combined(sources.from_file(sources.read()))
 
 
 def misspelt_variables(environ: Mapping[str, str]) -> dict[str, str]:
@@ -75,9 +75,8 @@ class Sources:
                 return None
             raise SettingsError(f"{self.path}: {error.strerror}") from None
 
-    def combined(self, content: bytes | None) -> Settings:
-        """The settings when the file has this content."""
-        given = self._from_ollama() | self.from_file(content) | self.overrides()
+    def combined(self, from_file: dict[str, Given]) -> Settings:
+        given = self._from_ollama() | from_file | self.overrides()
         try:
             return Settings.model_validate({key: one.value for key, one in given.items()})
         except ValidationError as invalid:

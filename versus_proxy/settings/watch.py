@@ -6,7 +6,7 @@ from collections.abc import Callable
 from structlog.typing import FilteringBoundLogger
 
 from versus_proxy.settings.schema import Settings
-from versus_proxy.settings.sources import SettingsError, Sources
+from versus_proxy.settings.sources import Given, SettingsError, Sources
 from versus_proxy.settings.values import is_loopback
 
 LOOK_EVERY_SECONDS = 0.25
@@ -21,9 +21,9 @@ class SettingsWatch:
 
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
-        # The file as it was when it was last put to use.
         self._content = sources.read()
-        self.settings = sources.combined(self._content)
+        self._from_file = sources.from_file(self._content)
+        self.settings = sources.combined(self._from_file)
 
     async def follow(self, apply: Apply, log: FilteringBoundLogger) -> None:
         """Runs until it is cancelled."""
@@ -58,7 +58,8 @@ class SettingsWatch:
             return str(error)
 
     def _take(self, content: bytes, apply: Apply, log: FilteringBoundLogger) -> None:
-        edited = self._sources.combined(content)
+        from_file = self._sources.from_file(content)
+        edited = self._sources.combined(from_file)
         waiting = _waiting_for_restart(self.settings, edited)
         settings = edited.model_copy(update={key: getattr(self.settings, key) for key in waiting})
         apply(settings)
@@ -69,14 +70,13 @@ class SettingsWatch:
             log.warning("these settings take effect at the next start", keys=",".join(waiting))
         if settings.record and settings.record != self.settings.record:
             log.info("recording", record=str(settings.record.absolute()), masks=len(settings.record_masks))
-        if overridden := self._overridden(content):
+        if overridden := self._overridden(from_file):
             log.warning("a flag or a variable beats the edit", given=",".join(overridden))
         self.settings = settings
-        self._content = content
+        self._from_file = from_file
 
-    def _overridden(self, content: bytes) -> list[str]:
-        before = self._sources.from_file(self._content)
-        after = self._sources.from_file(content)
+    def _overridden(self, after: dict[str, Given]) -> list[str]:
+        before = self._from_file
         return [given.place for key, given in self._sources.overrides().items() if before.get(key) != after.get(key)]
 
 
