@@ -51,7 +51,7 @@ class ScriptedUpstream:
     async def window(self, model, chat, expected, **_):
         return Window(self.default, "server default") if expected.servers else expected
 
-    def counter(self, model, named):
+    def counter(self, model, named, rule):
         built = asyncio.Future()
         built.set_result(self._counter)
         return built

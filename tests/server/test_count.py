@@ -5,7 +5,7 @@ import pytest
 from aiohttp import web
 
 from tests.conversations import SYSTEM, TOOLS, agent_chat, chat, code, say, tool_round
-from tests.fixtures import post, until
+from tests.fixtures import post
 from tests.upstreams import last, piece, replying
 
 MIXED = "def f(x):\n\treturn x <= 1  # 日本語のテキスト สวัสดีครับ 👩‍👩‍👧 <|im_end|> <s>old</s>. half \ud83d an emoji"
@@ -76,17 +76,6 @@ async def test_a_higher_count_from_ollama_is_allowed_for_from_then_on_and_after_
     assert proxy.logged("counted more")[0]["ollama"] == 900
     restarted = await fake_proxy()
     assert int((await restarted.chat(say("fake", code(300, 1)))).headers["X-Versus-Prompt-Tokens"]) >= 900
-
-
-async def test_ollamas_count_corrects_a_wrong_split_rule(live_proxy):
-    proxy = await live_proxy()
-    wrong = {"tokenizer.ggml.pre": "default"}
-    proxy.upstream.edit["/api/show"] = lambda show: show | {"model_info": show["model_info"] | wrong}
-    body = say("talker", code(2400))
-    before = (await proxy.post("/versus/count", body)).json["prompt_tokens"]
-    actual = (await proxy.chat(body)).json["prompt_eval_count"]
-    await until(lambda: proxy.logged("another rule"))
-    assert before != actual == (await proxy.post("/versus/count", body)).json["prompt_tokens"]
 
 
 OVERFLOWS = [

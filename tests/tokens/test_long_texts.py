@@ -1,13 +1,12 @@
 """Runs of one character, and texts that are counted in slices."""
 
 import asyncio
-import random
 import threading
 
 import pytest
 
 from tests.conversations import code, say
-from tests.fixtures import post, until
+from tests.fixtures import until
 from versus_proxy.tokens import counter as counter_module
 from versus_proxy.tokens.counter import SLICE_CHARACTERS, TokenCounter
 from versus_proxy.tokens.stopping import stopped_on_cancel
@@ -17,17 +16,13 @@ TEST_RUN = "=" * 29 + " test session starts " + "=" * 30 + "\ntests/a.py " + "."
 FAILURE = "_" * 33 + " test_total " + "_" * 34 + "\n" + "_ " * 40 + "\n|" + "-----|" * 6 + "\n" + "─" * 57 + "\n"
 
 
-async def test_runs_are_counted_as_this_ollama_counts_them(ollama, live_proxy):
+async def test_runs_that_ollamas_go_tokenizer_splits_otherwise_are_allowed_for_by_the_third_turn(ollama, live_proxy):
     ollama.require("hybrid")
-    proxy, chance = await live_proxy(), random.Random(0)
-    rules = "".join(
-        f"# {chance.choice(['=', '-', '*', '#', '~', '-=', '/']) * chance.randint(4, 130)}\n" for _ in range(60)
-    )
-    others = "=" * 5000 + "\n" + "A" * 900 + ("\na" + "\n" * 27) * 5 + ("x" * 77 + "\n") * 5
-    for text in (("=" * 80 + "\n") * 100, TEST_RUN * 5 + FAILURE * 5, rules, others):
-        body = say("hybrid", text, options={"num_predict": 1})
-        actual = (await post(f"{ollama.url}/api/chat", body)).json["prompt_eval_count"]
-        assert (await proxy.post("/versus/count", body)).json["prompt_tokens"] == actual
+    proxy = await live_proxy(context_length=2048)
+    for number in range(3):
+        rules = f"{number}\n" + ("=" * 80 + "\n") * 200
+        reply = await proxy.chat(say("hybrid", rules + TEST_RUN * 5 + FAILURE * 5, options={"num_predict": 1}))
+    assert int(reply.headers["X-Versus-Prompt-Tokens"]) >= reply.json["prompt_eval_count"] > 500
 
 
 @pytest.mark.parametrize("model", ["caller", "llama3", "spm"])

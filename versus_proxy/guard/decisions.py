@@ -82,8 +82,7 @@ class Fitted(_Decided):
     def outgoing(self) -> Generation:
         # A reply that ran past the window would have the server drop the start of the prompt.
         chat = self.chat.with_options(num_predict=self.room) if self.capped else self.chat
-        rendering = self.sizer.rendering_of(self.chat)
-        return Generation(chat, self.model, self.window, self.sizer.counter, not self.observed, rendering=rendering)
+        return Generation(chat, self.model, self.window, self.sizer.counter, not self.observed)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -118,7 +118,7 @@ class Guard(Generic[U_co]):
         chat = replace(chat, left_out=("settings",) if shaped.body != chat.body else ())
         window = self._window_without_ours(model)
         section = self._section(model.name)
-        counter = await self.upstream.counter(model, section.tokenizer)
+        counter = await self.upstream.counter(model, section.tokenizer, None)
         # That route ignores our window, so rendering would load the model with the wrong one.
         sizer = PromptSizer(model, counter, self.upstream, self._image_tokens(model), renders=False)
         with stopped_on_cancel():
@@ -151,7 +151,7 @@ class Guard(Generic[U_co]):
         tokenizer = self._section(model.name).tokenizer
         recalled = await self.experience.recall(chat, model, tokenizer)
         # The model may load meanwhile.
-        building = self.upstream.counter(model, tokenizer)
+        building = self.upstream.counter(model, tokenizer, recalled.split_rule)
         window = await self.upstream.window(model, chat, expected, may_differ=self.settings.on_overflow != "observe")
         if window.source == "loaded":
             chat = chat.with_options(num_ctx=window.tokens)

@@ -73,7 +73,7 @@ def recalled_from(facts: stored.Facts) -> Recalled:
     for method, one in [*facts.corrections.margins.items(), *facts.corrections.conversation.items()]:
         margins[method] = Margin(one.ratio, one.extra).at_least(margins.get(method, Margin()))
     prefix = CountedPrefix(facts.anchor.messages, facts.anchor.tokens) if facts.anchor else None
-    return Recalled(margins, prefix)
+    return Recalled(margins, prefix, split_rule=facts.corrections.rule)
 
 
 def _stored_margins(margins: Margins) -> dict[Method, stored.Margin]:

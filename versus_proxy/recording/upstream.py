@@ -80,9 +80,9 @@ class RecordedUpstream:
             return Window(min(self._what_if, model.trained or self._what_if), "context-length")
         return expected if expected.ours else Window(self._facts.window.tokens, self._facts.window.source)
 
-    def counter(self, model: Model, named: str | None) -> asyncio.Future[TokenCounter]:
+    def counter(self, model: Model, named: str | None, rule: str | None) -> asyncio.Future[TokenCounter]:
         built = asyncio.Future[TokenCounter]()
-        built.set_result(self._counters.get(self._facts, model, named, self._facts.corrections.rule))
+        built.set_result(self._counters.get(self._facts, model, named, rule))
         return built
 
     async def render(self, model: Model, chat: Chat) -> Rendering | None:

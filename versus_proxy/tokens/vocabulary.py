@@ -1,6 +1,5 @@
 """A tokenizer from the `tokenizer.ggml.*` entries that Ollama serves."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +8,7 @@ from tokenizers import AddedToken, CompiledTokenizer, Regex, Tokenizer, models, 
 from versus_proxy.chat import Json
 from versus_proxy.tokens.counter import TokenCounter, TokenizerError
 from versus_proxy.tokens.pieces import from_pieces, halves
-from versus_proxy.tokens.rules import RULES, Rule, likely_rule, rule_named, uses_go_tokenizer
+from versus_proxy.tokens.rules import Rule, likely_rule, rule_named, uses_go_tokenizer
 
 SPACE = "▁"
 # GGUF's unknown, control and user-defined types, which match as whole strings wherever they stand.
@@ -80,28 +79,14 @@ class Vocabulary:
         strips = self.llama_server and (forced or self.get("add_bos_token"))
         start_tokens = 1 if declared or forced else 0
         end_tokens = 1 if self.get("add_eos_token") else 0
+        tokenizer = self.tokenizer(rule)
         return TokenCounter(
             name=self.name(rule),
-            tokenize=self._counting(rule),
+            tokenize=lambda text: len(tokenizer.encode(text)),
             rule=rule,
             added=start_tokens + end_tokens,
             stripped="<bos>" if strips else "",
         )
-
-    def _counting(self, rule: str | None) -> Callable[[str], int]:
-        tokenizer = self.tokenizer(rule)
-
-        def count(text: str) -> int:
-            return len(tokenizer.encode(text))
-
-        patterns = self.rule(rule).patterns
-        if self.kind != "gpt2" or len(patterns) > 1 or not self.in_go:
-            return count
-        from versus_proxy.tokens.runs import Runs
-
-        ids = self._ids()
-        runs = Runs(ids, self._merges(ids), patterns[0], self._literals())
-        return lambda text: count(text) + runs.extra_tokens(text, count)
 
     def _literals(self) -> list[str]:
         typed = zip(self.get("tokens"), self.get("token_type") or (), strict=False)
@@ -150,16 +135,3 @@ def from_vocabulary(model_info: Json, *, llama_server: bool, rule: str | None = 
     if vocabulary.kind == "pieces":
         return from_pieces(vocabulary.name(), vocabulary.get("tokens"))
     return vocabulary.counter(rule or vocabulary.likely_rule())
-
-
-def matching_rule(model_info: Json, *, llama_server: bool, rendered: str, tokens: int) -> str | None:
-    """The split rule under which `rendered` has just the count that Ollama gave it."""
-    vocabulary = Vocabulary(model_info, llama_server)
-    likely = vocabulary.likely_rule()
-    if likely is None:
-        return None
-    # A llama.cpp that doesn't know a rule falls back to the default one, so that is tried early.
-    for rule in dict.fromkeys([likely, "default", *RULES]):
-        if vocabulary.counter(rule).count_prompt(rendered) == tokens:
-            return rule
-    return None

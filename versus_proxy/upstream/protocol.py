@@ -33,7 +33,6 @@ class Generation:
     is_guarded: bool
     # A later turn may keep its system prompt and tools, and change all that follows them.
     may_be_trimmed_later: bool = False
-    rendering: Rendering | None = None
 
     @property
     def native(self) -> Chat:
@@ -56,8 +55,8 @@ class Upstream(Protocol):
         With `may_differ` it can be one that spares a reload. With `doubt`, nothing that was learned before is trusted.
         """
 
-    def counter(self, model: Model, named: str | None) -> asyncio.Future[TokenCounter]:
-        """The model's tokenizer, or the one `named`. It is being built from now on."""
+    def counter(self, model: Model, named: str | None, rule: str | None) -> asyncio.Future[TokenCounter]:
+        """Start to build the model's tokenizer, or the one `named`. `rule` replaces the model's own split rule."""
 
     async def render(self, model: Model, chat: Chat) -> Rendering | None: ...
 

@@ -42,7 +42,8 @@ class Calibration:
         prefix = self._prefixes.longest(keys)
         if prefix and not bounds(prefix, chat, model):
             prefix = None
-        return Recalled(_margins_in(self._store.get(key)), prefix, keys[-1])
+        known = self._store.get(key)
+        return Recalled(_margins_in(known), prefix, keys[-1], known.rule if known else None)
 
     def learn(self, fitted: Fitted, actual: int, tokenizer: str | None) -> None:
         ours = fitted.size

@@ -34,6 +34,8 @@ class Recalled:
     prefix: CountedPrefix | None = None
     # Names the whole history, so that Ollama's count of it can be remembered.
     history_key: int = 0
+    # It replaces the rule that the model's metadata names.
+    split_rule: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,10 +146,6 @@ class PromptSizer:
         rendered = await self.upstream.render(self.model, chat) if self.renders else None
         self.renderings.append((chat, rendered))
         return rendered
-
-    def rendering_of(self, chat: Chat) -> Rendering | None:
-        """What Ollama has already rendered for this very chat."""
-        return next((text for rendered, text in self.renderings if rendered is chat), None)
 
     async def _count(self, rendering: Rendering) -> int:
         return rendering.tokens or await asyncio.to_thread(self.counter.count_prompt, rendering.text)

@@ -64,8 +64,8 @@ class LlamaUpstream(LiveUpstream):
         slot = (await self.describe(chat.model)).slot or expected.tokens
         return expected if expected.ours and expected.tokens < slot else Window(slot, "slot")
 
-    def counter(self, model: Model, named: str | None) -> asyncio.Future[TokenCounter]:
-        return self.counters.get(self.client, model, named, None)
+    def counter(self, model: Model, named: str | None, rule: str | None) -> asyncio.Future[TokenCounter]:
+        return self.counters.get(self.client, model, named, rule)
 
     async def render(self, model: Model, chat: Chat) -> Rendering:
         key = (model.digest, render_key(chat)) if is_small(chat) else None

@@ -9,7 +9,7 @@ from typing import Self
 from structlog.typing import FilteringBoundLogger
 
 from versus_proxy.chat import Chat, Json
-from versus_proxy.chat.events import Event, Finished
+from versus_proxy.chat.events import Event
 from versus_proxy.state import StateFolder
 from versus_proxy.tokens.counter import TokenCounter
 from versus_proxy.upstream.catalog import Catalog
@@ -20,7 +20,6 @@ from versus_proxy.upstream.live import LiveUpstream
 from versus_proxy.upstream.model import Model
 from versus_proxy.upstream.ollama.checkpoints import Checkpoints
 from versus_proxy.upstream.ollama.rendering import Renderer, load
-from versus_proxy.upstream.ollama.split_rules import SplitRules
 from versus_proxy.upstream.ollama.streaming import stream
 from versus_proxy.upstream.ollama.windows import Windows
 from versus_proxy.upstream.protocol import Generation, Rendering
@@ -34,7 +33,6 @@ class OllamaUpstream(LiveUpstream):
     windows: Windows
     renderer: Renderer
     checkpoints: Checkpoints
-    split_rules: SplitRules
 
     @classmethod
     def over(cls, client: Client, state: StateFolder, log: FilteringBoundLogger) -> Self:
@@ -42,8 +40,7 @@ class OllamaUpstream(LiveUpstream):
         renderer = Renderer()
         windows = Windows(state.windows, catalog, log)
         checkpoints = Checkpoints(state.checkpoints, catalog, renderer)
-        split_rules = SplitRules(state.corrections, log)
-        return cls(client, catalog, Counters(log), windows, renderer, checkpoints, split_rules)
+        return cls(client, catalog, Counters(log), windows, renderer, checkpoints)
 
     async def describe(self, name: str, runner: str = "") -> Model:
         model = await self.catalog.describe(self.client, name, runner)
@@ -64,8 +61,8 @@ class OllamaUpstream(LiveUpstream):
             await load(self.client, chat)
         return window
 
-    def counter(self, model: Model, named: str | None) -> asyncio.Future[TokenCounter]:
-        return self.counters.get(self.client, model, named, self.split_rules.learned(model))
+    def counter(self, model: Model, named: str | None, rule: str | None) -> asyncio.Future[TokenCounter]:
+        return self.counters.get(self.client, model, named, rule)
 
     async def render(self, model: Model, chat: Chat) -> Rendering | None:
         text = await self.renderer.render(self.client, model, chat)
@@ -79,8 +76,6 @@ class OllamaUpstream(LiveUpstream):
                 await self.checkpoints.plant(self.client, generation.model, chat, generation.window, generation.counter)
         async with aclosing(stream(self.client, chat, self.listener(chat) if self.listener else None)) as reply:
             async for events in reply:
-                if isinstance(end := events[-1], Finished) and end.prompt_tokens:
-                    self.split_rules.check(self.client, generation, end.prompt_tokens)
                 yield events
 
     async def load_or_unload(self, model: Model, chat: Chat) -> Json:
