@@ -17,7 +17,6 @@ from versus_proxy.server.log import make_logger
 from versus_proxy.state import StateFolder
 from versus_proxy.state.format import StoredCorrections, StoredMargin
 from versus_proxy.upstream.errors import PromptTooLongError
-from versus_proxy.upstream.model import Features
 
 
 @pytest.fixture
@@ -156,12 +155,6 @@ async def test_a_costly_image_has_no_later_one_refused(start):
     for size in (5000, 6000):
         await run(start(), showing(png(size, size)), extra=30000)
     assert (await start({"on_overflow": "refuse"}).fit(Chat(showing(png(10, 10))))).action == "pass"
-
-
-async def test_an_ollama_that_cannot_refuse_keeps_its_margins(start, store):
-    store.put("f00d 0.33.0 None", StoredCorrections(dict.fromkeys(("trimmed", "rendered"), StoredMargin(0.4, 0))))
-    guard = start(features=Features(refuses_overflow=False))
-    assert (await guard.fit(Chat(say("fake", "x" * 4 * 2900)))).action == "refuse"
 
 
 async def test_a_first_turn_with_many_tools_wastes_none_of_the_replys_room(start):

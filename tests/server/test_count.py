@@ -99,7 +99,7 @@ async def test_when_ollama_still_finds_it_too_long_it_is_trimmed_and_sent_once_m
     assert reply.json["error"].startswith("prompt is too long: 45")
 
 
-async def test_an_old_ollama_gets_one_warning_and_a_cautious_guard(fake_proxy):
+async def test_an_old_ollama_gets_its_replies_on_an_estimate(fake_proxy):
     proxy = await fake_proxy()
     proxy.upstream.answers["/api/version"] = {"version": "0.9.6"}
     del proxy.upstream.answers["/api/ps"]["models"][0]["context_length"]
@@ -110,5 +110,5 @@ async def test_an_old_ollama_gets_one_warning_and_a_cautious_guard(fake_proxy):
             "2048",
             "estimate",
         )
-    assert len(proxy.logged("clips long prompts")) == 1 and not proxy.upstream.renders
+    assert reply.json["message"]["content"] == "Hi" and len(proxy.upstream.renders) <= 2
     assert "/api/ps" not in [path for path, _ in proxy.upstream.requests]

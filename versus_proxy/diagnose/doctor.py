@@ -20,7 +20,7 @@ from versus_proxy.tokens.named import from_name
 from versus_proxy.tokens.vocabulary import Vocabulary
 from versus_proxy.upstream.model import Model
 from versus_proxy.upstream.protocol import Generation
-from versus_proxy.upstream.versions import features_of
+from versus_proxy.upstream.versions import clips_long_prompts
 
 SAMPLE = "def total(rows):\n    return sum(row['price'] for row in rows)  # 1,234.50 € 合計 🙂\n" * 8
 
@@ -73,8 +73,8 @@ class Doctor:
         if not tags:
             fix = "Get one with `ollama pull`." if upstream.manages_models else "Start it with one."
             report.findings.append(Finding("problem", f"{report.server} has no models.", fix))
-        if not features_of(report.version).refuses_overflow:
-            message = f"Ollama {report.version} clips long prompts whatever it is told, so counts get a margin."
+        if clips_long_prompts(report.version):
+            message = f"Ollama {report.version} clips long prompts whatever it is told, so a low count loses text."
             report.findings.append(Finding("warning", message, "Upgrade to 0.12.6 or later."))
         if not self.guard.settings.steady_vscode and (version := await asyncio.to_thread(older_extension)):
             message, _, fix = steady_advice(version).partition(". ")

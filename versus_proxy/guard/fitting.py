@@ -53,8 +53,7 @@ class Fitting:
         )
         decision = whole if size.tokens <= self.budget.prompt else await self._over_budget(whole)
         # What other conversations taught us must not refuse this one, where the server can judge it for itself.
-        margins_may_go = not exactly and self.sizer.model.features.refuses_overflow
-        if isinstance(decision, Refusal) and self.sizer.recalled.margins and margins_may_go:
+        if isinstance(decision, Refusal) and self.sizer.recalled.margins and not exactly:
             return await Fitting(self.chat, self.sizer.with_margins({}), self.window, self._policy).decide()
         if not self._observes:
             return decision

@@ -30,7 +30,6 @@ class Counters:
     def __init__(self, log: FilteringBoundLogger) -> None:
         self._log = log
         self._builds: LRUCache[tuple[str | None, ...], asyncio.Task[TokenCounter]] = LRUCache(KEPT_COUNTERS)
-        self._warned_versions: set[str] = set()
 
     def get(self, client: Client, model: Model, named: str | None, rule: str | None) -> asyncio.Future[TokenCounter]:
         # Variants of one model share their weights, and so their vocabulary.
@@ -51,7 +50,6 @@ class Counters:
         return any(key[0] == model.weights and not build.done() for key, build in list(self._builds.items()))
 
     async def _build(self, client: Client, model: Model, named: str | None, rule: str | None) -> TokenCounter:
-        self._warn_if_old(model)
         if named:
             try:
                 return await asyncio.to_thread(from_name, named)
@@ -70,15 +68,6 @@ class Counters:
         finally:
             del vocabulary
             await asyncio.to_thread(_return_freed_memory)
-
-    def _warn_if_old(self, model: Model) -> None:
-        if not model.features.refuses_overflow and model.ollama_version not in self._warned_versions:
-            self._warned_versions.add(model.ollama_version)
-            self._log.warning(
-                "this Ollama clips long prompts whatever it is told, so counts get a safety margin; "
-                "upgrade to 0.12.6 or later, and until then set --context-length",
-                version=model.ollama_version,
-            )
 
 
 def _return_freed_memory() -> None:

@@ -10,8 +10,8 @@ class Features:
     """What one version of Ollama can do."""
 
     reports_window: bool = True
+    # False once the server has ignored a request to render a prompt.
     renders: bool = True
-    refuses_overflow: bool = True
     llama_server: bool = True
     # `think: false` leaves `format` in force.
     formats_without_thinking: bool = True

@@ -18,8 +18,6 @@ from versus_proxy.tokens.images import UNKNOWN_FAMILY_TOKENS, pricing_for
 from versus_proxy.upstream.model import Model
 from versus_proxy.upstream.protocol import Rendering, Upstream
 
-# An Ollama that can't refuse would clip whatever we miss.
-OLD_OLLAMA_MARGIN = 0.05
 # A cautious frame may be too high by one part in this many.
 FRAME_SLACK_PARTS = 3
 # An estimate may be this many times too high.
@@ -73,10 +71,7 @@ class PromptSizer:
         return replace(self, recalled=Recalled(margins, None, self.recalled.history_key))
 
     def margin(self, method: Method) -> Margin:
-        learned = self.recalled.margins.get(method, Margin())
-        if self.model.features.refuses_overflow:
-            return learned
-        return replace(learned, ratio=max(learned.ratio, OLD_OLLAMA_MARGIN))
+        return self.recalled.margins.get(method, Margin())
 
     def corrected(self, tokens: int, method: Method, label: Label = "bound") -> PromptSize:
         with_margin = self.margin(method).add(tokens)
