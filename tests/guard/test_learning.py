@@ -15,7 +15,7 @@ from versus_proxy.guard.decisions import Rejection
 from versus_proxy.guard.sizing.calibration import learned_about
 from versus_proxy.server.log import make_logger
 from versus_proxy.state import StateFolder
-from versus_proxy.state.format import StoredCorrections, StoredMargin
+from versus_proxy.state.format import StoredCorrections
 from versus_proxy.upstream.errors import PromptTooLongError
 
 
@@ -49,7 +49,7 @@ async def run(guard, body, extra=0):
 
 async def margin_on(guard, body):
     size = (await guard.fit(Chat(body))).size
-    return size.tokens - size.uncorrected
+    return size.tokens - size.without_margin
 
 
 def close_to_the_budget(number=0):
@@ -68,21 +68,33 @@ async def test_a_second_miss_leads_to_cuts_also_after_a_restart(start):
     assert (await start().fit(Chat(close_to_the_budget(3)))).action == "trim"
 
 
+async def test_a_template_with_a_long_preamble_cuts_nothing_however_often_a_bound_misses(start):
+    for number in range(3):
+        await run(start(), say("fake", f"Hi {number}"), extra=1300)
+    assert (await start().fit(Chat(close_to_the_budget()))).action == "pass"
+
+
+@pytest.mark.parametrize("extra", [200, 333, 900])
+async def test_a_margin_covers_the_miss_and_little_more(start, extra):
+    fitted = await run(start(), paste(1), extra)
+    actual = quarters(prompt_of(fitted.chat)) + extra
+    assert actual <= (await start().fit(Chat(paste(2)))).size.tokens <= actual * 1.01
+
+
 async def test_good_counts_take_a_margin_away(start, store):
     guard = start()
     for number in (1, 2):
         await run(guard, paste(number), extra=2500)
     assert 0 < await margin_on(guard, say("fake", "Hi")) < 200
-    assert "up to 100.0% and 64 tokens" in learned_about(store, guard.upstream.model, None)[0]
+    assert "100.0% is added" in learned_about(store, guard.upstream.model, None)[0]
     for number in range(8):
         await run(guard, say("fake", f"Question {number}"))
     assert await margin_on(start(), say("fake", "Hi")) == 0
 
 
 @pytest.mark.parametrize("policy", ["trim", "refuse"])
-async def test_what_an_old_state_folder_holds_refuses_nothing_and_heals(start, store, policy):
-    ruinous = StoredMargin(1.0, 1359)
-    store.put("f00d 0.33.0 None", StoredCorrections(dict.fromkeys(("parts", "trimmed", "rendered"), ruinous)))
+async def test_a_ruinous_margin_refuses_nothing_and_heals(start, store, policy):
+    store.put("f00d 0.33.0 None", StoredCorrections(5.0, is_confirmed=True))
     guard = start({"on_overflow": policy})
     looking = chat("fake", [{"role": "user", "content": "Look", "images": ["AAAA"]}])
     assert [(await run(guard, body)).action for body in (say("fake", "x" * 4 * 2900), looking)] == ["pass", "pass"]

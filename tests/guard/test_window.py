@@ -1,6 +1,5 @@
 import pytest
 
-from versus_proxy.guard.sizing.size import Margin
 from versus_proxy.guard.window import choose_window, divide
 from versus_proxy.settings import Policy, Settings
 from versus_proxy.upstream.model import Model
@@ -45,12 +44,3 @@ def test_reserve(window, options, reserve, expected):
 
 def test_a_modelfiles_window_is_read_in_gos_float_notation():
     assert model_from_show("m", "d", "", {"parameters": 'stop "x"\nnum_ctx     1.048576e+06'}).num_ctx == 1048576
-
-
-@pytest.mark.parametrize(("ours", "actual"), [(10, 11), (10, 400), (5000, 5003), (5000, 6200)])
-def test_a_learned_margin_covers_the_miss(ours, actual):
-    assert actual <= Margin().covering(ours, actual).add(ours) <= actual * 1.01
-
-
-def test_a_miss_of_one_token_does_not_grow_with_the_prompt():
-    assert Margin().covering(10, 11).add(50000) == 50001

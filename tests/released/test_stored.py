@@ -3,6 +3,7 @@
 import gzip
 import json
 import shutil
+from dataclasses import astuple
 from pathlib import Path
 
 import pytest
@@ -106,11 +107,24 @@ def test_each_fact_in_the_state_folder_is_read_and_written_again_unchanged(relea
         assert lost(json.loads(file.read_text()), json.loads((tmp_path / file.relative_to(folder)).read_text())) == []
 
 
+@pytest.mark.parametrize(
+    ("stored", "today"),
+    [
+        (None, (0.425, False, None)),
+        ({"margins": {"parts": {"ratio": 0.5}, "trimmed": {"ratio": 0.2}}, "misses": []}, (0.2, True, None)),
+        ({"margins": {}, "rule": "qwen2", "image_tokens": 0}, (0, False, "qwen2")),
+    ],
+)
+def test_stored_margins_become_one_ratio_and_a_split_rule_stays(tmp_path, stored, today):
+    folder = shutil.copytree(RELEASE / "state", tmp_path / "released")
+    if stored:
+        next(folder.glob("corrections/*")).write_text(json.dumps({"format": 1, "value": stored}))
+    assert astuple(StateFolder(folder, make_logger("text")).corrections.read(STATE_KEYS["corrections"])) == today
+
+
 def test_a_state_folder_opens_whole():
     state = StateFolder(RELEASE / "state", make_logger("text"))
     assert state.windows.read("http://127.0.0.1:11434").tokens == 4096
-    margin = state.corrections.read("f00d 0.24.0 None").margins["parts"]
-    assert (margin.ratio, margin.extra) == (0.425, 15)
     verdict = state.verdicts.read("f00d")
     assert (verdict.verdict, [one.task for one in verdict.evidence]) == (
         "unreliable",
@@ -121,5 +135,5 @@ def test_a_state_folder_opens_whole():
 async def test_a_proxy_acts_on_what_its_release_learned(fake_proxy, tmp_path):
     proxy = await fake_proxy(state_dir=shutil.copytree(RELEASE / "state", tmp_path / "released"))
     reply = await proxy.chat(say("fake", code(300, 1)))
-    assert int(reply.headers["X-Versus-Prompt-Tokens"]) >= 900
+    assert int(reply.headers["X-Versus-Prompt-Tokens"]) >= 880
     assert proxy.logged("did badly") and not proxy.logged("can't be read")

@@ -169,7 +169,7 @@ async def test_a_zstd_bomb_is_stopped_at_the_limit(proxy):
         b"",
         b"\xff\x00",
         b'{"format": 1, "value": 7}',
-        b'{"format": 1, "value": {"tokens": -4, "margins": {"parts": {"ratio": -1}}}}',
+        b'{"format": 1, "value": {"tokens": -4, "ratio": -1}}',
     ],
 )
 async def test_corrupt_state_files_are_learned_again(fake_proxy, tmp_path, junk):

@@ -19,13 +19,13 @@ def guard(tmp_path):
 
 async def with_and_without(margin, guard, rounds):
     plain = await guard.fit(Chat(agent_chat("fake", rounds)))
-    sizer = plain.sizer.with_margins(dict.fromkeys(["parts", "trimmed", "rendered"], margin))
+    sizer = plain.sizer.with_margin(margin)
     return await Fitting(plain.asked, sizer, plain.window, guard.settings).decide(), plain
 
 
 async def test_a_small_miss_that_only_one_proxy_saw_changes_no_prompt(guard):
     for rounds in range(15, 55):
-        wary, plain = await with_and_without(Margin(0.04), guard, rounds)
+        wary, plain = await with_and_without(Margin(0.04, is_confirmed=True), guard, rounds)
         assert wary.chat.messages == plain.chat.messages
     assert plain.cuts and wary.size.tokens > plain.size.tokens
 
@@ -33,7 +33,7 @@ async def test_a_small_miss_that_only_one_proxy_saw_changes_no_prompt(guard):
 async def test_a_large_miss_only_adds_cuts_and_the_prompts_meet_again(guard):
     same = []
     for rounds in range(25, 55):
-        wary, plain = await with_and_without(Margin(0.4), guard, rounds)
+        wary, plain = await with_and_without(Margin(0.4, is_confirmed=True), guard, rounds)
         assert {cut.position for cut in plain.cuts} <= {cut.position for cut in wary.cuts}
         assert wary.room >= wary.budget.reserve / 2
         same.append(wary.chat.messages == plain.chat.messages)

@@ -146,4 +146,4 @@ class Doctor:
         counted = end.prompt_tokens if end else None
         if not counted:
             return None
-        return CountCheck(ours.size.uncorrected, counted, "estimate" if ours.size.label == "estimate" else "exact")
+        return CountCheck(ours.size.without_margin, counted, "estimate" if ours.size.label == "estimate" else "exact")

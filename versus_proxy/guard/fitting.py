@@ -9,7 +9,7 @@ from versus_proxy.chat import Chat, Message, ProxyError
 from versus_proxy.chat.work import LARGE_TO_COUNT, in_thread_if_large
 from versus_proxy.guard import refusal
 from versus_proxy.guard.decisions import Fitted, Refusal
-from versus_proxy.guard.sizing.size import PromptSize
+from versus_proxy.guard.sizing.size import Margin, PromptSize
 from versus_proxy.guard.sizing.sizer import PromptSizer
 from versus_proxy.guard.tools.abridging import Abridger
 from versus_proxy.guard.trimming import trimmed
@@ -53,8 +53,8 @@ class Fitting:
         )
         decision = whole if size.tokens <= self.budget.prompt else await self._over_budget(whole)
         # What other conversations taught us must not refuse this one, where the server can judge it for itself.
-        if isinstance(decision, Refusal) and self.sizer.recalled.margins and not exactly:
-            return await Fitting(self.chat, self.sizer.with_margins({}), self.window, self._policy).decide()
+        if isinstance(decision, Refusal) and self.sizer.recalled.margin.ratio and not exactly:
+            return await Fitting(self.chat, self.sizer.with_margin(Margin()), self.window, self._policy).decide()
         if not self._observes:
             return decision
         would = decision.action if decision.action != "pass" else None

@@ -14,6 +14,7 @@ from versus_proxy.guard.refits import with_appended, with_more_room
 from versus_proxy.guard.rejections import as_refusal, warier_sizer
 from versus_proxy.guard.shape import with_settings, within_abilities
 from versus_proxy.guard.sizing.calibration import Experience
+from versus_proxy.guard.sizing.size import Margin
 from versus_proxy.guard.sizing.sizer import PromptSizer
 from versus_proxy.guard.window import Budget, choose_window, divide
 from versus_proxy.settings import ModelSettings, Settings
@@ -82,9 +83,9 @@ class Guard(Generic[U_co]):
         return with_appended(fitted, messages)
 
     async def count(self, chat: Chat) -> Sized:
-        """The exact size of a chat with nothing cut. Margins are for deciding, so none is added."""
+        """The exact size of a chat with nothing cut. The margin is for deciding, so it isn't added."""
         fitting = await self._fitting(chat)
-        sizer = fitting.sizer.with_margins({})
+        sizer = fitting.sizer.with_margin(Margin())
         with stopped_on_cancel():
             size = await sizer.exact(fitting.chat)
         return Sized(chat=fitting.chat, size=size, window=fitting.window, budget=fitting.budget, sizer=sizer)

@@ -21,7 +21,7 @@ async def with_more_room(fitted: Fitted, room: int, policy: Policy) -> Fitted:
 def with_appended(fitted: Fitted, messages: list[Message]) -> Fitted | None:
     """The same prompt with `messages` after it, so that Ollama's cache holds. None if that leaves no room to answer."""
     added = sum(map(fitted.sizer.costs.message, messages))
-    size = replace(fitted.size, tokens=fitted.size.tokens + added, uncorrected=fitted.size.uncorrected + added)
+    size = replace(fitted.size, tokens=fitted.size.tokens + added, without_margin=fitted.size.without_margin + added)
     if size.tokens > fitted.budget.ceiling:
         return None
     if size.label == "exact":

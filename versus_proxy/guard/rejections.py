@@ -13,12 +13,12 @@ ASSUMED_OVERFLOW = 1.1
 
 
 async def warier_sizer(rejection: Rejection, window: Window) -> PromptSizer:
-    """A sizer whose margins are large enough to have foreseen the rejection."""
+    """A sizer whose margin is large enough to have foreseen the rejection."""
     sent = rejection.fitted
     exact = await sent.sizer.exact(sent.chat)
     actual = _size_of_rejected(rejection, exact, window)
-    by_parts = _margin_from(sent.size if sent.cuts else exact, actual)
-    return sent.sizer.with_margins({"parts": by_parts, "trimmed": by_parts, "rendered": _margin_from(exact, actual)})
+    lowest = min(exact.without_margin, sent.size.without_margin) if sent.cuts else exact.without_margin
+    return sent.sizer.with_margin(Margin(max(0, actual / max(1, lowest) - 1), is_confirmed=True))
 
 
 def as_refusal(rejection: Rejection) -> Refusal:
@@ -36,10 +36,6 @@ def as_refusal(rejection: Rejection) -> Refusal:
         budget=sent.budget,
         sizer=sent.sizer,
     )
-
-
-def _margin_from(ours: PromptSize, actual: int) -> Margin:
-    return Margin(max(0, actual / max(1, ours.uncorrected) - 1))
 
 
 def _size_of_rejected(rejection: Rejection, ours: PromptSize, window: Window) -> int:

@@ -7,7 +7,6 @@ from dataclasses import replace
 from versus_proxy.chat import Chat, tool_name
 from versus_proxy.chat.messages import IS_LOADED, loaded_note
 from versus_proxy.guard.decisions import Fitted
-from versus_proxy.guard.sizing.size import Margin
 from versus_proxy.guard.sizing.sizer import Frame
 from versus_proxy.guard.window import Budget
 from versus_proxy.settings import Policy
@@ -66,7 +65,7 @@ async def _within(whole: Fitted, frame: Frame, frames: Frames, policy: Policy, l
     """Cuts are placed with no regard to what was learned, so that every proxy makes the same. A margin only adds."""
     margin = whole.sizer.margin("trimmed")
     tighter = None
-    if margin != Margin():
+    if margin.ratio:
         tighter = Limits(
             budget=margin.remove(_most_with_margin(whole.budget)) - lower_by,
             ceiling=margin.remove(whole.budget.ceiling) - lower_by,
@@ -103,7 +102,7 @@ def _most_with_margin(budget: Budget) -> int:
 
 
 def _is_over(fitted: Fitted) -> bool:
-    return fitted.size.uncorrected > fitted.budget.prompt or fitted.size.tokens > _most_with_margin(fitted.budget)
+    return fitted.size.without_margin > fitted.budget.prompt or fitted.size.tokens > _most_with_margin(fitted.budget)
 
 
 def _needs_exact_size(fitted: Fitted) -> bool:

@@ -8,8 +8,8 @@ from versus_proxy.chat import to_json
 from versus_proxy.chat.repairs import Repair
 from versus_proxy.guard.decisions import Decision, Refusal
 from versus_proxy.guard.sizing.prefixes import CountedPrefix
-from versus_proxy.guard.sizing.size import Margin, Margins, Method
-from versus_proxy.guard.sizing.sizer import Recalled
+from versus_proxy.guard.sizing.size import Margin
+from versus_proxy.guard.sizing.sizer import PromptSizer, Recalled
 from versus_proxy.recording import record as stored
 from versus_proxy.settings import Policy, Settings
 from versus_proxy.trim import Cut, count_by_kind
@@ -53,7 +53,7 @@ def facts_of(decisions: Sequence[Decision], settings: Settings, vocabulary: str 
         window=stored.Window(first.window.tokens, first.window.source),
         policy=settings.model_dump(mode="json", include=set(Policy.model_fields)),
         model_settings=settings.for_model(sizer.model.name).model_dump(exclude_unset=True),
-        corrections=stored.Corrections(_stored_margins(sizer.recalled.margins), rule=sizer.counter.rule),
+        corrections=_stored_corrections(sizer),
         anchor=stored.Anchor(prefix.messages, prefix.tokens) if prefix else None,
         can_render=sizer.renders,
         renderings={key: found.text if found else None for key, found in renderings.items()},
@@ -69,15 +69,19 @@ def live_model(model: stored.Model) -> Model:
 
 
 def recalled_from(facts: stored.Facts) -> Recalled:
-    margins: Margins = {}
-    for method, one in [*facts.corrections.margins.items(), *facts.corrections.conversation.items()]:
-        margins[method] = Margin(one.ratio, one.extra).at_least(margins.get(method, Margin()))
+    margins = facts.corrections.margins | facts.corrections.conversation
+    found = margins.get("trimmed") or margins.get("parts") or stored.Margin()
     prefix = CountedPrefix(facts.anchor.messages, facts.anchor.tokens) if facts.anchor else None
-    return Recalled(margins, prefix, split_rule=facts.corrections.rule)
+    return Recalled(Margin(found.ratio, is_confirmed="trimmed" in margins), prefix, split_rule=facts.corrections.rule)
 
 
-def _stored_margins(margins: Margins) -> dict[Method, stored.Margin]:
-    return {method: stored.Margin(margin.ratio, margin.extra) for method, margin in margins.items()}
+def _stored_corrections(sizer: PromptSizer) -> stored.Corrections:
+    """The format names each way of counting to which the margin was added."""
+    margin = stored.Margin(sizer.recalled.margin.ratio)
+    corrections = stored.Corrections({"parts": margin} if margin.ratio else {}, rule=sizer.counter.rule)
+    if sizer.recalled.margin.is_confirmed:
+        corrections.margins.update({"trimmed": margin, "rendered": margin})
+    return corrections
 
 
 def _stored_model(model: Model) -> stored.Model:

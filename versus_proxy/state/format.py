@@ -1,9 +1,9 @@
-"""What the state files hold. Users have these on disk, so a field may be added but never renamed or removed."""
+"""What the state files hold. Users have these on disk, so a changed form needs a converter."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,18 +16,24 @@ class ServerDefault:
 
 
 @dataclass(frozen=True, slots=True)
-class StoredMargin:
-    ratio: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0
-    extra: Annotated[int, Field(ge=0)] = 0
-
-
-Margins = dict[Literal["parts", "trimmed", "rendered"], StoredMargin]
-
-
-@dataclass(frozen=True, slots=True)
 class StoredCorrections:
-    margins: Margins = field(default_factory=dict)
+    """How the server's counts of one model differ from ours."""
+
+    ratio: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0
+    is_confirmed: bool = False
+    # The split rule that the server really uses, where a release has found that out.
     rule: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_margins(cls, stored: Any) -> Any:
+        """Convert the older form, which had a margin for each way of counting."""
+        match stored:
+            case {"margins": {"trimmed": {"ratio": ratio}}}:
+                return stored | {"ratio": ratio, "is_confirmed": True}
+            case {"margins": {"parts": {"ratio": ratio}}}:
+                return stored | {"ratio": ratio}
+        return stored
 
 
 @dataclass(frozen=True, slots=True)

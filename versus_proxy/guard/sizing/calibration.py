@@ -1,8 +1,7 @@
 """Learning from the server's own counts."""
 
-from collections.abc import Callable
+import math
 from dataclasses import replace
-from functools import reduce
 from typing import Protocol
 
 from structlog.typing import FilteringBoundLogger
@@ -10,14 +9,17 @@ from structlog.typing import FilteringBoundLogger
 from versus_proxy.chat import Chat
 from versus_proxy.chat.work import in_thread_if_large
 from versus_proxy.guard.decisions import Fitted
-from versus_proxy.guard.sizing.margins import LARGEST, after_agreement, after_miss
 from versus_proxy.guard.sizing.prefixes import CountedPrefixes, bounds
-from versus_proxy.guard.sizing.size import Margin, Margins
+from versus_proxy.guard.sizing.size import Margin
 from versus_proxy.guard.sizing.sizer import Recalled
 from versus_proxy.history.keys import prefix_keys
-from versus_proxy.state.format import StoredCorrections, StoredMargin
+from versus_proxy.state.format import StoredCorrections
 from versus_proxy.state.store import Store
 from versus_proxy.upstream.model import Model
+
+LARGEST_RATIO = 1.0
+# A ratio is rounded up to a multiple of this, so that it seldom changes. Below it, it is dropped.
+RATIO_STEP = 0.005
 
 
 class Experience(Protocol):
@@ -43,7 +45,7 @@ class Calibration:
         if prefix and not bounds(prefix, chat, model):
             prefix = None
         known = self._store.get(key)
-        return Recalled(_margins_in(known), prefix, keys[-1], known.rule if known else None)
+        return Recalled(_margin_in(known), prefix, keys[-1], known.rule if known else None)
 
     def learn(self, fitted: Fitted, actual: int, tokenizer: str | None) -> None:
         ours = fitted.size
@@ -53,25 +55,13 @@ class Calibration:
             return
         key = fitted.model.counting_key(tokenizer)
         self._remember_prefix(fitted, actual)
-        if fitted.after_rejection:
-            self._update(key, lambda margins: after_miss(margins, "rendered", fitted.sizer.margin("rendered")))
-        elif actual > ours.tokens:
+        if actual > ours.tokens:
             figures = {"model": fitted.chat.model, "ours": ours.tokens, "ollama": actual}
             self._log.warning("Ollama counted more than we allowed for", **figures)
-            needed = Margin.covering(ours.uncorrected, actual)
-            self._update(key, lambda margins: after_miss(margins, ours.method, needed))
-        # A trimmed prompt may agree only because the margin had the odd text cut.
-        elif actual <= ours.uncorrected and not fitted.cuts:
-            self._update(key, after_agreement)
-
-    def _update(self, key: str, change: Callable[[Margins], Margins]) -> None:
-        margins = _margins_in(self._store.get(key))
-        if change(margins) == margins:
-            return
-        # Another proxy may have written since.
-        known = self._store.read(key) or self._store.get(key) or StoredCorrections()
-        stored = {method: StoredMargin(one.ratio, one.extra) for method, one in change(_margins_in(known)).items()}
-        self._store.put(key, replace(known, margins=stored))
+        known = self._store.get(key) or StoredCorrections()
+        margin = _next_margin(_margin_in(known), fitted, actual)
+        if margin != _margin_in(known):
+            self._store.put(key, replace(known, ratio=margin.ratio, is_confirmed=margin.is_confirmed))
 
     def _remember_prefix(self, fitted: Fitted, actual: int) -> None:
         sizer = fitted.sizer
@@ -80,20 +70,33 @@ class Calibration:
             self._prefixes.remember(sizer.recalled.history_key, actual)
 
 
-def _margins_in(known: StoredCorrections | None) -> Margins:
-    stored = known.margins if known else {}
-    return {method: Margin(one.ratio, one.extra).at_most(LARGEST) for method, one in stored.items()}
+def _next_margin(margin: Margin, fitted: Fitted, actual: int) -> Margin:
+    """Raise the margin after a miss, and halve it after a count that agrees."""
+    ours = fitted.size
+    missed_by = actual / max(1, ours.without_margin) - 1 if actual > ours.tokens else 0
+    if fitted.after_rejection:
+        missed_by = max(missed_by, fitted.sizer.recalled.margin.ratio)
+    if missed_by:
+        # A first miss may be odd text. A bound may miss for the template's sake, and an image's price is a guess.
+        is_confirmed = margin.ratio > 0 and ours.method != "bound" and not fitted.chat.images
+        return Margin(min(LARGEST_RATIO, math.ceil(missed_by / RATIO_STEP) * RATIO_STEP), is_confirmed)
+    # A trimmed prompt may agree only because the margin had the odd text cut.
+    if actual > ours.without_margin or fitted.cuts:
+        return margin
+    return replace(margin, ratio=margin.ratio / 2) if margin.ratio > 2 * RATIO_STEP else Margin()
+
+
+def _margin_in(known: StoredCorrections | None) -> Margin:
+    return Margin(min(LARGEST_RATIO, known.ratio), known.is_confirmed) if known else Margin()
 
 
 def learned_about(store: Store[StoredCorrections], model: Model, tokenizer: str | None) -> list[str]:
     """What has been learned of a model's counts, as sentences for the user."""
     known = store.read(model.counting_key(tokenizer))
-    largest = reduce(Margin.at_least, _margins_in(known).values(), Margin())
     sentences = []
-    if largest != Margin():
+    if ratio := _margin_in(known).ratio:
         sentences.append(
-            f"Ollama has counted more than we did, so up to {largest.ratio:.1%} and {largest.extra} tokens are added. "
-            "That halves with each count that agrees."
+            f"Ollama has counted more than we did, so {ratio:.1%} is added. That halves with each count that agrees."
         )
     if known and known.rule:
         sentences.append(f"Ollama splits its text by the rule {known.rule!r}, whatever the metadata says.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from versus_proxy.chat import Chat, Message, ProxyError
 from versus_proxy.guard.sizing.prefixes import CountedPrefix
-from versus_proxy.guard.sizing.size import Label, Margin, Margins, Method, PromptSize
+from versus_proxy.guard.sizing.size import Label, Margin, Method, PromptSize
 from versus_proxy.guard.sizing.template import (
     measure_allowance,
     sample_history,
@@ -28,7 +28,7 @@ ESTIMATE_ERROR = 3
 class Recalled:
     """What earlier turns have taught us that bears on one chat."""
 
-    margins: Margins = field(default_factory=dict)
+    margin: Margin = field(default_factory=Margin)
     prefix: CountedPrefix | None = None
     # Names the whole history, so that Ollama's count of it can be remembered.
     history_key: int = 0
@@ -66,12 +66,13 @@ class PromptSizer:
             return TokenCosts(self.counter, self.image_tokens)
         return TokenCosts(self.counter, UNKNOWN_FAMILY_TOKENS, pricing=pricing_for(self.model.architecture))
 
-    def with_margins(self, margins: Margins) -> "PromptSizer":
-        """The same sizer with these margins in place of all that was learned."""
-        return replace(self, recalled=Recalled(margins, None, self.recalled.history_key))
+    def with_margin(self, margin: Margin) -> "PromptSizer":
+        """The same sizer with `margin` in place of all that was learned."""
+        return replace(self, recalled=replace(self.recalled, margin=margin, prefix=None))
 
     def margin(self, method: Method) -> Margin:
-        return self.recalled.margins.get(method, Margin())
+        learned = self.recalled.margin
+        return learned if learned.is_confirmed or method == "bound" else Margin()
 
     def corrected(self, tokens: int, method: Method, label: Label = "bound") -> PromptSize:
         with_margin = self.margin(method).add(tokens)
@@ -90,8 +91,8 @@ class PromptSizer:
             known = CountedPrefix(0, self.cautious_frame(chat))
             slack = known.tokens // FRAME_SLACK_PARTS
         new = chat.messages[known.messages :]
-        size = self.corrected(known.tokens + sum(map(costs.message, new)), "parts")
-        slack += costs.allowance.message * len(new) + size.tokens - size.uncorrected
+        size = self.corrected(known.tokens + sum(map(costs.message, new)), "bound")
+        slack += costs.allowance.message * len(new) + size.tokens - size.without_margin
         return size, slack
 
     def plausible(self, chat: Chat) -> int:

@@ -44,7 +44,9 @@ class Abridger:
     async def if_needed(cls, whole: Fitted) -> "Abridger | None":
         chat = whole.chat
         # A learned margin alone mustn't change the tools, or two proxies would send different ones.
-        fits_by_our_count = whole.size.uncorrected <= whole.budget.prompt and whole.size.tokens <= whole.budget.ceiling
+        fits_by_our_count = (
+            whole.size.without_margin <= whole.budget.prompt and whole.size.tokens <= whole.budget.ceiling
+        )
         if not chat.tools or fits_by_our_count:
             return None
         frame = await whole.sizer.frame(chat)
@@ -63,7 +65,7 @@ class Abridger:
         if lean.frame >= self._frame.tokens:
             return await trimmed(self._whole, policy)
         fitted = await self._with_tools(lean)
-        untrimmed = fitted.size.uncorrected + self._frame.tokens - lean.frame
+        untrimmed = fitted.size.without_margin + self._frame.tokens - lean.frame
         if fitted.size.tokens > fitted.budget.prompt:
             fitted = await trimmed(fitted, policy, abridged_to=self._target)
         fitted = replace(fitted, untrimmed=untrimmed)
