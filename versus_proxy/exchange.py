@@ -140,6 +140,16 @@ class Exchange:
         return finished.prompt_tokens if finished else None
 
     @property
+    def cached_tokens(self) -> int | None:
+        finished = self.attempts[-1].finished if self.attempts else None
+        return finished.cached_tokens if finished else None
+
+    @property
+    def prompt_seconds(self) -> float | None:
+        finished = self.attempts[-1].finished if self.attempts else None
+        return finished.prompt_seconds if finished else None
+
+    @property
     def tokens(self) -> int | None:
         """The prompt's size: Ollama's figure if we got one, else ours."""
         return self.prompt_tokens or (self.decision.size.tokens if self.decision else None)

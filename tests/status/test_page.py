@@ -68,7 +68,7 @@ async def test_the_newest_turn_and_every_result_are_in_view(proxy, open_page, wi
     card = page.locator("[data-conversation='1']")
     await card.locator(".heading").click()
     await expect(card).to_contain_text(re.compile(r"off the chart: about \d\d,\d{3}.*budget 3,072"))
-    await expect(card).to_contain_text("saved (estimate)")
+    await expect(card).to_contain_text("the server read it in")
     await expect(card.locator(".turn.selected")).to_have_attribute("data-select", "45")
 
     await page.get_by_role("button", name="Show all 49").click()

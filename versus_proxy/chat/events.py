@@ -46,6 +46,11 @@ class Finished:
     # How many of the prompt's tokens came from the cache, where Ollama says so.
     cached_tokens: int | None = None
 
+    @property
+    def prompt_seconds(self) -> float | None:
+        nanoseconds = self.chunk.get("prompt_eval_duration")
+        return nanoseconds / 1e9 if nanoseconds else None
+
 
 Event = Text | Thinking | ToolCall | Logprobs | Finished
 

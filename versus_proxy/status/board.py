@@ -43,7 +43,7 @@ class Board:
         self._checkup = Checkup(state)
         self.bypass = BypassWatch(log)
         self.metrics = Metrics()
-        self.feed = Feed(log, self.metrics)
+        self.feed = Feed(log)
 
     @contextmanager
     def using_a_model(self, guard: LiveGuard, exchange: Exchange) -> Iterator[None]:

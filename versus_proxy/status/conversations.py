@@ -23,9 +23,6 @@ class Tally:
     turns: int = 0
     trimmed: int = 0
     mended: int = 0
-    # Estimates of the tokens that Ollama read, and that it would have read with no proxy.
-    read: int = 0
-    read_alone: int = 0
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)

@@ -14,12 +14,9 @@ from versus_proxy.exchange import Exchange
 from versus_proxy.guard.decisions import Decision
 from versus_proxy.status.backlog import Backlog
 from versus_proxy.status.conversations import Conversation, Conversations, Placed, Tally
-from versus_proxy.status.flags import Sign
+from versus_proxy.status.flags import STEADY_SHARE, PromptHashes, Sign
 from versus_proxy.status.log import frames_of
-from versus_proxy.status.metrics import Metrics
 from versus_proxy.status.outcomes import Outcome
-from versus_proxy.status.prompts import prompts_of
-from versus_proxy.status.reading import Caches, Reading
 from versus_proxy.status.turns import CUTS_OF_ONE_TURN, CutLists, TurnRecord, cuts_to_keep, fill_of, summary_of
 from versus_proxy.upstream.catalog import KEPT_MODELS
 from versus_proxy.upstream.model import Model
@@ -31,16 +28,17 @@ CUTS_IN_A_SNAPSHOT = 50
 class Feed:
     """Keeps the figures of the latest chats. All that grows with a chat's size is done after its reply."""
 
-    def __init__(self, log: FilteringBoundLogger, metrics: Metrics) -> None:
+    def __init__(self, log: FilteringBoundLogger) -> None:
         self.conversations = Conversations()
         self._log = log
-        self._metrics = metrics
         self._total = Tally()
         self._turns: FIFOCache[int, TurnRecord] = FIFOCache(KEPT_REQUESTS)
         self._latest: WeakKeyDictionary[Conversation, TurnRecord] = WeakKeyDictionary()
         self._models: FIFOCache[str, Json] = FIFOCache(KEPT_MODELS)
         self._cuts = CutLists()
-        self._caches = Caches()
+        # The last request to each model's weights, and whether it was a side request.
+        self._last_by_model: FIFOCache[str, tuple[PromptHashes, bool]] = FIFOCache(KEPT_MODELS)
+        self._last_turns: WeakKeyDictionary[Conversation, PromptHashes] = WeakKeyDictionary()
         self._backlog = Backlog(self._note_failure)
 
     def add(self, exchange: Exchange, caller: Caller, placed: Placed | None, outcome: Outcome) -> None:
@@ -97,33 +95,30 @@ class Feed:
             self._models.pop(name, None)
             self._models[name] = {"model": name} | record.fill
 
-        reading = await self._reading(exchange, placed)
-        if reading:
-            record.summary |= {"estimated_read": reading.tokens, "estimated_read_alone": reading.tokens_alone}
-            self._metrics.add_reading(decision.model.name, reading)
-            for tally in self._tallies(placed):
-                tally.read += reading.tokens
-                tally.read_alone += reading.tokens_alone
-        self._note_signs(placed, reading or Reading(0, 0), decision.model)
+        if (chat := exchange.chat) and exchange.attempts and not chat.renders_only:
+            hashes = await asyncio.to_thread(PromptHashes.of, chat, exchange.attempts[0].fitted)
+            self._note_signs(exchange, placed, hashes, decision.model)
 
-    async def _reading(self, exchange: Exchange, placed: Placed) -> Reading | None:
-        """None if Ollama generated nothing."""
-        turn = exchange.turn
-        if not turn or not turn.attempts or not turn.attempts[-1].chunks or turn.chat.renders_only:
-            return None
-        attempt = turn.attempts[-1]
-        prompts = await asyncio.to_thread(prompts_of, attempt.fitted, turn.chat, exchange.prompt_tokens)
-        return self._caches.read(placed, attempt.fitted, prompts, attempt.finished.chunk if attempt.finished else {})
-
-    def _note_signs(self, placed: Placed, reading: Reading, model: Model) -> None:
+    def _note_signs(self, exchange: Exchange, placed: Placed, hashes: PromptHashes, model: Model) -> None:
         conversation = placed.conversation
-        signs: list[Sign] = list(reading.signs)
+        weights = model.weights or model.digest
+        before, was_side = self._last_by_model.get(weights, (hashes, False))
+        self._last_by_model[weights] = hashes, placed.purpose == "side" or placed.opening
+        changed_options = hashes.changed_options(before)
+        signs: list[Sign] = ["reloaded"] if changed_options else []
+        if placed.purpose == "turn":
+            last_turn = self._last_turns.get(conversation)
+            self._last_turns[conversation] = hashes
+            if last_turn and not placed.compacted and (part := hashes.changed_part(last_turn)):
+                signs.append(part)
+            if last_turn and was_side and before is not last_turn and not _cache_held(exchange, model):
+                signs.append("side request")
         if placed.compacted:
             signs.append("compacted")
         if placed.purpose == "summary":
             signs.append("summary asked")
         raised = {flag.kind for flag in conversation.signs.flags()}
-        conversation.signs.add(signs, reading.changed_options, model)
+        conversation.signs.add(signs, changed_options, model)
         for flag in conversation.signs.flags():
             if flag.kind not in raised:
                 names = {"client": conversation.caller.name, "conversation": conversation.number}
@@ -158,7 +153,11 @@ def _tally_fields(tally: Tally) -> Json:
         "turns": tally.turns,
         "turns_trimmed": tally.trimmed,
         "turns_mended": tally.mended,
-        "estimated_read": tally.read,
-        "estimated_read_alone": tally.read_alone,
-        "estimated_saved": tally.read_alone - tally.read,
     }
+
+
+def _cache_held(exchange: Exchange, model: Model) -> bool:
+    """Go by the server's own count if it gives one. llama-server keeps other prompts in main memory."""
+    if exchange.cached_tokens is None:
+        return model.features.llama_server
+    return exchange.cached_tokens > (exchange.tokens or 0) * STEADY_SHARE

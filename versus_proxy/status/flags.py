@@ -1,10 +1,17 @@
 """Habits of a client that cost time, with the fix for each."""
 
+from array import array
 from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Literal
 
+from versus_proxy.chat import Chat
+from versus_proxy.guard.decisions import Fitted
+from versus_proxy.history.keys import message_key, tools_key
+from versus_proxy.settings.options import RUNNER_OPTIONS
+from versus_proxy.status.outline import leading_system
 from versus_proxy.upstream.model import Model
 
 Sign = Literal["summary asked", "compacted", "system prompt", "tools", "history", "reloaded", "side request"]
@@ -14,6 +21,8 @@ FlagKind = Literal["compacting", "changing_prefix", "reloading", "side_requests"
 TURNS_FOR_SUMMARIES = 40
 TURNS_FOR_THE_REST = 10
 TOO_OFTEN = 3
+# The start of a prompt has changed if less than this share of the one before is left.
+STEADY_SHARE = 0.5
 # Ollama gives these one slot whatever it is told, as it does hybrid models. From 0.30 it keeps prompts in main memory.
 ONE_SLOT = ("qwen35", "qwen3vl", "qwen3next", "mllama")
 
@@ -29,6 +38,42 @@ class Flag:
     kind: FlagKind
     message: str
     fix: str
+
+
+@dataclass(frozen=True, slots=True)
+class PromptHashes:
+    """Enough of one request to tell what the next one changed, and none of its text."""
+
+    system: int
+    tools: int
+    # For each message: its hash, and its length in characters.
+    messages: "array[int]"
+    lengths: "array[int]"
+    # By name, all that makes Ollama reload the model.
+    options: dict[str, int]
+
+    @classmethod
+    def of(cls, chat: Chat, fitted: Fitted) -> "PromptHashes":
+        """Slow on a large chat."""
+        messages = array("q", map(message_key, chat.messages))
+        lengths = array("q", [len(message.get("content", "")) for message in chat.messages])
+        options = {name: fitted.chat.options.get(name) for name in RUNNER_OPTIONS} | {"num_ctx": fitted.window.tokens}
+        options["shift"] = fitted.chat.body.get("shift") if fitted.model.features.llama_server else None
+        hashed = {name: hash(str(value)) for name, value in options.items()}
+        system = hash(tuple(messages[: leading_system(chat.messages)]))
+        return cls(system, tools_key(chat.tools), messages, lengths, hashed)
+
+    def changed_part(self, before: "PromptHashes") -> Sign | None:
+        if self.system != before.system:
+            return "system prompt"
+        if self.tools != before.tools:
+            return "tools"
+        pairs = zip(self.messages, before.messages, before.lengths, strict=False)
+        kept = sum(length for _, _, length in takewhile(lambda pair: pair[0] == pair[1], pairs))
+        return "history" if kept < sum(before.lengths) * STEADY_SHARE else None
+
+    def changed_options(self, before: "PromptHashes") -> list[str]:
+        return [name for name, value in self.options.items() if before.options[name] != value]
 
 
 class Signs:
@@ -95,6 +140,7 @@ def _side_requests(times: int, turns: int, slots_would_help: bool) -> Flag:
     fix = "Turn them off, as `versus-proxy setup CLIENT` does, or give the client's small tasks to another model"
     return Flag(
         "side_requests",
-        f"Side requests, such as for a title, took the model's cache before {times} of the last {turns} requests.",
+        f"A side request, such as for a title, came before {times} of the last {turns} requests. "
+        "Each can take the model's cache.",
         f"{fix}. OLLAMA_NUM_PARALLEL=2 also helps, at twice the cache's memory." if slots_would_help else f"{fix}.",
     )

@@ -3,7 +3,6 @@
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
 from versus_proxy.exchange import Exchange
-from versus_proxy.status.reading import Reading
 
 
 class Metrics:
@@ -18,9 +17,6 @@ class Metrics:
         self._tokens = Counter("versus_tokens", "Tokens by Ollama's count", ("model", "part"), registry=registry)
         self._repairs = Counter("versus_repairs", "Repairs", ("model", "kind"), registry=registry)
         self._abridged = Counter("versus_abridged_requests", "Chats with abridged tools", ("model",), registry=registry)
-        self._read = Counter(
-            "versus_estimated_read_tokens", "Prompt tokens not in the cache", ("model", "case"), registry=registry
-        )
         self._prompt = Gauge("versus_prompt_tokens", "The latest prompt's size", ("model",), registry=registry)
         self._window = Gauge("versus_window_tokens", "The latest chat's window", ("model",), registry=registry)
         buckets = (0.1, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 600)
@@ -47,10 +43,6 @@ class Metrics:
             self._window.labels(model).set(exchange.decision.window.tokens)
             if exchange.count != "bound":
                 self._prompt.labels(model).set(exchange.tokens or 0)
-
-    def add_reading(self, model: str, reading: Reading) -> None:
-        self._read.labels(model, "proxy").inc(reading.tokens)
-        self._read.labels(model, "alone").inc(reading.tokens_alone)
 
     def text(self) -> bytes:
         return generate_latest(self._registry)

@@ -75,6 +75,8 @@ def summary_of(exchange: Exchange, number: int, caller: Caller, placed: Placed |
         "error": exchange.error and exchange.error.code,
         "tokens": exchange.tokens,
         "count": exchange.count,
+        "cached_tokens": exchange.cached_tokens,
+        "prompt_seconds": exchange.prompt_seconds,
         "hidden_tools": len(exchange.hidden_tools),
         "abridged_tools": len(exchange.abridged),
         "repairs": [asdict(replace(repair, tool=repair.tool[:LONGEST_TOOL_NAME])) for repair in repairs],

@@ -20,6 +20,7 @@ _CHUNK: dict[str, Kind] = {
     "done_reason": str,
     "prompt_eval_count": int,
     "prompt_eval_cached_count": int,
+    "prompt_eval_duration": NUMBER,
     "eval_count": int,
     "eval_duration": NUMBER,
 }

@@ -33,7 +33,8 @@ function fill(request) {
     `Prompt: ${size(filling)} of ${number(filling.window)} tokens (${share}%)`,
     `window set by ${WINDOW_SOURCES[filling.window_source] ?? filling.window_source}`,
   ];
-  if (request.estimated_read != null) facts.push(`about ${number(request.estimated_read)} were not in the server's cache`);
+  if (request.cached_tokens != null) facts.push(`${number(request.cached_tokens)} came from the server's cache`);
+  if (request.prompt_seconds != null) facts.push(`the server read it in ${request.prompt_seconds.toFixed(1)} s`);
   return [
     element("div", "fill", pieces),
     element("div", "legend", entries, element("span", "", "(parts are estimates)")),

@@ -4,7 +4,7 @@ import { answers } from "./answers.js";
 import { chart } from "./chart.js";
 import { detail } from "./detail.js";
 import { element, toggle, withCode } from "./dom.js";
-import { clock, counted, dated, number, resultWord, saving, size, story, tallied, who } from "./words.js";
+import { clock, counted, dated, number, resultWord, size, story, tallied, who } from "./words.js";
 
 const FIRST_REQUESTS = 15;
 const UNREMARKABLE = ["pass", "trim"];
@@ -52,7 +52,6 @@ function totals({ totals: total, conversations, started }) {
     "section",
     { class: "totals", "data-key": "totals" },
     element("p", "", element("b", "", `Since the proxy started, at ${dated(started)}: `), counts),
-    element("p", "", saving(total)),
   );
 }
 
@@ -84,7 +83,6 @@ function turnsOf(conversation, status, view) {
   const chosen = turns.find((turn) => turn.id === view.selected.get(conversation.id)) ?? turns.at(-1);
   const drawn = turns.filter((turn) => turn.window);
   return [
-    element("p", "faint", saving(conversation)),
     element("div", { "data-key": "chart" }, drawn.length > 1 && chart(drawn, chosen.id, view.chartWidth())),
     stepper(turns, chosen),
     element("div", { "data-key": "turn" }, outcome(chosen), detail(chosen, view, `conversation ${conversation.id}`)),

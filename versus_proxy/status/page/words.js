@@ -25,16 +25,6 @@ function cutCount(request) {
   return Object.values(request.cuts ?? {}).reduce((sum, count) => sum + count, 0);
 }
 
-export function saving(tally) {
-  const ours = number(tally.estimated_read);
-  const alone = number(tally.estimated_read_alone);
-  if (!tally.estimated_read && !tally.estimated_read_alone) return "";
-  if (tally.estimated_saved === 0) return `Ollama read about ${ours} tokens, the same as without the proxy (estimate).`;
-  const difference = number(Math.abs(tally.estimated_saved));
-  const verdict = tally.estimated_saved > 0 ? `${difference} saved` : `${difference} more`;
-  return `Ollama read about ${ours} tokens; without the proxy it would have read ${alone}. That is ${verdict} (estimate).`;
-}
-
 export function tallied(tally, noun) {
   return `${counted(tally.turns, noun)}, ${number(tally.turns_trimmed)} trimmed, ${number(tally.turns_mended)} mended`;
 }

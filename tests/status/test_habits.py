@@ -1,46 +1,28 @@
-"""The estimate of what Ollama read, and the flags on what makes it read more."""
-
-from os.path import commonprefix
+"""The server's own figures on what it read, and the flags on what makes it read more."""
 
 import pytest
 
 from tests.conversations import TOOLS, agent_chat, say, tool
-from tests.fixtures import post, rendered
 from tests.status.helpers import agent, counting_reply, rounds, status_of, user
 from tests.upstreams import last, piece, replying
-from versus_proxy.tokens.vocabulary import from_vocabulary
 
 TASK = user("Go")
 
 
-async def test_the_estimates_are_near_what_real_prompts_give(ollama, live_proxy):
-    vocabulary = ollama.call("/api/show", {"model": "talker", "verbose": True})["model_info"]
-    count = from_vocabulary(vocabulary, llama_server=ollama.version >= (0, 30)).count
-
-    async def read(bodies):
-        """The tokens after what each of Ollama's prompts shares with the one before."""
-        total = 0
-        before = ""
-        for body in bodies:
-            only_render = body | {"_debug_render_only": True, "stream": False}
-            prompt = rendered(await post(f"{ollama.url}/api/chat", only_render))
-            total += count(prompt[len(commonprefix([before, prompt])) :])  # noqa: RUF071
-            before = prompt
-        return total
-
+@pytest.mark.both_servers
+async def test_a_turn_shows_the_servers_own_cached_count_and_prompt_time(live_proxy):
     proxy = await live_proxy()
-    asked = [agent_chat("talker", length, 400) for length in range(20)]
-    for body in asked:
-        await proxy.chat(body)
-    status = await status_of(proxy)
-    (conversation,) = status["conversations"]
-    ours = await read(proxy.upstream.generations)
-    alone = await read(asked)
-    print(conversation["estimated_read"], ours, conversation["estimated_read_alone"], alone)
-    assert conversation["estimated_read"] == pytest.approx(ours, rel=0.1)
-    assert conversation["estimated_read_alone"] == pytest.approx(alone, rel=0.1)
-    assert status["totals"]["estimated_saved"] == conversation["estimated_saved"] > ours
-    assert conversation["flags"] == []
+    for length in (1, 2):
+        reply = (await proxy.chat(agent_chat("talker", length, 400))).json
+    turn = (await status_of(proxy))["requests"][-1]
+    assert turn["prompt_seconds"] == reply["prompt_eval_duration"] / 1e9 > 0
+    assert turn["cached_tokens"] == reply.get("prompt_eval_cached_count")
+
+
+async def test_a_trim_raises_no_flag(fake_proxy):
+    proxy = await fake_proxy()
+    assert await flags_after(proxy, (agent_chat("fake", length, 400) for length in range(20))) == []
+    assert proxy.log[-1]["action"] == "trim"
 
 
 @pytest.fixture
@@ -60,10 +42,8 @@ def growing(length, **fields):
     return agent(TASK, *rounds(range(length)), **fields)
 
 
-async def test_a_conversation_that_fits_saves_nothing_and_raises_no_flag(proxy):
+async def test_a_conversation_that_fits_raises_no_flag(proxy):
     assert await flags_after(proxy, map(growing, range(12))) == []
-    totals = (await status_of(proxy))["totals"]
-    assert totals["estimated_saved"] == 0 < totals["estimated_read"]
 
 
 @pytest.mark.parametrize(
@@ -106,11 +86,13 @@ async def test_side_requests_that_cost_the_cache_are_flagged(proxy):
     assert flag["kind"] == "side_requests" and "OLLAMA_NUM_PARALLEL" in flag["fix"]
 
 
-async def test_side_requests_are_not_flagged_when_ollama_shows_that_its_cache_held(proxy):
-    proxy.upstream.reply = replying(piece("Hi"), last(1000) | {"prompt_eval_duration": 10**9})
-    await proxy.chat(growing(0))
-    proxy.upstream.reply = replying(piece("Hi"), last(1000) | {"prompt_eval_duration": 10**7})
-    assert await flags_after(proxy, with_titles(6)[1:]) == []
+@pytest.mark.parametrize(
+    ("version", "cached", "flags"), [("0.24.0", 900, 0), ("0.33.0", None, 0), ("0.33.0", 0, 1), ("0.33.0", 900, 0)]
+)
+async def test_side_requests_are_not_flagged_when_the_cache_held(proxy, version, cached, flags):
+    proxy.upstream.answers["/api/version"] = {"version": version}
+    proxy.upstream.reply = replying(piece("Hi"), last(1000) | {"prompt_eval_cached_count": cached})
+    assert len(await flags_after(proxy, with_titles(6))) == flags
 
 
 async def test_two_conversations_in_turn_are_no_side_requests(proxy):
