@@ -11,7 +11,7 @@ from versus_proxy.chat import Json
 from versus_proxy.chat.messages import LOGBOOK_TAG
 from versus_proxy.tokens.counter import TokenCounter
 from versus_proxy.tokens.vocabulary import from_vocabulary
-from versus_proxy.upstream.versions import features_of
+from versus_proxy.upstream.model import features_of
 
 TURNS = 150
 

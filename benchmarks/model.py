@@ -16,11 +16,11 @@ import aiohttp
 from benchmarks.model_cases import TOOLS, Answer, Case, cases
 from benchmarks.rig import proxy
 from versus_proxy.chat import Chat, Json, ProxyError
-from versus_proxy.guard.window import DEFAULT_RESERVE
+from versus_proxy.guard.budget import DEFAULT_RESERVE
 from versus_proxy.settings.values import parse_upstream
 from versus_proxy.upstream.client import Client
-from versus_proxy.upstream.llama_server.client import is_llama_server
-from versus_proxy.upstream.llama_server.requests import request_for
+from versus_proxy.upstream.llama_chats import request_for
+from versus_proxy.upstream.llama_models import is_llama_server
 from versus_proxy.upstream.model import Model
 
 ALONE = "alone"

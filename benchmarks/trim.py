@@ -21,7 +21,7 @@ from benchmarks.trim_measures import Conversation, Measures, Shortener
 from tests.lab.models import vocabulary_file
 from versus_proxy.chat import Message, ProxyError
 from versus_proxy.dialects.native import NativeChat
-from versus_proxy.guard.window import Budget, divide
+from versus_proxy.guard.budget import Budget, divide
 from versus_proxy.recording.format import SUFFIX, Recording
 from versus_proxy.recording.verify import Verifier
 from versus_proxy.settings import Policy, Settings
@@ -30,7 +30,7 @@ from versus_proxy.tokens.costs import Allowance, TokenCosts
 from versus_proxy.tokens.vocabulary import from_vocabulary
 from versus_proxy.trim import Frames, Limits, trim
 from versus_proxy.upstream.model import Model
-from versus_proxy.upstream.window import Window
+from versus_proxy.upstream.protocol import Window
 
 USUAL_WINDOWS = (32768, 65536)
 IMAGE_TOKENS = 2048

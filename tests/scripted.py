@@ -5,16 +5,15 @@ import io
 from dataclasses import replace
 
 from versus_proxy.chat import to_json
+from versus_proxy.guard.calibration import Calibration
 from versus_proxy.guard.guard import Guard
-from versus_proxy.guard.sizing.calibration import Calibration
 from versus_proxy.server.log import make_logger
 from versus_proxy.settings import Settings
 from versus_proxy.state import StateFolder
 from versus_proxy.tokens.counter import TokenCounter
+from versus_proxy.upstream.chunks import events_of
 from versus_proxy.upstream.model import Model
-from versus_proxy.upstream.protocol import Rendering
-from versus_proxy.upstream.replies import events_of
-from versus_proxy.upstream.window import Window
+from versus_proxy.upstream.protocol import Rendering, Window
 
 
 def quarters(text):

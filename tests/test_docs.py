@@ -6,10 +6,10 @@ from importlib import import_module
 from pathlib import Path
 
 from tests.cli.helpers import run_command
-from versus_proxy.cli import main
+from versus_proxy.cli import COMMANDS
 from versus_proxy.recording.record import Record
 from versus_proxy.settings import ModelSettings, Settings, load_settings
-from versus_proxy.settings.profiles import BUILT_IN
+from versus_proxy.settings.schema import BUILT_IN
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
@@ -54,8 +54,8 @@ def test_every_link_leads_somewhere():
 
 async def test_every_command_is_shown_and_every_shown_flag_exists():
     shown = re.findall(r"versus-proxy ((?:recording )?[a-z]+)([^\n`]*)", "\n".join(PAGES.values()))
-    shown = [(command, rest) for command, rest in shown if command.split()[0] in main.commands]
-    assert {command.split()[0] for command, _ in shown} == set(main.commands)
+    shown = [(command, rest) for command, rest in shown if command.split()[0] in COMMANDS]
+    assert {command.split()[0] for command, _ in shown} == set(COMMANDS)
     for command, rest in shown:
         usage = (await run_command(*command.split(), "--help")).output
         assert all(flag in usage for flag in re.findall(r"--[a-z-]+", rest)), (command, rest)

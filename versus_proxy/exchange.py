@@ -8,10 +8,10 @@ from typing import Literal
 from urllib.parse import quote
 
 from versus_proxy.chat import Chat, Json, ProxyError
-from versus_proxy.chat.limits import LONGEST_NAME
 from versus_proxy.chat.repairs import Repair
+from versus_proxy.chat.wire import LONGEST_NAME
 from versus_proxy.guard.decisions import Action, Decision, Fitted, Unguarded
-from versus_proxy.guard.sizing.size import Label
+from versus_proxy.guard.sizing import Label
 from versus_proxy.trim import count_by_kind
 from versus_proxy.turn.attempt import Attempt
 from versus_proxy.turn.endings import Ending

@@ -8,7 +8,7 @@ import pytest
 from tests.cli.helpers import run_command, server_process
 from tests.conversations import agent_chat
 from tests.fixtures import post
-from versus_proxy.server.run import why_not_listening
+from versus_proxy.server.listening import why_not_listening
 
 
 async def test_serve_guards_a_chat_and_logs_one_line(ollama):
@@ -44,9 +44,7 @@ def test_the_likely_holder_of_a_port_is_named(monkeypatch, platform, port, cause
 @pytest.fixture
 def not_listening(monkeypatch):
     """`serve` says what it says at the start, and ends."""
-    monkeypatch.setattr(
-        sys.modules["versus_proxy.cli.serve"], "run_server", lambda app, host, port, ready: ready("http://x")
-    )
+    monkeypatch.setattr("versus_proxy.cli.serve.run_server", lambda app, host, port, ready: ready("http://x"))
 
 
 async def test_the_start_names_the_folder_in_use_and_a_misspelt_variable(not_listening, monkeypatch, tmp_path):

@@ -13,7 +13,7 @@ from tests.upstreams import Tap
 from versus_proxy.cli.setup import KEY_PLACEHOLDER
 from versus_proxy.clients.setups import setup_for
 from versus_proxy.clients.target import Target
-from versus_proxy.guard.window import Budget
+from versus_proxy.guard.budget import Budget
 
 pytestmark = opt_in
 

@@ -13,7 +13,7 @@ from versus_proxy.clients.extension import older_extension
 from versus_proxy.clients.setups import CLIENTS, setup_for
 from versus_proxy.clients.target import Target
 from versus_proxy.clients.windows import clients_by_fit
-from versus_proxy.guard.window import Budget
+from versus_proxy.guard.budget import Budget
 
 USUAL = "http://127.0.0.1:11435"
 AGENTS = [name for name in NAMES if name != "aider"]

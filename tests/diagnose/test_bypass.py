@@ -11,7 +11,7 @@ from tests.fixtures import post, until
 from tests.status.helpers import status_of
 from tests.upstreams import Tap
 from versus_proxy.diagnose import bypass
-from versus_proxy.diagnose.own_use import SETTLE_SECONDS, command_using_models
+from versus_proxy.diagnose.bypass import SETTLE_SECONDS, command_using_models
 from versus_proxy.server.log import make_logger
 from versus_proxy.state import StateFolder
 

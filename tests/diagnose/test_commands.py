@@ -9,7 +9,7 @@ from tests.conversations import TOOLS, agent_chat, code, say, tool
 from tests.dialects.requests import PATHS, request
 from tests.fixtures import post
 from tests.recording.helpers import SHIPPED, records
-from versus_proxy.recording import demo
+from versus_proxy.cli import demo
 
 SERVED = [*TOOLS, tool("mcp__docs__find", code(200)), tool("mcp__docs__open")]
 

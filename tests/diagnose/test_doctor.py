@@ -7,7 +7,7 @@ from tests.cli.helpers import run_command
 from tests.conversations import say
 from tests.status.helpers import failing
 from tests.upstreams import StandIn, Tap, last, piece, replying
-from versus_proxy.diagnose.architecture import Architecture
+from versus_proxy.diagnose.examination import Architecture
 
 
 async def doctor(upstream, *arguments):

@@ -5,7 +5,7 @@ import pytest
 from tests.cli.helpers import run_command
 from tests.conversations import say
 from tests.upstreams import StandIn, last, piece, streamed
-from versus_proxy.diagnose.probe_tasks import TASKS
+from versus_proxy.cli.probe import TASKS
 
 
 async def probe(upstream, model, *flags):

@@ -9,7 +9,7 @@ from aiohttp import web
 from tests.cli.helpers import run_command
 from tests.upstreams import StandIn, last
 from versus_proxy.cli.connection import connected
-from versus_proxy.diagnose.size import size_model
+from versus_proxy.cli.size import size_model
 from versus_proxy.settings import load_settings
 
 GIB = 2**30

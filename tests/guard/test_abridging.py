@@ -7,7 +7,7 @@ import pytest
 from tests.conversations import SYSTEM, TASK, TOOLS, chat, code, say, tool, tool_round
 from tests.scripted import ScriptedUpstream, guard_over, prompt_of, quarters
 from versus_proxy.chat import Chat, tool_name
-from versus_proxy.guard.tools.short_tools import NOTE, Form, in_form
+from versus_proxy.guard.abridging import NOTE, Form, in_form
 
 BUDGET = 28672
 

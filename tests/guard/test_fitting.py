@@ -6,7 +6,7 @@ from tests.conversations import TASK, agent_chat, code, say
 from tests.scripted import ScriptedUpstream, guard_over, prompt_of, quarters
 from versus_proxy.chat import Chat, ProxyError
 from versus_proxy.guard.decisions import Fitted, Refusal, Rejection
-from versus_proxy.upstream.errors import PromptTooLongError
+from versus_proxy.upstream.failures import PromptTooLongError
 
 
 @pytest.fixture

@@ -11,12 +11,11 @@ import pytest
 from tests.conversations import SYSTEM, TASK, agent_chat, chat, code, say, tool, tool_round
 from tests.scripted import ScriptedUpstream, guard_over, prompt_of, quarters
 from versus_proxy.chat import Chat
+from versus_proxy.guard.calibration import learned_about
 from versus_proxy.guard.decisions import Rejection
-from versus_proxy.guard.sizing.calibration import learned_about
 from versus_proxy.server.log import make_logger
-from versus_proxy.state import StateFolder
-from versus_proxy.state.format import StoredCorrections
-from versus_proxy.upstream.errors import PromptTooLongError
+from versus_proxy.state import StateFolder, StoredCorrections
+from versus_proxy.upstream.failures import PromptTooLongError
 
 
 @pytest.fixture

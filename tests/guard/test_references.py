@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tests.conversations import say
 from tests.fixtures import post, rendered
 from versus_proxy.chat import to_json
-from versus_proxy.guard.tools.references import spelled_out
+from versus_proxy.guard.schemas import spelled_out
 
 TEXT = {"type": "string"}
 PLACE = {"type": "object", "required": ["city"], "properties": {"city": TEXT}}

@@ -5,9 +5,9 @@ import pytest
 from tests.conversations import agent_chat, chat, code, say
 from tests.trim.helpers import assistant, user
 from versus_proxy.chat import Chat
+from versus_proxy.guard.decisions import Parts
 from versus_proxy.guard.refusal import fixed_too_large
-from versus_proxy.guard.sizing.parts import Parts
-from versus_proxy.upstream.window import Window
+from versus_proxy.upstream.protocol import Window
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,9 @@
 import pytest
 
-from versus_proxy.guard.window import choose_window, divide
+from versus_proxy.guard.budget import choose_window, divide
 from versus_proxy.settings import Policy, Settings
-from versus_proxy.upstream.model import Model
-from versus_proxy.upstream.show import model_from_show
-from versus_proxy.upstream.window import Window
+from versus_proxy.upstream.model import Model, model_from_show
+from versus_proxy.upstream.protocol import Window
 
 PER_MODEL = {"models": {"qwen*": {"context_length": 2000}}}
 

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from tests.trim.helpers import assistant, reminder, size, trimmed, user
-from versus_proxy.history.wrappers import unwrap
+from versus_proxy.history.wordings import unwrap
 
 TAGS = ["system-reminder", "tool_response", "tool_result", "context", "userRequest", "environment_details", "think"]
 PIECES = [

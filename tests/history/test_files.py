@@ -3,7 +3,7 @@
 import pytest
 
 from versus_proxy.history.files import effect_of
-from versus_proxy.history.outcomes import outcome_of
+from versus_proxy.history.wordings import outcome_of
 
 PATCH = "*** Begin Patch\n*** Update File: a.py\n@@\n-x\n+y\n*** Add File: src/b c.py\n+z\n*** End Patch"
 

@@ -11,7 +11,7 @@ from tests.dialects.requests import PATHS, request
 from tests.fixtures import post
 from tests.lab.models import MODELS, Recipe
 from tests.lab.server import LabOllama, find_binary
-from versus_proxy.recording import demo
+from versus_proxy.cli import demo
 from versus_proxy.settings import Settings
 from versus_proxy.testing import recorded_ollama
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from tests.cli.helpers import run_command
 from versus_proxy.recording.format import FileWriter, Recording
 from versus_proxy.recording.library import Library
-from versus_proxy.server.replay import create_replay_app
+from versus_proxy.server.playback import create_replay_app
 from versus_proxy.settings import Settings
 
 SHIPPED = Path(__file__).parents[2] / "recordings"

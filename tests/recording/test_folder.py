@@ -9,7 +9,7 @@ import pytest
 from tests.cli.helpers import run_command
 from tests.conversations import say
 from tests.recording.helpers import records
-from versus_proxy.recording import folder as recording_folder
+from versus_proxy.recording import recorder
 
 
 def asked(folder):
@@ -39,7 +39,7 @@ async def test_recording_goes_on_in_a_new_file(fake_proxy, folder, lose):
 
 
 async def test_full_files_rotate_and_read_as_one_recording(fake_proxy, folder, monkeypatch):
-    monkeypatch.setattr(recording_folder, "LARGEST_FILE", 100)
+    monkeypatch.setattr(recorder, "LARGEST_FILE", 100)
     proxy = await fake_proxy(record=folder)
     for text in "abc":
         await proxy.chat(say("fake", text))

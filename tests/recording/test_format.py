@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from tests.cli.helpers import run_command
 from tests.conversations import say
 from tests.recording.helpers import records, rewritten
+from versus_proxy.recording.converters import upgraded
 from versus_proxy.recording.format import FRAME, Recording
 from versus_proxy.recording.record import MASK
-from versus_proxy.recording.versions import upgraded
 
 # Written by the first release. It is never recorded again.
 VERSION_1 = Path(__file__).with_name("version-1") / "fitting.versus"

@@ -14,7 +14,7 @@ from tests.fixtures import post
 from tests.recording.helpers import exported, records, replayed
 from tests.upstreams import last, piece, replying
 from versus_proxy.recording import secrets
-from versus_proxy.recording.masking_replies import masked_reply
+from versus_proxy.recording.masking import masked_reply
 from versus_proxy.recording.record import MASK, Response
 from versus_proxy.recording.secrets import Secrets
 

@@ -10,9 +10,9 @@ from tests.dialects.requests import PATHS
 from tests.fixtures import post
 from tests.lab.models import Recipe
 from tests.upstreams import asked_nothing_of_a_model
-from versus_proxy.chat import ProxyError, limits, to_json
+from versus_proxy.chat import ProxyError, to_json, wire
 from versus_proxy.upstream.client import Client
-from versus_proxy.upstream.errors import UnreachableError
+from versus_proxy.upstream.failures import UnreachableError
 
 HI = {"role": "user", "content": "a"}
 
@@ -35,17 +35,17 @@ async def test_past_a_limit_the_request_is_refused_before_any_work(fake_proxy, p
 
 @pytest.mark.parametrize("size", range(1, 8))
 def test_what_stands_inside_a_string_is_no_value_wherever_a_slice_ends(monkeypatch, size):
-    monkeypatch.setattr(limits, "LARGE_JSON", size)
-    monkeypatch.setattr(limits, "MOST_VALUES", 4)
+    monkeypatch.setattr(wire, "LARGE_JSON", size)
+    monkeypatch.setattr(wire, "MOST_VALUES", 4)
     body = {"a": json.dumps([{"b": "\\", "c": [1, 2]}] * 9) + "\\", "d": ['\\"', 1]}
-    assert limits.parse_request(json.dumps(body).encode()) == body
+    assert wire.parse_request(json.dumps(body).encode()) == body
     with pytest.raises(ProxyError, match="JSON values"):
-        limits.parse_request(json.dumps(body | {"e": 1}).encode())
+        wire.parse_request(json.dumps(body | {"e": 1}).encode())
 
 
 def test_a_large_body_keeps_every_character():
     body = say("fake", "é 日本 🙂 \\🙂 \ud83d " + "x" * 600_000)
-    assert limits.parse_request(to_json(body)) == body
+    assert wire.parse_request(to_json(body)) == body
 
 
 @pytest.mark.parametrize("model", ["fake", "big:cloud"])

@@ -15,7 +15,7 @@ from tests.conversations import TOOLS, say
 from tests.fixtures import post
 from tests.upstreams import StandIn, last, piece, replying, streamed
 from versus_proxy.server.app import create_app
-from versus_proxy.server.run import listening
+from versus_proxy.server.listening import listening
 from versus_proxy.settings import Settings
 
 

@@ -14,9 +14,9 @@ from tests.upstreams import StandIn, last, piece, replying
 from versus_proxy.chat.repairs import RepairKind
 from versus_proxy.diagnose.wording import CUT_WORDS, REPAIR_WORDS
 from versus_proxy.guard.guard import Guard
-from versus_proxy.status import backlog, turns
+from versus_proxy.status import feed, turn_records
 from versus_proxy.status.feed import Feed
-from versus_proxy.trim.cuts import CutKind
+from versus_proxy.trim.losses import CutKind
 
 SECRET = "marmot"
 
@@ -43,7 +43,7 @@ async def test_any_turn_has_its_fill_and_each_cut(fake_proxy):
 
 
 async def test_cuts_beyond_what_is_kept_are_counted(fake_proxy, monkeypatch):
-    monkeypatch.setattr(turns, "CUTS_OF_ONE_TURN", 3)
+    monkeypatch.setattr(turn_records, "CUTS_OF_ONE_TURN", 3)
     proxy = await fake_proxy()
     await proxy.chat(agent_chat("fake", 12))
     turn = await in_full(proxy)
@@ -234,7 +234,7 @@ async def test_a_clipped_prompts_bound_is_called_a_bound(fake_proxy):
 
 
 async def test_waiting_turns_are_bounded_by_their_bytes_and_not_by_their_tokens(fake_proxy, monkeypatch):
-    monkeypatch.setattr(backlog, "MOST_BYTES", 150_000)
+    monkeypatch.setattr(feed, "MOST_BYTES", 150_000)
     measuring = asyncio.Event()
     measure = Feed._measure
 
@@ -246,7 +246,7 @@ async def test_waiting_turns_are_bounded_by_their_bytes_and_not_by_their_tokens(
     proxy = await fake_proxy()
     for _ in range(5):
         await proxy.chat(agent(user("Look") | {"images": ["aGkh" * 25_000]}))
-        await asyncio.sleep(2 * backlog.SETTLE_SECONDS)
+        await asyncio.sleep(2 * feed.SETTLE_SECONDS)
     measuring.set()
     fills = [(await proxy.get(f"/versus/requests/{number}")).json["fill"] for number in range(1, 6)]
     assert [fill is not None for fill in fills] == [True, True, True, False, False]

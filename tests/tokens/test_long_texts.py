@@ -7,9 +7,9 @@ import pytest
 
 from tests.conversations import code, say
 from tests.fixtures import until
+from versus_proxy.chat.threads import stopped_on_cancel
 from versus_proxy.tokens import counter as counter_module
 from versus_proxy.tokens.counter import SLICE_CHARACTERS, TokenCounter
-from versus_proxy.tokens.stopping import stopped_on_cancel
 from versus_proxy.tokens.vocabulary import from_vocabulary
 
 TEST_RUN = "=" * 29 + " test session starts " + "=" * 30 + "\ntests/a.py " + "." * 41 + "F" + " " * 90 + "[100%]\n"

@@ -9,7 +9,7 @@ from tests.scripted import ScriptedUpstream, guard_over
 from tests.trim.helpers import assistant, filler, user
 from versus_proxy.chat import Chat, marker
 from versus_proxy.guard.fitting import Fitting
-from versus_proxy.guard.sizing.size import Margin
+from versus_proxy.guard.sizing import Margin
 
 
 @pytest.fixture

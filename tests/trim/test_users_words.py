@@ -17,7 +17,7 @@ from tests.trim.helpers import (
     trimmed,
     user,
 )
-from versus_proxy.guard.mending.history import STAND_IN_REQUEST
+from versus_proxy.guard.mending import STAND_IN_REQUEST
 
 DONE = assistant("Done.")
 CORRECTION = "Leave the public names alone."

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from versus_proxy.turn.calls.arguments import Checked, check_arguments
-from versus_proxy.turn.calls.names import meant_tool
+from versus_proxy.turn.arguments import Checked, check_arguments
+from versus_proxy.turn.names import meant_tool
 
 OFFERED = ["read_file", "mcp__github__get_issue", "mcp_git_git_log", "web.open", "a.close", "b.close"]
 INTEGER = {"type": "integer"}

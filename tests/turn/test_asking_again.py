@@ -10,8 +10,8 @@ from tests.upstreams import last, piece
 from versus_proxy.chat import Chat, ProxyError
 from versus_proxy.chat.messages import as_reminder
 from versus_proxy.guard.guard import Guard
-from versus_proxy.upstream.errors import RejectedPromptError, UnreadableCallError, UpstreamError
-from versus_proxy.upstream.versions import features_of
+from versus_proxy.upstream.failures import RejectedPromptError, UnreadableCallError, UpstreamError
+from versus_proxy.upstream.model import features_of
 
 GOOD = reply(call(path="a.py"))
 READ = ("read_file", {"path": "a.py"})

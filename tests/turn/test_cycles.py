@@ -7,7 +7,7 @@ import pytest
 from tests.conversations import say
 from versus_proxy.chat import Chat
 from versus_proxy.chat.events import Text, Thinking, joined
-from versus_proxy.turn.watch.loops import LoopWatch
+from versus_proxy.turn.loops import LoopWatch
 
 PARAGRAPH = (
     "The loader reads the settings first and only then looks at the environment, so a variable set in the shell "

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from versus_proxy.turn.calls.finder import CallFinder
-from versus_proxy.turn.calls.lenient_json import UnfinishedError, UnreadableError, read_whole
-from versus_proxy.turn.calls.notations import WrittenCall
-from versus_proxy.upstream.notation import PYTHON_STYLE
+from versus_proxy.turn.finder import CallFinder
+from versus_proxy.turn.lenient_json import UnfinishedError, UnreadableError, read_whole
+from versus_proxy.turn.notations import WrittenCall
+from versus_proxy.upstream.model import PYTHON_STYLE
 
 JSON = '{"name": "read_file", "arguments": {"path": "a.py"}}'
 XML = "<function=read_file>\n<parameter=path>\na.py\n</parameter>\n</function>"

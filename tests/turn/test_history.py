@@ -8,7 +8,7 @@ from tests.fixtures import post, rendered
 from tests.lab.models import Recipe
 from tests.turn.helpers import reply
 from tests.upstreams import piece
-from versus_proxy.guard.mending.instructions import IN_PLACE
+from versus_proxy.guard.mending import IN_PLACE
 
 HI = reply(piece("Hi"))
 LATE = {"role": "system", "content": "Never push."}

@@ -9,8 +9,8 @@ from tests.turn.helpers import OLD_OLLAMA, QWEN, call, raw, reply, task
 from tests.upstreams import last, piece
 from versus_proxy.chat import Chat
 from versus_proxy.chat.events import Text
-from versus_proxy.turn.watch.stray_thought import with_thought_moved
-from versus_proxy.upstream.errors import UnreadableCallError
+from versus_proxy.turn.finder import with_thought_moved
+from versus_proxy.upstream.failures import UnreadableCallError
 
 XML = "<function=read_file>\n<parameter=path>\na.py\n</parameter>\n</function>"
 JSON = '{"name": "read_file", "arguments": {"path": "a.py"}}'

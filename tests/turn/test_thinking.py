@@ -6,7 +6,7 @@ from tests.conversations import agent_chat, code, say, tool_round
 from tests.turn.helpers import QWEN, call, reply, task
 from tests.upstreams import last, piece
 from versus_proxy.chat import Chat
-from versus_proxy.upstream.errors import RejectedPromptError
+from versus_proxy.upstream.failures import RejectedPromptError
 
 GOOD = reply(call(path="a.py"))
 READ = ("read_file", {"path": "a.py"})

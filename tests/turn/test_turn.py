@@ -8,7 +8,7 @@ from tests.upstreams import last, piece
 from versus_proxy.chat import Chat, ProxyError
 from versus_proxy.chat.events import Finished, joined
 from versus_proxy.turn.turn import Turn
-from versus_proxy.upstream.errors import PromptTooLongError, UpstreamError
+from versus_proxy.upstream.failures import PromptTooLongError, UpstreamError
 
 TOO_LONG = PromptTooLongError("too long", tokens=4500)
 

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NotRequired, TypedDict, cast
 
 from versus_proxy.chat.errors import ProxyError
-from versus_proxy.chat.reading import Kind, expect, fields, parse_object
-from versus_proxy.chat.wire import Json, to_json
+from versus_proxy.chat.wire import Json, Kind, expect, fields, parse_object, to_json
 
 # The type of a tool that only Ollama's own OpenAI and Anthropic routes can run.
 WEB_SEARCH = "web_search"

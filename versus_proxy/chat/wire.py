@@ -1,7 +1,11 @@
-"""JSON as it crosses the wire."""
+"""Reads and writes JSON as it crosses the wire: as leniently as Ollama does, and within limits."""
 
 import json
-from typing import Any
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any, NoReturn, TypeVar
+
+from versus_proxy.chat.errors import ProxyError
 
 Json = dict[str, Any]
 
@@ -9,6 +13,29 @@ Json = dict[str, Any]
 LARGE_JSON = 512 * 1024
 
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False)
+
+MAX_DEPTH = 100
+
+T = TypeVar("T")
+Kind = type | tuple[type, ...]
+NUMBER = (int, float)
+_NAMES = {
+    str: "a string",
+    list: "an array",
+    dict: "an object",
+    bool: "true or false",
+    int: "a number",
+    float: "a number",
+}
+
+MOST_MESSAGES = 20_000
+MOST_TOOLS = 2_000
+MOST_VALUES = 500_000
+# Of a name that a client chose, such as a model's or a tool's, no more is kept or shown.
+LONGEST_NAME = 200
+
+_LISTS = {"messages": MOST_MESSAGES, "input": MOST_MESSAGES, "tools": MOST_TOOLS}
+_WAYS_OUT = {"tools": "Turn some MCP servers off", "messages": "Compact the conversation or start a new one"}
 
 
 def to_json(value: object) -> bytes:
@@ -22,3 +49,121 @@ def to_line(value: object) -> bytes:
     for character in () if line.isascii() else "\u2028\u2029\u0085":
         line = line.replace(character.encode(), b"\\u%04x" % ord(character))
     return line
+
+
+def parse_object(raw: bytes, what: str = "the request") -> Json:
+    text = raw.decode("utf-8-sig", errors="replace").lstrip()
+    if not text:
+        raise ProxyError("missing request body")
+    try:
+        # Like Go's decoder, stop after the first value.
+        body, _ = (_YIELDING_DECODER if len(text) > LARGE_JSON else _DECODER).raw_decode(text)
+    except RecursionError:
+        raise _too_deep(what) from None
+    except ValueError as error:
+        raise ProxyError(f"{what} is not valid JSON: {error}") from None
+    return checked_object(body, what)
+
+
+def checked_object(body: object, what: str) -> Json:
+    if is_too_deep(body):
+        raise _too_deep(what)
+    return expect(body, dict, what)
+
+
+def _too_deep(what: str) -> ProxyError:
+    return ProxyError(f"{what} nests deeper than {MAX_DEPTH} levels")
+
+
+def is_too_deep(value: object) -> bool:
+    level: list[Any] = [value] if isinstance(value, dict | list) else []
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for node in level
+            for child in (node.values() if type(node) is dict else node)
+            if type(child) is dict or type(child) is list
+        ]
+        if not level:
+            return False
+    return True
+
+
+def expect(value: object, kind: type[T], where: str) -> T:
+    if not isinstance(value, kind):
+        _mistyped(value, kind, where)
+    return value
+
+
+def fields(value: object, kinds: Mapping[str, Kind], where: str) -> Json:
+    """An object with its known keys in their usual case and of the right types, and without their nulls.
+
+    Go matches keys in any case, so a second spelling could otherwise carry text past the count.
+    """
+    result: Json = {}
+    for key, item in expect({} if value is None else value, dict, where or "the request").items():
+        name = key if key in kinds else key.casefold()
+        kind = kinds.get(name)
+        if kind is None:
+            result[key] = item
+        elif item is not None:
+            if not isinstance(item, kind) or (isinstance(item, bool) and kind in (int, NUMBER)):
+                _mistyped(item, kind, f"{where}.{name}".lstrip("."))
+            result[name] = item
+    return result
+
+
+def _mistyped(value: object, kind: Kind, where: str) -> NoReturn:
+    kinds = kind if isinstance(kind, tuple) else (kind,)
+    wanted = " or ".join(dict.fromkeys(_NAMES[one] for one in kinds))
+    raise ProxyError(f"{where} must be {wanted}, not {_NAMES.get(type(value), 'null')}")
+
+
+def _reject_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a JSON value")
+
+
+_DECODER = json.JSONDecoder(parse_constant=_reject_constant)
+# Other threads can only run while Python code does, so this one runs some after each object.
+_YIELDING_DECODER = json.JSONDecoder(parse_constant=_reject_constant, object_hook=lambda value: value)
+
+
+def parse_request(raw: bytes) -> Json:
+    """The body of a chat, in any dialect."""
+    if len(raw) > MOST_VALUES and _has_too_many_values(raw):
+        raise _too_large(f"over {MOST_VALUES:,} JSON values", MOST_VALUES, "Send fewer messages or tools")
+    body = parse_object(raw)
+    for key, value in body.items():
+        limit = _LISTS.get(key.casefold())
+        if limit and isinstance(value, list):
+            check_count("tools" if key.casefold() == "tools" else "messages", len(value))
+    return body
+
+
+def check_count(what: str, count: int) -> None:
+    if count > _LISTS[what]:
+        raise _too_large(f"{count:,} {what}", _LISTS[what], _WAYS_OUT[what])
+
+
+def _too_large(has: str, limit: int, way_out: str) -> ProxyError:
+    message = f"the request has {has}, and the limit is {limit:,}. {way_out}."
+    return ProxyError(message, HTTPStatus.REQUEST_ENTITY_TOO_LARGE.value, "request_too_large")
+
+
+def _has_too_many_values(raw: bytes) -> bool:
+    """Counted before parsing, since a small one takes many times its bytes. One follows each `,`, `[` and `{`."""
+    values = 0
+    in_string = False
+    left_over = b""
+    # No other thread runs while one slice is scanned.
+    for start in range(0, len(raw), LARGE_JSON):
+        data = (left_over + raw[start : start + LARGE_JSON]).replace(b"\\\\", b"").replace(b'\\"', b"")
+        left_over = b"\\" if data.endswith(b"\\") else b""
+        pieces = data.split(b'"')
+        outside = b"".join(pieces[1::2] if in_string else pieces[0::2])
+        values += outside.count(b",") + outside.count(b"[") + outside.count(b"{")
+        if values > MOST_VALUES:
+            return True
+        if len(pieces) % 2 == 0:
+            in_string = not in_string
+    return False

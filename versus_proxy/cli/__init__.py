@@ -1,22 +1,28 @@
-"""The `versus-proxy` command. Each subcommand imports what it needs only when it runs."""
+"""The `versus-proxy` command. Each subcommand is in the module of its name, which is imported only when it runs."""
+
+import gc
+from importlib import import_module
 
 import click
 
 from versus_proxy.chat import ProxyError
-from versus_proxy.cli.demo import demo
-from versus_proxy.cli.doctor import doctor
-from versus_proxy.cli.explain import explain
-from versus_proxy.cli.pin import pin
-from versus_proxy.cli.probe import probe
-from versus_proxy.cli.recording import recording
-from versus_proxy.cli.replay import replay
-from versus_proxy.cli.run import run
-from versus_proxy.cli.serve import serve
-from versus_proxy.cli.setup import setup
-from versus_proxy.cli.size import size
+
+COMMANDS = ("serve", "demo", "doctor", "setup", "run", "explain", "probe", "size", "pin", "replay", "recording")
 
 
 class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        # Importing makes no garbage, and looking for some takes a tenth of the start.
+        gc.disable()
+        command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        gc.enable()
+        return command
+
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
@@ -24,11 +30,7 @@ class _Commands(click.Group):
             raise click.ClickException(error.message) from None
 
 
-@click.group(
-    cls=_Commands,
-    commands=[serve, demo, doctor, setup, run, explain, probe, size, pin, replay, recording],
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="versus-proxy")
 def main() -> None:
     """Stop Ollama from silently losing long conversations."""

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 
-if TYPE_CHECKING:
-    from versus_proxy.clients.target import Target
-    from versus_proxy.settings import Settings
+from versus_proxy.cli.connection import connected
+from versus_proxy.clients.target import Target
+from versus_proxy.clients.windows import best_profile
+from versus_proxy.diagnose.running_proxy import target_from_proxy, target_from_settings
+from versus_proxy.settings import Settings
+from versus_proxy.settings.schema import MANAGED_PROFILE
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -35,14 +38,12 @@ class Choice:
     managed: bool | None
 
 
-async def find_target(choice: Choice, settings: "Settings", url: str, *, ask_proxy: bool) -> "Target":
+async def find_target(choice: Choice, settings: Settings, url: str, *, ask_proxy: bool) -> Target:
     """The numbers come from the proxy at `url` if it is to be asked and runs, and else from the settings."""
-    from versus_proxy.cli.connection import connected
-    from versus_proxy.diagnose.target import target_from_proxy, target_from_settings
 
     async with connected(settings) as link:
 
-        async def under(profile: str | None, model: str | None) -> "Target":
+        async def under(profile: str | None, model: str | None) -> Target:
             running = await target_from_proxy(url, settings, model, profile) if ask_proxy else None
             return running or await target_from_settings(link.guard, url, model, profile)
 
@@ -55,9 +56,7 @@ async def find_target(choice: Choice, settings: "Settings", url: str, *, ask_pro
     return target
 
 
-def _profile_for(choice: Choice, target: "Target") -> str | None:
-    from versus_proxy.clients.windows import best_profile
-    from versus_proxy.settings.profiles import MANAGED_PROFILE
+def _profile_for(choice: Choice, target: Target) -> str | None:
 
     if choice.profile:
         return choice.profile
@@ -69,7 +68,7 @@ def _profile_for(choice: Choice, target: "Target") -> str | None:
     return best
 
 
-def _check_window(choice: Choice, target: "Target") -> None:
+def _check_window(choice: Choice, target: Target) -> None:
     if choice.managed is None or choice.managed == target.is_managed:
         return
     where = f"the profile {target.profile}" if target.profile else "the proxy's settings"

@@ -8,13 +8,13 @@ from rich.console import Console
 
 from versus_proxy.chat import ProxyError
 from versus_proxy.cli.report import plain, say
-from versus_proxy.diagnose.own_use import command_using_models
-from versus_proxy.live import Guards, LiveGuard
+from versus_proxy.diagnose.bypass import command_using_models
+from versus_proxy.guards import Guards, LiveGuard
 from versus_proxy.server.log import make_logger
 from versus_proxy.settings import Settings
 from versus_proxy.state import StateFolder
 from versus_proxy.upstream.client import Client
-from versus_proxy.upstream.errors import UnreachableError
+from versus_proxy.upstream.failures import UnreachableError
 
 
 @dataclass(frozen=True, slots=True)

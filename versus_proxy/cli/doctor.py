@@ -1,15 +1,16 @@
 """`versus-proxy doctor`."""
 
 import asyncio
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from versus_proxy.cli.connection import connected
 from versus_proxy.cli.options import guard_options, json_option, settings_from, upstream_option
-
-if TYPE_CHECKING:
-    from versus_proxy.diagnose.doctor import Report
-    from versus_proxy.diagnose.findings import ModelReport
+from versus_proxy.cli.report import memory_text, say, show_json, show_table
+from versus_proxy.diagnose.examination import Doctor, Report
+from versus_proxy.diagnose.findings import ModelReport
+from versus_proxy.diagnose.running_proxy import ask_proxy, usual_url
 
 STYLES = {"problem": "bold red", "warning": "yellow", "note": "cyan"}
 YES_OR_NO = {True: "yes", False: "no"}
@@ -35,17 +36,12 @@ def doctor(models: tuple[str, ...], load: bool, as_json: bool, **flags: Any) -> 
 
     The windows come from the running proxy, or from the settings if none runs or any is given here.
     """
-    from versus_proxy.cli.connection import connected
-    from versus_proxy.cli.report import show_json
-    from versus_proxy.diagnose.doctor import Doctor
-    from versus_proxy.diagnose.proxy import ask_proxy
-    from versus_proxy.diagnose.target import usual_url
 
     settings = settings_from(flags)
     url = usual_url(settings)
     own_settings = load or any(flags.values())
 
-    async def examine() -> "Report":
+    async def examine() -> Report:
         # Before anything is loaded, which would hide who used a model last.
         proxy = await ask_proxy(url, settings, for_budgets=not own_settings)
         async with connected(settings, slow=load, loads=load) as link:
@@ -65,8 +61,7 @@ def doctor(models: tuple[str, ...], load: bool, as_json: bool, **flags: Any) -> 
     raise SystemExit(int(report.has_problem))
 
 
-def _show(report: "Report", url: str) -> None:
-    from versus_proxy.cli.report import say
+def _show(report: Report, url: str) -> None:
 
     if report.reachable:
         say(f"{report.server} {report.version} at {report.upstream}")
@@ -87,8 +82,7 @@ def _show(report: "Report", url: str) -> None:
         say(f"  {finding.message}\n  Fix: " + finding.fix.replace("\n", "\n  "))
 
 
-def _show_models(models: list["ModelReport"]) -> None:
-    from versus_proxy.cli.report import memory_text, say, show_table
+def _show_models(models: list[ModelReport]) -> None:
 
     show_table(
         ["model", "trained", "VS Code alone", "window", "from", "budget"],
@@ -105,8 +99,7 @@ def _show_models(models: list["ModelReport"]) -> None:
     say(f"\n{LEGEND}", "dim")
 
 
-def _show_clients(models: list["ModelReport"]) -> None:
-    from versus_proxy.cli.report import say
+def _show_clients(models: list[ModelReport]) -> None:
 
     by_budget = {(model.window, model.budget): model.clients for model in models if model.clients}
     for (window, _), clients in by_budget.items():

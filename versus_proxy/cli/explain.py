@@ -1,19 +1,117 @@
-"""`versus-proxy explain`."""
+"""`versus-proxy explain`: where one request's tokens go, and what the guard would cut from it."""
 
 import asyncio
+import json
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, get_args
 
 import click
 
-from versus_proxy.cli.options import guard_options, json_option, settings_from, upstream_option, verifier_for
-
-if TYPE_CHECKING:
-    from versus_proxy.diagnose.explain import Explanation
+from versus_proxy.chat import Chat
+from versus_proxy.chat.repairs import HistoryKind
+from versus_proxy.chat.wire import checked_object
+from versus_proxy.cli.connection import connected
+from versus_proxy.cli.options import guard_options, json_option, settings_from, upstream_option
+from versus_proxy.cli.recording import verifier_for
+from versus_proxy.cli.report import bar, cuts_text, plain, say, show_json, show_table
+from versus_proxy.diagnose.wording import CUT_WORDS, RepairCount, count_repairs, size_text
+from versus_proxy.dialects.addresses import BY_NAME, guess_dialect
+from versus_proxy.guard.decisions import Decision, Refusal, break_down
+from versus_proxy.guard.guard import Guard
+from versus_proxy.recording.format import SUFFIX, Recording, RecordingError
+from versus_proxy.recording.record import Record
+from versus_proxy.recording.verify import Verifier
+from versus_proxy.trim import Cut, count_by_kind
+from versus_proxy.upstream.protocol import Upstream
 
 DIALECTS = ("ollama", "ollama-generate", "openai-chat", "openai-completion", "openai-responses", "anthropic")
 BAR_WIDTH = 30
 PARTS = {"system": "system prompt", "history": "messages", "results": "tool results"}
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    model: str
+    prompt_tokens: int
+    count: str
+    window: int
+    reserve: int
+    budget: int
+    parts: dict[str, int]
+    servers: dict[str, int]
+    tools: dict[str, int]
+    hidden_tools: tuple[str, ...]
+    action: str
+    cuts: dict[str, int]
+    cut_list: tuple[Cut, ...]
+    abridged_tools: tuple[str, ...]
+    repairs: list[RepairCount]
+    parts_after: dict[str, int]
+    # What kind of figure the sum of `parts_after` is.
+    count_after: str
+    refusal: str | None
+
+
+async def explain_request(guard: Guard[Upstream], chat: Chat) -> Explanation:
+    if unguarded := await guard.unguarded(chat):
+        return _explain(unguarded, unguarded.size.tokens, unguarded.size.label)
+    decision = await guard.acting().fit(chat)
+    size = (await guard.count(chat)).size
+    return _explain(decision, size.tokens, size.label)
+
+
+async def explain_turn(recording: Recording, turn: int | None, verifier: Verifier) -> Explanation:
+    """With no `turn`, the last one that reached the guard."""
+    record = _chosen(recording, turn)
+    again = await verifier.decide(record, never_observe=True)
+    decision = again.decision
+    went_whole = record.decision and record.decision.action == "pass" and not record.decision.would
+    if went_whole and record.prompt_tokens and not again.reshaped:
+        explained = _explain(decision, record.prompt_tokens, "exact")
+    elif decision.action == "trim" and decision.size.label == "exact":
+        explained = _explain(decision, decision.untrimmed, "bound")
+    else:
+        explained = _explain(decision, decision.untrimmed, decision.size.label)
+    of_reply = [repair for repair in record.repairs if repair.kind not in get_args(HistoryKind)]
+    return replace(explained, repairs=explained.repairs + count_repairs(of_reply))
+
+
+def _chosen(recording: Recording, turn: int | None) -> Record:
+    chosen = None
+    number = 0
+    for number, record in recording.chats():
+        if number == turn or (turn is None and record.facts):
+            chosen = record
+    if chosen is None:
+        raise RecordingError(f"there is no such turn; the recording has {number}")
+    return chosen
+
+
+def _explain(decision: Decision, tokens: int, label: str) -> Explanation:
+    parts = break_down(decision.asked, decision.sizer.model, decision.sizer.costs, tokens)
+    trimmed = bool(decision.cuts or decision.abridged)
+    after = decision.parts() if trimmed else parts
+    return Explanation(
+        model=decision.asked.model,
+        prompt_tokens=tokens,
+        count=label,
+        window=decision.budget.window,
+        reserve=decision.budget.reserve,
+        budget=decision.budget.prompt,
+        parts=parts.kinds,
+        servers=parts.servers,
+        tools=parts.tools,
+        hidden_tools=decision.asked.hidden_tools,
+        action=decision.action,
+        cuts=count_by_kind(decision.cuts),
+        cut_list=decision.cuts,
+        abridged_tools=decision.abridged,
+        repairs=count_repairs(decision.asked.mended),
+        parts_after=after.kinds,
+        count_after=decision.size.label if trimmed else label,
+        refusal=decision.error.message if isinstance(decision, Refusal) else None,
+    )
 
 
 @click.command()
@@ -28,13 +126,8 @@ def explain(
     path: Path, turn: int | None, dialect: str | None, profile: str | None, as_json: bool, **flags: Any
 ) -> None:
     """Show where a request's tokens go and what would be cut. PATH is a JSON request, -, or a recording."""
-    from versus_proxy.cli.connection import connected
-    from versus_proxy.cli.report import show_json
-    from versus_proxy.diagnose.explain import explain_request, explain_turn
-    from versus_proxy.dialects.routes import BY_NAME, guess_dialect
-    from versus_proxy.recording.format import SUFFIX, Recording
 
-    async def of_request() -> "Explanation":
+    async def of_request() -> Explanation:
         body = _read_request(path)
         settings = settings_from(flags).for_profile(profile)
         async with connected(settings) as link:
@@ -42,7 +135,7 @@ def explain(
             speaks = BY_NAME[dialect]() if dialect else guess_dialect(body)
             return await explain_request(link.guard, speaks.decode(body))
 
-    async def of_turn() -> "Explanation":
+    async def of_turn() -> Explanation:
         recording = Recording(path)
         return await explain_turn(recording, turn, verifier_for(recording, flags))
 
@@ -55,9 +148,6 @@ def explain(
 
 
 def _read_request(path: Path) -> dict[str, Any]:
-    import json
-
-    from versus_proxy.chat.reading import checked_object
 
     with click.open_file(path, "rb") as file:
         try:
@@ -66,8 +156,7 @@ def _read_request(path: Path) -> dict[str, Any]:
             raise click.ClickException(f"{path} is not one JSON request: {error}") from None
 
 
-def _show(explained: "Explanation") -> None:
-    from versus_proxy.cli.report import say, show_table
+def _show(explained: Explanation) -> None:
 
     _show_parts(explained)
     if explained.hidden_tools:
@@ -87,8 +176,7 @@ def _show(explained: "Explanation") -> None:
         say("\nNothing would be cut.", "green")
 
 
-def _show_parts(explained: "Explanation") -> None:
-    from versus_proxy.cli.report import bar, say, show_table
+def _show_parts(explained: Explanation) -> None:
 
     whole = max(explained.window, explained.prompt_tokens + explained.reserve)
     is_trimmed = explained.action == "trim"
@@ -117,8 +205,7 @@ def _show_parts(explained: "Explanation") -> None:
     say("\nThe size of each part is an estimate. `template` is the rest: the model's markup, and any margin of ours.")
 
 
-def _show_unguarded(explained: "Explanation") -> None:
-    from versus_proxy.cli.report import say
+def _show_unguarded(explained: Explanation) -> None:
 
     say("\nIt offers web search, which only Ollama's own route can run, so it would go there unguarded.", "yellow")
     if explained.prompt_tokens > explained.window:
@@ -128,9 +215,7 @@ def _show_unguarded(explained: "Explanation") -> None:
     say("To have it guarded, turn off the client's web search, or hide that tool with deny_tools.")
 
 
-def _show_trim(explained: "Explanation") -> None:
-    from versus_proxy.cli.report import cuts_text, plain, say, show_table
-    from versus_proxy.diagnose.wording import CUT_WORDS, size_text
+def _show_trim(explained: Explanation) -> None:
 
     left = sum(explained.parts_after.values())
     say(f"\nA trim would leave {size_text(left, explained.count_after)}:", "yellow")

@@ -4,17 +4,15 @@ import asyncio
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
+from aiohttp import web
 
-if TYPE_CHECKING:
-    from aiohttp import web
-
-    from versus_proxy.recording.format import Recording
-    from versus_proxy.recording.verify import Verifier
-    from versus_proxy.settings import Settings
-    from versus_proxy.settings.watch import SettingsWatch
+from versus_proxy.server.listening import serve_until_stopped, why_not_listening
+from versus_proxy.settings import Settings
+from versus_proxy.settings.sources import SettingsError, Sources
+from versus_proxy.settings.watch import SettingsWatch
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -45,21 +43,11 @@ def guard_options(command: F) -> F:
     return _window(_reserve(_on_overflow(_config(command))))
 
 
-def settings_from(flags: dict[str, Any]) -> "Settings":
+def settings_from(flags: dict[str, Any]) -> Settings:
     return watched_settings(flags, os.environ).settings
 
 
-def verifier_for(recording: "Recording", flags: dict[str, Any]) -> "Verifier":
-    """Only the command line counts, so that a recording gives the same result on every machine."""
-    from versus_proxy.recording.verify import Verifier
-
-    overrides = watched_settings(flags, None).settings
-    return Verifier(recording, overrides, overrides.context_length if flags["context_length"] else None)
-
-
-def watched_settings(flags: dict[str, Any], environ: Mapping[str, str] | None) -> "SettingsWatch":
-    from versus_proxy.settings.sources import SettingsError, Sources
-    from versus_proxy.settings.watch import SettingsWatch
+def watched_settings(flags: dict[str, Any], environ: Mapping[str, str] | None) -> SettingsWatch:
 
     settings_flags = {name: value for name, value in flags.items() if name != "config"}
     try:
@@ -68,8 +56,7 @@ def watched_settings(flags: dict[str, Any], environ: Mapping[str, str] | None) -
         raise click.ClickException(str(error)) from None
 
 
-def run_server(app: "web.Application", host: str, port: int, ready: Callable[[str], None]) -> None:
-    from versus_proxy.server.run import serve_until_stopped, why_not_listening
+def run_server(app: web.Application, host: str, port: int, ready: Callable[[str], None]) -> None:
 
     try:
         asyncio.run(serve_until_stopped(app, host, port, ready))

@@ -5,16 +5,15 @@ from collections import Counter
 from dataclasses import asdict
 from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from versus_proxy.cli.options import guard_options, json_option, recording_argument, verifier_for
-
-if TYPE_CHECKING:
-    from versus_proxy.recording.format import Recording
-    from versus_proxy.recording.record import Record
-    from versus_proxy.recording.verify import Check
+from versus_proxy.cli.options import guard_options, json_option, recording_argument, watched_settings
+from versus_proxy.cli.report import cuts_text, say, show_json, show_table
+from versus_proxy.recording.format import Recording, record_json
+from versus_proxy.recording.record import Cut, Record, Repair
+from versus_proxy.recording.verify import Check, Verifier
 
 LISTED = ("turn", "model", "dialect", "tokens", "window", "action", "status", "ending", "seconds")
 
@@ -29,8 +28,6 @@ def recording() -> None:
 @json_option
 def list_turns(path: Path, as_json: bool) -> None:
     """Show a table of the turns."""
-    from versus_proxy.cli.report import cuts_text, show_json, show_table
-    from versus_proxy.recording.format import Recording
 
     opened = Recording(path)
     turns = [_summary(turn, record) for turn, record in opened.chats()]
@@ -49,7 +46,6 @@ def list_turns(path: Path, as_json: bool) -> None:
 @recording_argument
 def export(path: Path) -> None:
     """Print every exchange as JSON Lines."""
-    from versus_proxy.recording.format import Recording, record_json
 
     opened = Recording(path)
     for record in opened:
@@ -67,10 +63,8 @@ def verify(path: Path, as_json: bool, **flags: Any) -> None:
     Exits 1 if a count, a decision, a repair or an ending has changed, or if a file is damaged.
     The recorded settings apply, but for those given here.
     """
-    from versus_proxy.cli.report import say, show_json
-    from versus_proxy.recording.format import Recording
 
-    async def check_all() -> "list[Check]":
+    async def check_all() -> list[Check]:
         checks = []
         async for check in verifier_for(opened, flags).checks():
             checks.append(check)
@@ -95,14 +89,13 @@ def verify(path: Path, as_json: bool, **flags: Any) -> None:
     raise SystemExit(1 if changed else 0)
 
 
-def warn_of_damage(opened: "Recording") -> None:
-    from versus_proxy.cli.report import say
+def warn_of_damage(opened: Recording) -> None:
 
     for warning in opened.damage.values():
         say(f"Warning: {warning}", "yellow", err=True)
 
 
-def _summary(turn: int, record: "Record") -> dict[str, Any]:
+def _summary(turn: int, record: Record) -> dict[str, Any]:
     summary = {
         "turn": turn,
         "started": record.started,
@@ -121,8 +114,7 @@ def _summary(turn: int, record: "Record") -> dict[str, Any]:
     return summary
 
 
-def _show(check: "Check") -> None:
-    from versus_proxy.cli.report import say
+def _show(check: Check) -> None:
 
     if check.skipped:
         say(f"turn {check.turn} ({check.model}) skipped: {check.skipped}", "dim")
@@ -144,8 +136,6 @@ def _change_text(name: str, then: Any, now: Any) -> str:
 
 
 def _value_text(value: object) -> str:
-    from versus_proxy.cli.report import cuts_text
-    from versus_proxy.recording.record import Cut, Repair
 
     if not value:
         return "none"
@@ -159,3 +149,10 @@ def _value_text(value: object) -> str:
         case Cut():
             return f"{value.kind}, {value.tokens:,} tokens of message {value.position}"
     return str(value)
+
+
+def verifier_for(recording: Recording, flags: dict[str, Any]) -> Verifier:
+    """Only the command line counts, so that a recording gives the same result on every machine."""
+
+    overrides = watched_settings(flags, None).settings
+    return Verifier(recording, overrides, overrides.context_length if flags["context_length"] else None)

@@ -6,6 +6,12 @@ import click
 
 from versus_proxy.cli.options import recording_argument, run_server
 from versus_proxy.cli.recording import warn_of_damage
+from versus_proxy.recording.format import Recording
+from versus_proxy.recording.library import Library
+from versus_proxy.server.log import make_logger
+from versus_proxy.server.playback import create_replay_app
+from versus_proxy.settings import Settings
+from versus_proxy.settings.values import is_loopback
 
 
 @click.command()
@@ -17,12 +23,6 @@ from versus_proxy.cli.recording import warn_of_damage
 )
 def replay(path: Path, host: str, port: int, speed: float | None) -> None:
     """Serve a recording as if it were Ollama."""
-    from versus_proxy.recording.format import Recording
-    from versus_proxy.recording.library import Library
-    from versus_proxy.server.log import make_logger
-    from versus_proxy.server.replay import create_replay_app
-    from versus_proxy.settings import Settings
-    from versus_proxy.settings.values import is_loopback
 
     opened = Recording(path)
     library = Library(opened)

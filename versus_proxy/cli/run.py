@@ -12,15 +12,20 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from versus_proxy.cli.choice import Choice, choice_options, find_target
 from versus_proxy.cli.options import guard_options, upstream_option, watched_settings
-
-if TYPE_CHECKING:
-    from versus_proxy.settings.watch import SettingsWatch
+from versus_proxy.cli.report import say
+from versus_proxy.clients.launch import AGENTS, agent_named
+from versus_proxy.clients.setups import setup_for
+from versus_proxy.diagnose.running_proxy import running_proxy, usual_url
+from versus_proxy.server.app import create_app
+from versus_proxy.server.listening import listening
+from versus_proxy.server.log import make_logger
+from versus_proxy.settings.watch import SettingsWatch
 
 LOG_NAME = "run.log"
 # A shell's exit statuses.
@@ -45,8 +50,6 @@ def run(
     CLIENT is claude-code, codex, opencode, qwen-code, cline, continue or aider, and all that follows it is the agent's.
     The running proxy is used. If none runs, or a setting is given here, one is started for this run.
     """
-    from versus_proxy.cli.report import say
-    from versus_proxy.clients.launch import AGENTS, agent_named
 
     client = agent_named(client)
     watch = watched_settings(flags, os.environ)
@@ -65,7 +68,6 @@ def run(
 
 
 def _resume_command(choice: Choice, flags: dict[str, Any]) -> str:
-    from versus_proxy.clients.launch import AGENTS
 
     words = ["versus-proxy", "run"]
     for name, value in {"model": choice.model, "profile": choice.profile, **flags}.items():
@@ -78,12 +80,8 @@ def _resume_command(choice: Choice, flags: dict[str, Any]) -> str:
 
 
 async def _run(
-    choice: Choice, watch: "SettingsWatch", program: str, arguments: tuple[str, ...], *, own_proxy: bool
+    choice: Choice, watch: SettingsWatch, program: str, arguments: tuple[str, ...], *, own_proxy: bool
 ) -> int:
-    from versus_proxy.cli.report import say
-    from versus_proxy.clients.launch import AGENTS
-    from versus_proxy.clients.setups import setup_for
-    from versus_proxy.diagnose.target import running_proxy, usual_url
 
     settings = watch.settings
     async with AsyncExitStack() as stack:
@@ -107,12 +105,8 @@ async def _run(
 
 
 @asynccontextmanager
-async def _private_proxy(watch: "SettingsWatch") -> AsyncIterator[str]:
+async def _private_proxy(watch: SettingsWatch) -> AsyncIterator[str]:
     """A proxy on a free port, so that no other client comes to depend on it. Yields its URL."""
-    from versus_proxy.cli.report import say
-    from versus_proxy.server.app import create_app
-    from versus_proxy.server.log import make_logger
-    from versus_proxy.server.run import listening
 
     settings = watch.settings
     # The terminal is the agent's.

@@ -1,18 +1,19 @@
 """`versus-proxy serve`."""
 
-import gc
 import os
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+from structlog.typing import FilteringBoundLogger
+from yarl import URL
 
 from versus_proxy.cli.options import guard_options, run_server, upstream_option, watched_settings
-
-if TYPE_CHECKING:
-    from structlog.typing import FilteringBoundLogger
-
-    from versus_proxy.settings import Settings
+from versus_proxy.server.app import create_app
+from versus_proxy.server.log import make_logger
+from versus_proxy.settings import Settings
+from versus_proxy.settings.sources import misspelt_variables
+from versus_proxy.settings.values import is_loopback
 
 LOCAL_HOSTS = ("localhost", "127.0.0.1")
 
@@ -26,14 +27,6 @@ LOCAL_HOSTS = ("localhost", "127.0.0.1")
 @click.option("--log-format", type=click.Choice(["text", "json"]), help="[default: text]")
 def serve(**flags: Any) -> None:
     """Run the proxy in front of Ollama. Edits of the settings file take effect while it runs."""
-    # Importing makes no garbage, and looking for some takes a tenth of the start.
-    gc.disable()
-    from versus_proxy.server.app import create_app
-    from versus_proxy.server.log import make_logger
-
-    gc.freeze()
-    gc.enable()
-
     watch = watched_settings(flags, os.environ)
     settings = watch.settings
     if _is_own_upstream(settings):
@@ -44,17 +37,14 @@ def serve(**flags: Any) -> None:
     run_server(create_app(settings, log, watch=watch), settings.host, settings.port, partial(_announce, settings, log))
 
 
-def _is_own_upstream(settings: "Settings") -> bool:
-    from yarl import URL
+def _is_own_upstream(settings: Settings) -> bool:
 
     upstream = URL(settings.upstream)
     both_local = upstream.host in LOCAL_HOSTS and settings.host in (*LOCAL_HOSTS, "0.0.0.0")
     return upstream.port == settings.port and (both_local or upstream.host == settings.host)
 
 
-def _announce(settings: "Settings", log: "FilteringBoundLogger", url: str) -> None:
-    from versus_proxy.settings.sources import misspelt_variables
-    from versus_proxy.settings.values import is_loopback
+def _announce(settings: Settings, log: FilteringBoundLogger, url: str) -> None:
 
     line: dict[str, object] = {"url": url, "upstream": settings.upstream_address, "on_overflow": settings.on_overflow}
     if settings.record:

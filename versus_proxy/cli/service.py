@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from versus_proxy.clients.target import Setup
+from versus_proxy.settings import Settings
+from versus_proxy.settings.sources import OLLAMA_VARIABLES
 
 LAUNCHD_LABEL = "local.versus-proxy"
 RESTART_SECONDS = 5
@@ -34,8 +36,6 @@ def _serve_command(flags: Mapping[str, Any], environ: Mapping[str, str]) -> list
 
 
 def _variables_left_behind(environ: Mapping[str, str]) -> list[str]:
-    from versus_proxy.settings import Settings
-    from versus_proxy.settings.sources import OLLAMA_VARIABLES
 
     known = [*(f"VERSUS_{key.upper()}" for key in Settings.model_fields), *OLLAMA_VARIABLES.values()]
     names = [name for name in known if environ.get(name)]

@@ -5,17 +5,21 @@ import os
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import unquote
 
 import click
 
 from versus_proxy.cli.choice import Choice, choice_options, find_target
 from versus_proxy.cli.options import guard_options, json_option, settings_from, upstream_option
-
-if TYPE_CHECKING:
-    from versus_proxy.clients.target import Setup, Target
-    from versus_proxy.settings import Settings
+from versus_proxy.cli.report import say, show_json
+from versus_proxy.cli.service import service_setup
+from versus_proxy.clients.setups import setup_for
+from versus_proxy.clients.target import Setup, Target
+from versus_proxy.clients.windows import compaction_point
+from versus_proxy.diagnose.running_proxy import usual_url
+from versus_proxy.settings import Settings
+from versus_proxy.settings.values import parse_upstream
 
 NAMES = ("vscode", "opencode", "codex", "claude-code", "qwen-code", "cline", "continue", "aider")
 SERVICE = "service"
@@ -57,9 +61,6 @@ def setup(
 
     The numbers come from the running proxy, or from the settings if none runs or any is given here.
     """
-    from versus_proxy.cli.report import show_json
-    from versus_proxy.cli.service import service_setup
-    from versus_proxy.clients.setups import setup_for
 
     settings = settings_from(flags)
     facts = {}
@@ -83,9 +84,7 @@ def setup(
         _show(made, is_saved=bool(output))
 
 
-def _target(choice: Choice, settings: "Settings", url: str | None, *, ask_proxy: bool) -> "Target":
-    from versus_proxy.diagnose.target import usual_url
-    from versus_proxy.settings.values import parse_upstream
+def _target(choice: Choice, settings: Settings, url: str | None, *, ask_proxy: bool) -> Target:
 
     try:
         address = parse_upstream(url) if url else usual_url(settings)
@@ -97,8 +96,7 @@ def _target(choice: Choice, settings: "Settings", url: str | None, *, ask_proxy:
     return replace(target, api_key=KEY_PLACEHOLDER) if settings.api_key else target
 
 
-def _facts(client: str, target: "Target") -> dict[str, object]:
-    from versus_proxy.clients.windows import compaction_point
+def _facts(client: str, target: Target) -> dict[str, object]:
 
     return {
         "model": target.model,
@@ -117,7 +115,7 @@ def _file_name(place: str) -> str:
     return place.replace("/", " ").split()[-1]
 
 
-def _only(made: "Setup", name: str) -> "Setup":
+def _only(made: Setup, name: str) -> Setup:
     for place, text in made.files.items():
         if name.lower() in (place.lower(), _file_name(place).lower()):
             is_first = place == next(iter(made.files))
@@ -126,8 +124,7 @@ def _only(made: "Setup", name: str) -> "Setup":
     raise click.ClickException(f"--file: this set-up has no {name}; it has {names}")
 
 
-def _save(made: "Setup", given: str) -> None:
-    from versus_proxy.cli.report import say
+def _save(made: Setup, given: str) -> None:
 
     # PowerShell leaves ~ to the program.
     output = Path(given).expanduser()
@@ -147,8 +144,7 @@ def _save(made: "Setup", given: str) -> None:
         say(f"Saved {path}", "bold", err=True)
 
 
-def _show(made: "Setup", *, is_saved: bool) -> None:
-    from versus_proxy.cli.report import say
+def _show(made: Setup, *, is_saved: bool) -> None:
 
     # Only the configuration goes to stdout, so that it can be redirected.
     files = {} if is_saved else made.files

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from versus_proxy.upstream.versions import numbers_in
+from versus_proxy.upstream.model import numbers_in
 
 FIRST_MENDED = (0, 0, 12)
 # Where VS Code and its remote servers keep extensions, under a home folder.

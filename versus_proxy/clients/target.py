@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
-from versus_proxy.guard.window import Budget
+from versus_proxy.guard.budget import Budget
 
 LONGEST_REPLY = 32000
 

@@ -3,7 +3,7 @@
 from versus_proxy.chat import Json
 from versus_proxy.clients.extension import older_extension, steady_advice
 from versus_proxy.clients.target import Setup, Target, as_json, profile_url
-from versus_proxy.settings.profiles import MONITOR_PROFILE
+from versus_proxy.settings.schema import MONITOR_PROFILE
 
 
 def vscode(target: Target) -> Setup:

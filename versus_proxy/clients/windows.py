@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from versus_proxy.clients.target import Target, reply_limit
-from versus_proxy.guard.window import Budget
-from versus_proxy.settings.profiles import MANAGED_PROFILE, STRICT_PROFILE
+from versus_proxy.guard.budget import Budget
+from versus_proxy.settings.schema import MANAGED_PROFILE, STRICT_PROFILE
 
 Fit = Literal["honest", "managed", "too small"]
 

@@ -1,22 +1,24 @@
 """Notices that a model is being used, and not through the proxy.
 
 Ollama moves a model's `expires_at` in ps each time that a request to it ends. If that moved between two looks, and we
-sent nothing that uses a model between them, then somebody else did.
+sent nothing that uses a model between them, then somebody else did. Our own commands talk to Ollama directly, and say
+so in the state folder.
 """
 
 import asyncio
 import time
-from contextlib import suppress
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from cachetools import TTLCache
 from structlog.typing import FilteringBoundLogger
 
 from versus_proxy.chat import ProxyError
 from versus_proxy.diagnose.findings import Finding
-from versus_proxy.diagnose.own_use import SETTLE_SECONDS, command_ran_since
-from versus_proxy.live import LiveGuard
+from versus_proxy.guards import LiveGuard
 from versus_proxy.settings import Settings
-from versus_proxy.state import StateFolder
+from versus_proxy.state import CommandUses, StateFolder, Store
 from versus_proxy.upstream.catalog import KEPT_MODELS, expiries_in
 from versus_proxy.upstream.model import Model
 
@@ -32,6 +34,12 @@ UNTIDY_SETTLE_SECONDS = 10.0
 LOOK_SECONDS = 2
 USUAL_KEEP_ALIVE_SECONDS = 300
 REMEMBERED_SECONDS = 3600
+
+# Ollama notes the end of a request just after it has answered.
+SETTLE_SECONDS = 0.25
+# How long a command that was killed still counts as running.
+LONGEST_COMMAND_SECONDS = 3600
+_KEY = "uses"
 
 
 class BypassWatch:
@@ -128,3 +136,30 @@ class BypassWatch:
 
 def _weights(model: Model) -> str:
     return model.weights or model.digest
+
+
+@contextmanager
+def command_using_models(store: Store[CommandUses]) -> Iterator[None]:
+    """Several commands may run at once, so each has its own entry."""
+    run = uuid.uuid4().hex
+    _announce(store, run, LONGEST_COMMAND_SECONDS)
+    try:
+        yield
+    finally:
+        _announce(store, run, SETTLE_SECONDS)
+
+
+def command_ran_since(store: Store[CommandUses], moment: float) -> bool:
+    return any(until > moment for until in _uses(store).values())
+
+
+def _announce(store: Store[CommandUses], run: str, seconds: float) -> None:
+    now = time.time()
+    # The new entry is later than any that has passed, so it stands for those too.
+    ongoing = {other: until for other, until in _uses(store).items() if until > now}
+    store.put(_KEY, CommandUses(ongoing | {run: now + seconds}))
+
+
+def _uses(store: Store[CommandUses]) -> dict[str, float]:
+    stored = store.read(_KEY)
+    return stored.until if stored else {}

@@ -7,8 +7,7 @@ from datetime import UTC, datetime
 from versus_proxy.chat import Chat, Json, ProxyError
 from versus_proxy.chat.events import Event, Finished, Said, Text, joined
 from versus_proxy.chat.messages import checked_message, checked_tool
-from versus_proxy.chat.reading import NUMBER, Kind, fields
-from versus_proxy.chat.wire import to_line
+from versus_proxy.chat.wire import NUMBER, Kind, fields, to_line
 from versus_proxy.dialects.base import Dialect
 
 # Beyond this, JSON numbers lose their last digits.

@@ -7,28 +7,26 @@ from dataclasses import replace
 from versus_proxy.chat import Call, Chat, Json, Message, ProxyError, tool_name
 from versus_proxy.chat.events import Event, Finished, Said, joined
 from versus_proxy.chat.messages import as_continuation
-from versus_proxy.chat.reading import Kind, expect, fields
+from versus_proxy.chat.wire import Kind, expect, fields
 from versus_proxy.dialects.native import checked_generate
-from versus_proxy.dialects.parts import (
-    free_text_tool,
-    image_data,
-    left_out_marker,
-    native_call,
-    native_message,
-    output_format,
-    role_of,
-    think_level,
-)
-from versus_proxy.dialects.translation import Translation
-from versus_proxy.dialects.writing import (
+from versus_proxy.dialects.translation import (
+    Translation,
     calls_of,
     debug_info,
     end_of,
     free_text,
+    free_text_tool,
+    image_data,
     json_text,
+    left_out_marker,
+    native_call,
+    native_message,
     new_id,
     openai_error,
+    output_format,
+    role_of,
     sse,
+    think_level,
     token_counts,
 )
 

@@ -9,16 +9,10 @@ from itertools import count
 from versus_proxy.chat import Chat, Json, ProxyError
 from versus_proxy.chat.events import Event, Finished, Said, joined
 from versus_proxy.chat.messages import TOOL_SEARCH
-from versus_proxy.chat.reading import Kind
-from versus_proxy.dialects.compaction import compaction_item
-from versus_proxy.dialects.parts import (
-    output_format,
-    think_level,
-)
-from versus_proxy.dialects.responses_request import read_messages
-from versus_proxy.dialects.responses_tools import Tools
-from versus_proxy.dialects.translation import Translation
-from versus_proxy.dialects.writing import (
+from versus_proxy.chat.wire import Kind
+from versus_proxy.dialects.responses_request import Tools, compaction_item, read_messages
+from versus_proxy.dialects.translation import (
+    Translation,
     calls_of,
     debug_info,
     end_of,
@@ -26,7 +20,9 @@ from versus_proxy.dialects.writing import (
     json_text,
     new_id,
     openai_error,
+    output_format,
     sse,
+    think_level,
     token_counts,
 )
 from versus_proxy.history.summaries import OUR_REQUEST

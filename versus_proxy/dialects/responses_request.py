@@ -1,12 +1,25 @@
-"""The input items of a Responses request, as native messages."""
+"""Reads a request of OpenAI's Responses API: its items, its tools and a summary that replaced its history."""
 
-from versus_proxy.chat import Call, Json, Message, ProxyError
-from versus_proxy.chat.messages import TOOL_SEARCH, loaded_note
-from versus_proxy.chat.reading import Kind, expect, fields
-from versus_proxy.dialects.compaction import read_compaction
-from versus_proxy.dialects.parts import image_data, left_out_marker, native_call, native_message, role_of
-from versus_proxy.dialects.responses_tools import Tools, qualified
-from versus_proxy.history.summaries import OUR_REQUEST
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from versus_proxy.chat import Call, Json, Message, ProxyError, Tool, tool_name
+from versus_proxy.chat.messages import TOOL_SEARCH, WEB_SEARCH, checked_message, loaded_note
+from versus_proxy.chat.wire import Kind, expect, fields
+from versus_proxy.dialects.translation import (
+    free_text_tool,
+    image_data,
+    json_text,
+    left_out_marker,
+    native_call,
+    native_message,
+    native_tool,
+    new_id,
+    role_of,
+    web_search_tool,
+)
+from versus_proxy.history.summaries import OUR_REQUEST, OUR_SUMMARY
 
 _ITEM: dict[str, Kind] = {"content": (str, list), "output": (str, list), "summary": list, "arguments": (str, dict)}
 _ITEM |= dict.fromkeys(("type", "role", "call_id", "name", "namespace", "input", "encrypted_content", "author"), str)
@@ -15,6 +28,73 @@ _CALLS = ("function_call", "custom_tool_call", "tool_search_call")
 _OUTPUTS = ("function_call_output", "custom_tool_call_output")
 _KNOWN_ITEMS = {"message", "reasoning", "agent_message", "compaction", "tool_search_output", "additional_tools"}
 _KNOWN_ITEMS |= {*_CALLS, *_OUTPUTS}
+
+_TOOL: dict[str, Kind] = {"type": str, "name": str, "tools": list, "description": object, "parameters": object}
+
+PAYLOAD = {"type": "ollama_compaction", "version": 1}
+
+
+@dataclass(frozen=True, slots=True)
+class Declared:
+    """A tool as the client knows it."""
+
+    name: str
+    namespace: str = ""
+    # Also "custom", which takes free text, or "tool_search".
+    kind: str = "function"
+
+
+class Tools:
+    """Those of the request, and those that items of its input add."""
+
+    def __init__(self, given: list[object], left_out: list[str]) -> None:
+        self._declared: dict[str, Declared] = {}
+        self._left_out = left_out
+        # With no search to load them, deferred tools are shown at once.
+        self._defers = any(isinstance(tool, dict) and _is_clients_search(tool) for tool in given)
+        self.native = [tool for i, one in enumerate(given) for tool in self._read(one, "", f"tools[{i}]")]
+        self._defers = False
+
+    def load(self, given: list[object], where: str) -> list[str]:
+        """Gives their names."""
+        loaded = [tool for i, one in enumerate(given) for tool in self._read(one, "", f"{where}[{i}]")]
+        self.native = list({tool_name(tool): tool for tool in [*self.native, *loaded]}.values())
+        return list(map(tool_name, loaded))
+
+    def declared(self, called: str) -> Declared:
+        """Models sometimes leave the namespace out."""
+        by_own_name = [tool for tool in self._declared.values() if tool.name == called]
+        return self._declared.get(called) or (by_own_name[0] if len(by_own_name) == 1 else Declared(called))
+
+    def _read(self, given: object, namespace: str, where: str) -> Iterator[Tool]:
+        tool = fields(given, _TOOL, where)
+        kind = tool.get("type", "function")
+        if kind == "namespace":
+            for i, member in enumerate(tool.get("tools", ())):
+                yield from self._read(member, qualified(namespace, tool.get("name", "")), f"{where}.tools[{i}]")
+        elif kind in ("function", "custom") or _is_clients_search(tool):
+            native = self._declare(tool, namespace, where)
+            if not (self._defers and tool.get("defer_loading")):
+                yield native
+        # Ollama's search always goes out to the web, which a client may have ruled out.
+        elif kind == WEB_SEARCH and tool.get("external_web_access") is not False:
+            yield web_search_tool()
+        else:
+            self._left_out.append(kind)
+
+    def _declare(self, tool: Json, namespace: str, where: str) -> Tool:
+        kind = tool.get("type", "function")
+        own_name = TOOL_SEARCH if kind == TOOL_SEARCH else tool.get("name")
+        if not own_name:
+            raise ProxyError(f"{where}.name is required")
+        name = qualified(namespace, own_name)
+        self._declared[name] = Declared(own_name, namespace, kind)
+        if kind == "custom":
+            return free_text_tool(name, tool, where)
+        # Ollama's own route sorts a schema's keys, and the order shows in the prompt.
+        return native_tool(
+            name, tool.get("description"), json.loads(json.dumps(tool.get("parameters"), sort_keys=True))
+        )
 
 
 def read_messages(request: Json, tools: Tools, left_out: list[str]) -> list[Message]:
@@ -115,3 +195,30 @@ def _content(given: str | list[object] | None, where: str, left_out: list[str]) 
             case _:
                 raise ProxyError(f"{where}[{i}] must be text, an image or a file")
     return "".join(texts), images
+
+
+def qualified(namespace: str, name: str) -> str:
+    return f"{namespace}.{name}" if namespace and not name.startswith(f"{namespace}.") else name
+
+
+def _is_clients_search(tool: Json) -> bool:
+    return tool.get("type") == TOOL_SEARCH and tool.get("execution") == "client"
+
+
+def compaction_item(summary: str) -> Json:
+    payload = PAYLOAD | {"summary": summary, "retained": []}
+    return {"id": new_id("cmp_"), "type": "compaction", "encrypted_content": json_text(payload)}
+
+
+def read_compaction(item: Json, where: str) -> list[Message]:
+    try:
+        payload = json.loads(item.get("encrypted_content", ""))
+    except (ValueError, RecursionError):
+        payload = None
+    match payload:
+        case {"summary": str(summary)} if payload.get("type") == PAYLOAD["type"]:
+            given = payload.get("retained")
+            retained = [checked_message(one, f"{where}.retained") for one in given] if isinstance(given, list) else []
+            opening: Message = {"role": "user", "content": f"{OUR_SUMMARY}\n{summary}"}
+            return [opening, *(Message(role="user", content="") | message for message in retained)]
+    raise ProxyError(f"{where} is a summary that another service encrypted, so no model here can read it; start anew")

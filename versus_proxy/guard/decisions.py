@@ -1,20 +1,59 @@
-"""What the guard can decide about a chat."""
+"""What the guard can decide about a chat, and where the chat's tokens go."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
-from versus_proxy.chat import Chat, ProxyError
-from versus_proxy.guard.sizing.parts import Parts, break_down
-from versus_proxy.guard.sizing.size import PromptSize
-from versus_proxy.guard.sizing.sizer import PromptSizer
-from versus_proxy.guard.window import Budget
+from versus_proxy.chat import Chat, ProxyError, call_arguments, tool_name
+from versus_proxy.guard.budget import Budget
+from versus_proxy.guard.sizing import PromptSize, PromptSizer
+from versus_proxy.guard.tools import by_server
+from versus_proxy.tokens.costs import TokenCosts, as_go_json
 from versus_proxy.trim import Cut
-from versus_proxy.upstream.errors import PromptTooLongError
+from versus_proxy.upstream.failures import PromptTooLongError
 from versus_proxy.upstream.model import Model
-from versus_proxy.upstream.protocol import Generation
-from versus_proxy.upstream.window import Window
+from versus_proxy.upstream.protocol import Generation, Window
+
+PART_NAMES = ("system", "tools", "history", "results", "images", "template")
+_PART_OF_ROLE = {"system": "system", "tool": "results"}
 
 Action = Literal["pass", "trim", "refuse", "unguarded"]
+
+
+@dataclass(frozen=True, slots=True)
+class Parts:
+    """`kinds` adds up to the prompt's size. `tools` divides its "tools" entry, largest first."""
+
+    kinds: dict[str, int]
+    tools: dict[str, int]
+
+    @property
+    def servers(self) -> dict[str, int]:
+        return by_server(self.tools)
+
+
+def break_down(chat: Chat, model: Model, costs: TokenCosts, total: int) -> Parts:
+    tools = Counter[str]()
+    for tool in chat.tools:
+        tools[tool_name(tool)] += costs.text(as_go_json(tool))
+    kinds = dict.fromkeys(PART_NAMES, 0)
+    kinds["tools"] = tools.total()
+    if chat.messages and chat.messages[0].get("role") != "system":
+        kinds["system"] = costs.text(model.system)
+    for message in [*model.messages, *chat.messages]:
+        kind = _PART_OF_ROLE.get(message.get("role", ""), "history")
+        kinds[kind] += costs.text(message.get("content", "")) + costs.text(message.get("thinking", ""))
+        kinds["images"] += costs.images(message)
+        for call in message.get("tool_calls", ()):
+            kinds["history"] += sum(map(costs.value, call_arguments(call).values()))
+
+    # A template may render less than it was sent: schemas in a shorter form, no old thinking.
+    shrink = min(1.0, total / max(1, sum(kinds.values())))
+    by_tool = {name: int(tokens * shrink) for name, tokens in tools.most_common()}
+    kinds = {name: int(tokens * shrink) for name, tokens in kinds.items()}
+    kinds["tools"] = sum(by_tool.values())
+    kinds["template"] = total - sum(kinds.values())
+    return Parts(kinds, by_tool)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -1,4 +1,4 @@
-"""The decision itself: send a chat as it is, trim it, or refuse it."""
+"""Decides whether a chat is sent as it is, trimmed or refused."""
 
 import asyncio
 from dataclasses import replace
@@ -6,17 +6,16 @@ from functools import partial
 from itertools import takewhile
 
 from versus_proxy.chat import Chat, Message, ProxyError
-from versus_proxy.chat.work import LARGE_TO_COUNT, in_thread_if_large
+from versus_proxy.chat.threads import LARGE_TO_COUNT, in_thread_if_large
 from versus_proxy.guard import refusal
-from versus_proxy.guard.decisions import Fitted, Refusal
-from versus_proxy.guard.sizing.size import Margin, PromptSize
-from versus_proxy.guard.sizing.sizer import PromptSizer
-from versus_proxy.guard.tools.abridging import Abridger
+from versus_proxy.guard.abridging import Abridger
+from versus_proxy.guard.budget import divide, largest_reserve
+from versus_proxy.guard.decisions import Fitted, Refusal, Rejection
+from versus_proxy.guard.sizing import Margin, PromptSize, PromptSizer
 from versus_proxy.guard.trimming import trimmed
-from versus_proxy.guard.window import divide
 from versus_proxy.history.steps import read_steps
 from versus_proxy.settings import Policy
-from versus_proxy.upstream.window import Window
+from versus_proxy.upstream.protocol import Window
 
 # A prompt this many windows long is refused without asking Ollama to render it.
 HOPELESS = 16
@@ -25,6 +24,9 @@ SMALL_SLACK = 1024
 SMALL_SLACK_SHARE = 0.125
 # No reply is likely to need more.
 AMPLE_ROOM = 32768
+
+# How far past the window to assume a prompt was, when Ollama rejected it without a figure.
+ASSUMED_OVERFLOW = 1.1
 
 
 class Fitting:
@@ -138,3 +140,54 @@ def _latest_request(chat: Chat) -> list[Message]:
 def _opening(chat: Chat) -> list[Message]:
     """The messages before the first reply."""
     return list(takewhile(lambda message: message.get("role") != "assistant", chat.messages))
+
+
+async def with_more_room(fitted: Fitted, room: int, policy: Policy) -> Fitted:
+    """The client's chat, trimmed to leave `room` tokens free or as near as can be. `fitted` if that gains nothing."""
+    fitting = Fitting(fitted.asked, fitted.sizer, fitted.window, policy)
+    # The client's limit on the reply doesn't cap it, since what we append takes from it too.
+    fitting.budget = replace(fitting.budget, reserve=min(room, largest_reserve(fitted.window)), is_firm=True)
+    decision = await fitting.decide(exactly=True)
+    return decision if isinstance(decision, Fitted) and decision.room > fitted.room else fitted
+
+
+def with_appended(fitted: Fitted, messages: list[Message]) -> Fitted | None:
+    """The same prompt with `messages` after it, so that Ollama's cache holds. None if that leaves no room to answer."""
+    added = sum(map(fitted.sizer.costs.message, messages))
+    size = replace(fitted.size, tokens=fitted.size.tokens + added, without_margin=fitted.size.without_margin + added)
+    if size.tokens > fitted.budget.ceiling:
+        return None
+    if size.label == "exact":
+        size = replace(size, label="bound")
+    return replace(fitted, chat=fitted.chat.with_fields(messages=[*fitted.chat.messages, *messages]), size=size)
+
+
+async def warier_sizer(rejection: Rejection, window: Window) -> PromptSizer:
+    """A sizer whose margin is large enough to have foreseen the rejection."""
+    sent = rejection.fitted
+    exact = await sent.sizer.exact(sent.chat)
+    actual = _size_of_rejected(rejection, exact, window)
+    lowest = min(exact.without_margin, sent.size.without_margin) if sent.cuts else exact.without_margin
+    return sent.sizer.with_margin(Margin(max(0, actual / max(1, lowest) - 1), is_confirmed=True))
+
+
+def as_refusal(rejection: Rejection) -> Refusal:
+    """Ollama's own error, in the words that clients understand."""
+    sent = rejection.fitted
+    tokens = _size_of_rejected(rejection, sent.size, sent.window)
+    return Refusal(
+        error=refusal.too_long(sent.chat, tokens, sent.budget.prompt, sent.parts(tokens), sent.window, sent.budget),
+        chat=sent.chat,
+        asked=sent.asked,
+        size=replace(sent.size, tokens=tokens, label="estimate"),
+        untrimmed=sent.untrimmed,
+        cuts=sent.cuts,
+        window=sent.window,
+        budget=sent.budget,
+        sizer=sent.sizer,
+    )
+
+
+def _size_of_rejected(rejection: Rejection, ours: PromptSize, window: Window) -> int:
+    size = rejection.error.tokens or ours.tokens
+    return size if size >= window.tokens else int(window.tokens * ASSUMED_OVERFLOW)

@@ -6,22 +6,17 @@ from functools import cache
 from typing import Generic, TypeVar
 
 from versus_proxy.chat import Chat, Json, Message, ProxyError
-from versus_proxy.chat.limits import check_count
-from versus_proxy.chat.work import in_thread_if_large
+from versus_proxy.chat.threads import in_thread_if_large, stopped_on_cancel
+from versus_proxy.chat.wire import check_count
+from versus_proxy.guard.budget import Budget, choose_window, divide
+from versus_proxy.guard.calibration import Experience
 from versus_proxy.guard.decisions import Fitted, Refusal, Rejection, Sized, Unguarded
-from versus_proxy.guard.fitting import Fitting
-from versus_proxy.guard.refits import with_appended, with_more_room
-from versus_proxy.guard.rejections import as_refusal, warier_sizer
-from versus_proxy.guard.shape import with_settings, within_abilities
-from versus_proxy.guard.sizing.calibration import Experience
-from versus_proxy.guard.sizing.size import Margin
-from versus_proxy.guard.sizing.sizer import PromptSizer
-from versus_proxy.guard.window import Budget, choose_window, divide
+from versus_proxy.guard.fitting import Fitting, as_refusal, warier_sizer, with_appended, with_more_room
+from versus_proxy.guard.shaping import with_settings, within_abilities
+from versus_proxy.guard.sizing import Margin, PromptSizer
 from versus_proxy.settings import ModelSettings, Settings
-from versus_proxy.tokens.stopping import stopped_on_cancel
 from versus_proxy.upstream.model import Model
-from versus_proxy.upstream.protocol import Upstream
-from versus_proxy.upstream.window import Window
+from versus_proxy.upstream.protocol import Upstream, Window
 
 U_co = TypeVar("U_co", bound=Upstream, covariant=True)
 

@@ -3,10 +3,10 @@
 import re
 
 from versus_proxy.chat import Chat, ProxyError
-from versus_proxy.guard.sizing.parts import Parts
-from versus_proxy.guard.tools.shown import UNGROUPED
-from versus_proxy.guard.window import Budget
-from versus_proxy.upstream.window import Window
+from versus_proxy.guard.budget import Budget
+from versus_proxy.guard.decisions import Parts
+from versus_proxy.guard.tools import UNGROUPED
+from versus_proxy.upstream.protocol import Window
 
 NAMED_PARTS = 3
 # OpenCode repeats a request for a minute if these digits are anywhere in the error.

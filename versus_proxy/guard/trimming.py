@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from versus_proxy.chat import Chat, tool_name
 from versus_proxy.chat.messages import IS_LOADED, loaded_note
+from versus_proxy.guard.budget import Budget
 from versus_proxy.guard.decisions import Fitted
-from versus_proxy.guard.sizing.sizer import Frame
-from versus_proxy.guard.window import Budget
+from versus_proxy.guard.sizing import Frame
 from versus_proxy.settings import Policy
 from versus_proxy.trim import Cut, Frames, Limits, trim
 

@@ -7,10 +7,9 @@ from functools import cached_property
 
 from versus_proxy.chat import Json, Message, call_arguments, tool_name
 from versus_proxy.chat.messages import is_continuation
-from versus_proxy.history import sentences
+from versus_proxy.history import wordings
 from versus_proxy.history.files import Effect, effect_of
-from versus_proxy.history.outcomes import Outcome, outcome_of
-from versus_proxy.history.wrappers import unwrap
+from versus_proxy.history.wordings import Outcome, outcome_of, unwrap
 
 SYSTEM_ROLES = ("system", "developer")
 _FENCE = re.compile(r"^```[\w-]*[ \t]*$", re.MULTILINE)
@@ -96,18 +95,18 @@ def _read_text(entry: Entry, *, after_result: bool) -> None:
         text, entry.reminders = unwrapped.text, unwrapped.blocks
     has_images = bool(entry.message.get("images"))
     is_screenshot = has_images and after_result and not text
-    if entry.role == "tool" or is_screenshot or sentences.is_output(text):
+    if entry.role == "tool" or is_screenshot or wordings.is_output(text):
         entry.is_result = True
-        start = sentences.start_of_users_words(text)
+        start = wordings.start_of_users_words(text)
         entry.output = text[:start]
         entry.words = "" if start is None else text[start:].strip()
-    elif sentences.is_instructions(text):
+    elif wordings.is_instructions(text):
         entry.reminders += (text,)
-    elif entry.role not in SYSTEM_ROLES and not sentences.is_ours(text):
+    elif entry.role not in SYSTEM_ROLES and not wordings.is_ours(text):
         entry.words = text if text.strip() else ""
         entry.is_request = bool(entry.words) or has_images
     if entry.reminders:
-        entry.words = "\n".join(filter(None, [entry.words, *filter(sentences.quotes_user, entry.reminders)]))
+        entry.words = "\n".join(filter(None, [entry.words, *filter(wordings.quotes_user, entry.reminders)]))
 
 
 def _actions_of(step: Step) -> list[Action]:

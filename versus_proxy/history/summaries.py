@@ -3,9 +3,8 @@
 import re
 
 from versus_proxy.chat import Message
-from versus_proxy.history.sentences import is_ours
 from versus_proxy.history.steps import SYSTEM_ROLES
-from versus_proxy.history.wrappers import unwrap
+from versus_proxy.history.wordings import is_ours, unwrap
 
 MESSAGES_BEFORE_A_SUMMARY = 6
 # For a client that leaves the wording to the server.

@@ -7,15 +7,12 @@ from dataclasses import asdict, fields, replace
 from versus_proxy.chat import to_json
 from versus_proxy.chat.repairs import Repair
 from versus_proxy.guard.decisions import Decision, Refusal
-from versus_proxy.guard.sizing.prefixes import CountedPrefix
-from versus_proxy.guard.sizing.size import Margin
-from versus_proxy.guard.sizing.sizer import PromptSizer, Recalled
+from versus_proxy.guard.sizing import CountedPrefix, Margin, PromptSizer, Recalled
 from versus_proxy.recording import record as stored
 from versus_proxy.settings import Policy, Settings
 from versus_proxy.trim import Cut, count_by_kind
-from versus_proxy.upstream.model import Model
-from versus_proxy.upstream.renderings import render_key
-from versus_proxy.upstream.versions import features_of
+from versus_proxy.upstream.model import Model, features_of
+from versus_proxy.upstream.protocol import render_key
 
 DIGEST_LENGTH = 16
 

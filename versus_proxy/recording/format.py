@@ -18,8 +18,8 @@ from pydantic import TypeAdapter
 
 from versus_proxy.chat import Json, ProxyError, to_json
 from versus_proxy.compression import zstd
+from versus_proxy.recording.converters import upgraded
 from versus_proxy.recording.record import VERSION, Record
-from versus_proxy.recording.versions import upgraded
 
 FORMAT = "versus-proxy-recording"
 SUFFIX = ".versus"

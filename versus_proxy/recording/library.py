@@ -1,16 +1,17 @@
-"""What a recording can answer: its clients' requests, and those that a versus-proxy makes of Ollama."""
+"""Answers requests from a recording: its clients', and those that a proxy makes of Ollama."""
 
 from http import HTTPStatus
 
-from versus_proxy.chat import Chat, Json, to_json
-from versus_proxy.dialects.routes import Address
-from versus_proxy.recording import lookups
+from versus_proxy.chat import Chat, Json, ProxyError, to_json, tool_name
+from versus_proxy.chat.messages import checked_tool
+from versus_proxy.chat.request import HISTORY_FIELD
+from versus_proxy.chat.wire import expect
+from versus_proxy.dialects.addresses import BY_NAME, Address
 from versus_proxy.recording.format import Recording
-from versus_proxy.recording.histories import Histories
-from versus_proxy.recording.matching import Index, Take, meaning_for_ollama, meaning_of
+from versus_proxy.recording.matching import Index, Meaning, Take, meaning_for_ollama, meaning_of
 from versus_proxy.recording.record import Facts, Record, Response
 from versus_proxy.upstream.catalog import full_name
-from versus_proxy.upstream.renderings import render_key
+from versus_proxy.upstream.protocol import render_key
 
 
 class Library:
@@ -76,13 +77,13 @@ class Library:
             case "/api/version" if self._facts:
                 return {"version": next(iter(self._facts.values())).model.ollama_version}
             case "/api/tags" | "/api/ps" if self._facts:
-                return {"models": [lookups.tag(name, facts) for name, facts in self._facts.items()]}
+                return {"models": [tag(name, facts) for name, facts in self._facts.items()]}
             case "/v1/models" if self._facts:
-                return {"object": "list", "data": [lookups.openai_model(name) for name in self._facts]}
+                return {"object": "list", "data": [openai_model(name) for name in self._facts]}
             case "/api/show" if facts:
                 wanted = facts.vocabulary if body.get("verbose") else None
                 vocabulary = self._recording.vocabulary(wanted) if wanted else {}
-                show = lookups.show_for_proxy if for_proxy else lookups.show_for_client
+                show = show_for_proxy if for_proxy else show_for_client
                 return show(facts, vocabulary)
             case "/api/chat" | "/api/generate" if for_proxy and facts and body.get("_debug_render_only"):
                 return self._rendering(name, body)
@@ -97,3 +98,80 @@ class Library:
             return {}
         # Without the text of a prompt that was never rendered, the proxy goes on with its own bound.
         return {"_debug_info": {"rendered_template": rendered}}
+
+
+class Histories:
+    def __init__(self) -> None:
+        self._index = Index()
+
+    def add(self, label: str, record: Record, takes: list[tuple[Json, Take]], *, preferred: bool) -> None:
+        body = record.request.body
+        if not takes or record.decision is None or record.dialect not in BY_NAME or isinstance(body, str):
+            return
+        try:
+            history = BY_NAME[record.dialect]().decode(body).messages
+        except ProxyError:
+            return
+        was_trimmed = record.decision.action == "trim"
+        if was_trimmed or history != takes[0][0].get("messages", history):
+            for sent, take in takes:
+                self._index.add(label, _meaning(sent, history, was_trimmed), take, preferred=preferred)
+
+    def take(self, sent: Json) -> Take | None:
+        if not (history := sent.get(HISTORY_FIELD)):
+            return None
+        return self._index.take(_meaning(sent, history, True)) or self._index.take(_meaning(sent, history, False))
+
+
+def _meaning(sent: Json, history: object, was_trimmed: bool) -> Meaning:
+    """After a trim only the tools' names count, since the trim also decides which of them are abridged."""
+    tools = expect(sent.get("tools") or [], list, "tools")
+    names = [tool_name(checked_tool(tool, "tools")) for tool in tools]
+    return meaning_for_ollama(
+        "POST", "/api/chat", sent | {"messages": history, "tools": names if was_trimmed else tools}
+    )
+
+
+def tag(name: str, facts: Facts) -> Json:
+    """A row of `/api/tags` and `/api/ps`."""
+    return {"name": name, "model": name, "digest": facts.model.digest, "context_length": facts.window.tokens}
+
+
+def openai_model(name: str) -> Json:
+    return {"id": name, "object": "model", "created": 0, "owned_by": "library"}
+
+
+def show_for_client(facts: Facts, vocabulary: Json) -> Json:
+    """`/api/show` with the real window, as the proxy gives it."""
+    return _show(facts, vocabulary, num_ctx=facts.window.tokens, length=facts.window.tokens)
+
+
+def show_for_proxy(facts: Facts, vocabulary: Json) -> Json:
+    """`/api/show` as Ollama gave it, as far as a proxy reads it."""
+    return _show(facts, vocabulary, num_ctx=facts.model.num_ctx, length=facts.model.trained)
+
+
+def _show(facts: Facts, vocabulary: Json, *, num_ctx: int | None, length: int | None) -> Json:
+    model = facts.model
+    architecture = model.architecture or vocabulary.get("general.architecture", "recorded")
+    info = {"general.architecture": architecture, f"{architecture}.context_length": length}
+    if model.hybrid:
+        info[f"{architecture}.ssm.recorded"] = True
+    parameters = {"num_ctx": num_ctx, "num_predict": model.num_predict}
+    instructions = {"RENDERER": model.renderer, "PARSER": model.parser, "DRAFT": "recorded" if model.drafts else ""}
+    return {
+        "parameters": _lines(parameters),
+        "modelfile": _lines(instructions),
+        "template": model.template,
+        "details": {"format": "safetensors" if model.mlx else "gguf"},
+        "model_info": info | vocabulary,
+        "capabilities": model.capabilities,
+        "system": model.system,
+        "messages": model.messages,
+        "slot_length": model.slot,
+        "speaks_openai": model.speaks_openai,
+    }
+
+
+def _lines(values: Json) -> str:
+    return "\n".join(f"{name} {value}" for name, value in values.items() if value)

@@ -1,14 +1,44 @@
-"""Takes the user's secrets out of a record, wherever it holds one."""
+"""Takes the user's secrets out of a record, also where a stream spells one over many chunks."""
 
+import json
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from versus_proxy.recording.masking_replies import masked_reply, without_context
-from versus_proxy.recording.record import MARKER_START, MASK, Facts, Json, Outcome, Record, Repair, Sent
-from versus_proxy.recording.secrets import Secrets
+from versus_proxy.chat import to_json
+from versus_proxy.recording.record import (
+    MARKER_START,
+    MASK,
+    Chunk,
+    Facts,
+    Json,
+    Outcome,
+    Record,
+    Repair,
+    Response,
+    Sent,
+)
+from versus_proxy.recording.secrets import JSON_STRING, Secrets, text_of, with_text
 
 _PROSE_KEYS = ("content", "thinking", "description")
+
+_STREAMED_KEYS = "content|thinking|reasoning|reasoning_content|response|delta|text|arguments|partial_json"
+# Every JSON string, with its key where text is streamed under that key.
+_STRING = re.compile(rf'(?:"({_STREAMED_KEYS})":\s*+)?({JSON_STRING})')
+# A call's arguments are the only numbers of a reply that aren't Ollama's counts, times or vectors.
+_ARGUMENTS = re.compile(r'"(?:arguments|input)":\s*+(?=\{)')
+_LOGPROBS = re.compile(r'"logprobs":\s*+(?=\[)')
+# They spell the reply a second time, token by token and byte by byte.
+_TOKEN = re.compile(rf'"token":\s*+{JSON_STRING}')
+_TOKEN_LIST = re.compile(rf'"(bytes|tokens)":\s*+\[(?:[\d,\s]|{JSON_STRING})*+\]?')
+# The ids of all the tokens of a generate request's prompt and reply.
+_CONTEXT = re.compile(r'"context":\s*+\[[\d,\s]*+\]?(?=[,}]|$)')
+_DECODER = json.JSONDecoder()
+
+# The number of a chunk, and where a string starts in it.
+Place = tuple[int, int]
 
 
 def masked_record(record: Record, secrets: Secrets) -> Record:
@@ -101,3 +131,95 @@ def _without_made_texts(value: Any, given: set[str], key: str = "") -> Any:
         return value
     is_made = key in _PROSE_KEYS and value not in given
     return MASK if is_made or MARKER_START in value else value
+
+
+def masked_reply(response: Response, secrets: Secrets) -> Response:
+    """`response` itself if it holds no secret."""
+    chunks = _whole_lines(response.chunks)
+    texts = [text for _, text in chunks]
+    masked = [_with_masked_arguments(text, secrets) for text in texts]
+    masked = _with_masked_strings(masked, secrets)
+    # A gateway's error may be plain text.
+    if not response.text.lstrip().startswith(("{", "data:", "event:", ":")):
+        masked = secrets.stream(masked)
+
+    # The tokens also hold what Ollama's parser has swallowed.
+    if masked == texts and not secrets.is_in(_spelt_by_tokens(texts)):
+        return response
+    return replace(response, chunks=[(at, _without_tokens(text)) for (at, _), text in zip(chunks, masked, strict=True)])
+
+
+def without_context(response: Response) -> Response:
+    if not _CONTEXT.search(response.text):
+        return response
+    chunks = _whole_lines(response.chunks)
+    return replace(response, chunks=[(at, _CONTEXT.sub('"context":[]', text)) for at, text in chunks])
+
+
+def _whole_lines(chunks: list[Chunk]) -> list[Chunk]:
+    joined = []
+    waiting = []
+    for at, text in chunks:
+        waiting.append(text)
+        if text.endswith("\n"):
+            joined.append((at, "".join(waiting)))
+            waiting = []
+    if waiting:
+        joined.append((chunks[-1][0], "".join(waiting)))
+    return joined
+
+
+def _with_masked_arguments(text: str, secrets: Secrets) -> str:
+    parts = []
+    position = 0
+    for start, end, arguments in _values_after(_ARGUMENTS, text):
+        masked = secrets.arguments(arguments)
+        if masked != arguments:
+            parts += [text[position:start], to_json(masked).decode()]
+            position = end
+    return "".join(parts) + text[position:]
+
+
+def _with_masked_strings(texts: list[str], secrets: Secrets) -> list[str]:
+    streams: dict[str | Place, dict[Place, str]] = defaultdict(dict)
+    for number, text in enumerate(texts):
+        for match in _STRING.finditer(text):
+            place = (number, match.start())
+            streams[match[1] or place][place] = text_of(match[2])
+
+    masked: dict[Place, str] = {}
+    for stream in streams.values():
+        masked.update(zip(stream, secrets.stream(list(stream.values())), strict=True))
+
+    def rewritten(number: int, text: str) -> str:
+        def string(match: re.Match[str]) -> str:
+            return match[0].removesuffix(match[2]) + with_text(match[2], masked[number, match.start()])
+
+        return _STRING.sub(string, text)
+
+    return [rewritten(number, text) for number, text in enumerate(texts)]
+
+
+def _spelt_by_tokens(texts: list[str]) -> str:
+    tokens = []
+    for text in texts:
+        for _, _, logprobs in _values_after(_LOGPROBS, text):
+            tokens += [str(entry.get("token", "")) for entry in logprobs if isinstance(entry, dict)]
+    return "".join(tokens)
+
+
+def _without_tokens(text: str) -> str:
+    if '"logprobs"' not in text:
+        return text
+    return _TOKEN_LIST.sub(r'"\1":[]', _TOKEN.sub('"token":""', text))
+
+
+def _values_after(key: re.Pattern[str], text: str) -> Iterator[tuple[int, int, Any]]:
+    """The start, the end and the value of the JSON that follows each match."""
+    end = 0
+    while match := key.search(text, end):
+        try:
+            value, end = _DECODER.raw_decode(text, match.end())
+        except ValueError:
+            return
+        yield match.end(), end, value

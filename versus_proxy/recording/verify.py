@@ -1,27 +1,132 @@
 """Runs recorded requests through today's guard and turn loop, with no Ollama."""
 
-from collections.abc import AsyncIterator
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
+from http import HTTPStatus
 
 from pydantic import ValidationError
 
 from versus_proxy.chat import Chat, ProxyError
-from versus_proxy.dialects.routes import BY_NAME
+from versus_proxy.chat.events import Event
+from versus_proxy.dialects.addresses import BY_NAME
 from versus_proxy.guard.decisions import Fitted, Refusal
 from versus_proxy.guard.guard import Guard
-from versus_proxy.recording.facts import outcome_of, recalled_from, stored_repairs
+from versus_proxy.guard.sizing import Recalled
+from versus_proxy.recording.facts import live_model, outcome_of, recalled_from, stored_repairs
 from versus_proxy.recording.format import Recording, RecordingError
-from versus_proxy.recording.record import Facts, Outcome, Record
-from versus_proxy.recording.upstream import NotRecordedError, RecordedCounters, RecordedExperience, RecordedUpstream
+from versus_proxy.recording.record import Facts, Outcome, Record, Sent
 from versus_proxy.settings import Policy, Settings
+from versus_proxy.tokens.counter import TokenCounter, TokenizerError, estimate
+from versus_proxy.tokens.named import from_name
+from versus_proxy.tokens.vocabulary import from_vocabulary
 from versus_proxy.turn.turn import Turn
+from versus_proxy.upstream.chunks import ReplyReader
+from versus_proxy.upstream.failures import error_from_response
+from versus_proxy.upstream.model import Model
+from versus_proxy.upstream.protocol import Generation, Rendering, Window, render_key
 
 # The recorded value and today's, by field.
 Changes = dict[str, tuple[object, object]]
 
 # After a change in one of these, the recorded replies answer another prompt than today's.
 _OTHER_PROMPT = frozenset(["action", "window", "prompt_digest"])
+
+
+class NotRecordedError(Exception):
+    """Today's turn asks for more generations than the recorded one made."""
+
+
+class RecordedCounters:
+    """Builds the tokenizers of one recording, each once."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        self._built: dict[object, TokenCounter] = {}
+
+    def get(self, facts: Facts, model: Model, named: str | None, rule: str | None) -> TokenCounter:
+        if named == facts.model_settings.get("tokenizer") and named != facts.tokenizer:
+            # The recording proxy couldn't use it, so it isn't tried here either.
+            named = None
+        key = (named, facts.vocabulary, model.features, rule)
+        if key not in self._built:
+            try:
+                self._built[key] = from_name(named) if named else self._from_vocabulary(facts, model, rule)
+            except TokenizerError as error:
+                raise RecordingError(f"the tokenizer can't be built: {error}") from None
+        return self._built[key]
+
+    def _from_vocabulary(self, facts: Facts, model: Model, rule: str | None) -> TokenCounter:
+        if facts.tokenizer == estimate().name:
+            return estimate()
+        vocabulary = self._recording.vocabulary(facts.vocabulary) if facts.vocabulary else {}
+        return from_vocabulary(vocabulary, llama_server=model.features.llama_server, rule=rule)
+
+
+class RecordedUpstream:
+    """Answers as Ollama did in one turn."""
+
+    def __init__(self, facts: Facts, sent: list[Sent], counters: RecordedCounters, window: int | None = None) -> None:
+        """`window` replaces the turn's, wherever that came from."""
+        # Whether the guard has asked for a rendering that wasn't recorded.
+        self.missed_a_rendering = False
+        self.generations_asked = 0
+        self._facts = facts
+        self._generations = iter(sent)
+        self._counters = counters
+        self._what_if = window
+
+    async def describe(self, name: str, runner: str = "") -> Model:
+        model = live_model(self._facts.model)
+        return replace(model, features=replace(model.features, renders=self._facts.can_render))
+
+    def default_window(self, model: Model) -> int | None:
+        return self._facts.window.tokens
+
+    async def window(
+        self, model: Model, chat: Chat, expected: Window, *, may_differ: bool = False, doubt: bool = False
+    ) -> Window:
+        if self._what_if:
+            return Window(min(self._what_if, model.trained or self._what_if), "context-length")
+        return expected if expected.ours else Window(self._facts.window.tokens, self._facts.window.source)
+
+    def counter(self, model: Model, named: str | None, rule: str | None) -> asyncio.Future[TokenCounter]:
+        built = asyncio.Future[TokenCounter]()
+        built.set_result(self._counters.get(self._facts, model, named, rule))
+        return built
+
+    async def render(self, model: Model, chat: Chat) -> Rendering | None:
+        key = render_key(chat)
+        if key not in self._facts.renderings:
+            self.missed_a_rendering = True
+        text = self._facts.renderings.get(key)
+        return None if text is None else Rendering(text, self._facts.counts.get(key))
+
+    async def generate(self, generation: Generation) -> AsyncGenerator[list[Event]]:
+        """The recorded generations, in their order."""
+        self.generations_asked += 1
+        sent = next(self._generations, None)
+        if sent is None:
+            raise NotRecordedError
+        body = sent.response.text.encode(errors="surrogateescape")
+        if sent.response.status != HTTPStatus.OK:
+            raise error_from_response(body, sent.response.status, f"Ollama answered {sent.response.status}")
+        for events in ReplyReader("the recording").feed(body + b"\n"):
+            yield events
+
+
+@dataclass(frozen=True, slots=True)
+class RecordedExperience:
+    """What the proxy had learned when the turn was recorded."""
+
+    recalled: Recalled
+
+    async def recall(self, chat: Chat, model: Model, tokenizer: str | None) -> Recalled:
+        return self.recalled
+
+    def learn(self, fitted: Fitted, actual: int, tokenizer: str | None) -> None:
+        """The next turn's record has what was learned."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,12 +6,11 @@ from dataclasses import replace
 
 from versus_proxy.chat import Json, ProxyError
 from versus_proxy.dialects.native import model_name
-from versus_proxy.guard.window import Budget, divide
-from versus_proxy.live import LiveGuard
+from versus_proxy.guard.budget import Budget, divide
+from versus_proxy.guards import LiveGuard
 from versus_proxy.upstream.catalog import full_name, is_cloud
-from versus_proxy.upstream.model import Model
-from versus_proxy.upstream.show import model_from_show
-from versus_proxy.upstream.window import Window
+from versus_proxy.upstream.model import Model, model_from_show
+from versus_proxy.upstream.protocol import Window
 
 LENGTH_KEYS = ("context_length", "max_context_length")
 

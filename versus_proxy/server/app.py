@@ -8,21 +8,21 @@ from aiohttp import web
 from structlog.typing import FilteringBoundLogger
 
 from versus_proxy.chat import ProxyError
-from versus_proxy.dialects.routes import Address
+from versus_proxy.dialects.addresses import Address
 from versus_proxy.exchange import Exchange, Transcript
-from versus_proxy.live import Guards, LiveGuard
+from versus_proxy.guards import Guards, LiveGuard
 from versus_proxy.server.admission import Admission, new_via
 from versus_proxy.server.bodies import BODY, address_of, json_response, read_body
+from versus_proxy.server.listening import catch_all
 from versus_proxy.server.log import make_logger
 from versus_proxy.server.passthrough import client_headers
 from versus_proxy.server.reply import error_reply
 from versus_proxy.server.routes import Route, route_table
-from versus_proxy.server.run import catch_all
 from versus_proxy.settings import Settings
 from versus_proxy.settings.watch import SettingsWatch
 from versus_proxy.state import StateFolder
 from versus_proxy.status.board import Board
-from versus_proxy.status.log import frames_of
+from versus_proxy.status.chat_log import frames_of
 from versus_proxy.upstream.client import Client
 
 if TYPE_CHECKING:
@@ -62,8 +62,7 @@ class Proxy:
     def use(self, settings: Settings) -> None:
         """For the requests to come. One in flight keeps the settings that it began with."""
         if settings.record:
-            from versus_proxy.recording.folder import make_folder
-            from versus_proxy.recording.recorder import Recorder
+            from versus_proxy.recording.recorder import Recorder, make_folder
 
             make_folder(settings.record)
             self._recorder = self._recorder or Recorder(self._log)

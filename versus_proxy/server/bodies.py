@@ -10,7 +10,7 @@ from aiohttp.http import HttpProcessingError
 
 from versus_proxy.chat import Json, ProxyError, to_json
 from versus_proxy.compression import zstd
-from versus_proxy.dialects.routes import Address
+from versus_proxy.dialects.addresses import Address
 
 MAX_BODY = 64 * 1024 * 1024
 BODY = web.RequestKey("body", bytes)

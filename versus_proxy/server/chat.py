@@ -8,12 +8,12 @@ from http import HTTPStatus
 from aiohttp import web
 
 from versus_proxy.chat import Chat, ProxyError
-from versus_proxy.chat.limits import parse_request
-from versus_proxy.chat.work import in_thread_if_large
+from versus_proxy.chat.threads import in_thread_if_large
+from versus_proxy.chat.wire import parse_request
 from versus_proxy.dialects.native import model_name
 from versus_proxy.exchange import Exchange
-from versus_proxy.guard.mending.history import mends
-from versus_proxy.live import LiveGuard
+from versus_proxy.guard.mending import mends
+from versus_proxy.guards import LiveGuard
 from versus_proxy.server.bodies import address_of, read_body
 from versus_proxy.server.passthrough import pass_through
 from versus_proxy.server.reply import StreamedReply, whole_reply

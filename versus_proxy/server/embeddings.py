@@ -6,14 +6,13 @@ from aiohttp import web
 from structlog.typing import FilteringBoundLogger
 
 from versus_proxy.chat import Json, ProxyError
-from versus_proxy.chat.limits import LONGEST_NAME, parse_request
-from versus_proxy.chat.reading import fields
+from versus_proxy.chat.wire import LONGEST_NAME, fields, parse_request
 from versus_proxy.exchange import Exchange
-from versus_proxy.live import LiveGuard
+from versus_proxy.guards import LiveGuard
 from versus_proxy.server.bodies import MAX_BODY, read_body
 from versus_proxy.server.passthrough import pass_through
 from versus_proxy.server.reply import whole_reply
-from versus_proxy.upstream.errors import PromptTooLongError
+from versus_proxy.upstream.failures import PromptTooLongError
 
 
 async def embed(

@@ -8,12 +8,11 @@ from http import HTTPStatus
 from aiohttp import web
 
 from versus_proxy.chat import Chat, Json, ProxyError
-from versus_proxy.chat.limits import parse_request
-from versus_proxy.chat.reading import fields
+from versus_proxy.chat.wire import fields, parse_request
 from versus_proxy.dialects.anthropic import Anthropic
 from versus_proxy.dialects.native import checked_chat, checked_generate
 from versus_proxy.exchange import Exchange
-from versus_proxy.live import LiveGuard
+from versus_proxy.guards import LiveGuard
 from versus_proxy.server.advertise import Advertiser
 from versus_proxy.server.bodies import address_of, read_body
 from versus_proxy.server.passthrough import pass_through

@@ -6,10 +6,10 @@ from aiohttp import web
 
 from versus_proxy.chat import to_json
 from versus_proxy.exchange import Exchange
-from versus_proxy.live import LiveGuard
+from versus_proxy.guards import LiveGuard
 from versus_proxy.server.bodies import BODY, address_of
 from versus_proxy.server.reply import whole_reply
-from versus_proxy.upstream.errors import UnreachableError
+from versus_proxy.upstream.failures import UnreachableError
 
 HOP_BY_HOP = frozenset(
     ["connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "trailer"]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
 
-from versus_proxy.dialects.routes import DIALECTS
+from versus_proxy.dialects.addresses import DIALECTS
 from versus_proxy.server import lookups, status
 from versus_proxy.server.chat import serve_chat
 from versus_proxy.server.embeddings import embed

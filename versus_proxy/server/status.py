@@ -7,7 +7,7 @@ from aiohttp import web
 
 from versus_proxy.chat import ProxyError
 from versus_proxy.exchange import Exchange
-from versus_proxy.live import LiveGuard
+from versus_proxy.guards import LiveGuard
 from versus_proxy.server.bodies import address_of, json_response
 from versus_proxy.status.board import PAGE, Board
 

@@ -1,5 +1,7 @@
-"""Flags, then VERSUS_* variables, then the TOML file."""
+"""Combines flags, then VERSUS_* variables, then the TOML file."""
 
+import os
+import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -10,16 +12,17 @@ from platformdirs import user_config_path
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from versus_proxy.settings.file import parse_file
-from versus_proxy.settings.schema import Settings
-from versus_proxy.settings.section import UnknownKeyError
-from versus_proxy.settings.values import parse_path
+from versus_proxy.chat import Json
+from versus_proxy.settings.schema import Settings, UnknownKeyError, with_underscores
+from versus_proxy.settings.values import USE_SINGLE_QUOTES, parse_path
 
 VARIABLES = {key: f"VERSUS_{key.upper()}" for key in Settings.model_fields}
 OLLAMA_VARIABLES = {"context_length": "OLLAMA_CONTEXT_LENGTH", "allowed_origins": "OLLAMA_ORIGINS"}
 CONFIG_VARIABLE = "VERSUS_CONFIG"
 # How like one of ours a variable's name must be to count as misspelt. Other programs' names start with VERSUS_ too.
 LIKENESS = 0.9
+
+TOML_ADVICE = f"Use plain spaces, straight quotes around text, and true and false in lower case; {USE_SINGLE_QUOTES}"
 
 
 class SettingsError(Exception):
@@ -129,3 +132,30 @@ def _path_from(text: str, place: str) -> Path:
         return parse_path(text)
     except ValueError as error:
         raise SettingsError(f"{place}: {error}") from None
+
+
+def parse_file(content: bytes, folder: Path) -> Json:
+    """Raises a ValueError whose message follows the file's name. It quotes no line, since one may hold a key."""
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise ValueError("is not UTF-8 text; save it again with the encoding UTF-8") from None
+    try:
+        values = with_underscores(tomllib.loads(text))
+    except ValueError as error:
+        raise ValueError(f"is not valid TOML: {error}. {TOML_ADVICE}") from None
+    _find_tokenizers(values, folder)
+    return values
+
+
+def _find_tokenizers(values: Json, folder: Path) -> None:
+    """A tokenizer file is looked for next to the settings first."""
+    models = values.get("models")
+    if not isinstance(models, dict):
+        return
+    for section in models.values():
+        if isinstance(section, dict) and section.get("tokenizer"):
+            beside = folder / str(section["tokenizer"])
+            # Unlike Path.exists, this takes a name that no file can have for one that isn't there.
+            if os.path.exists(beside):  # noqa: PTH110
+                section["tokenizer"] = str(beside.resolve())

@@ -3,10 +3,19 @@
 import ipaddress
 import re
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, TypeAdapter, ValidationError
+import re2
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ByteSize,
+    Field,
+    TypeAdapter,
+    ValidationError,
+)
 from yarl import URL
 
 OLLAMA_PORT = 11434
@@ -155,3 +164,31 @@ TokenizerName = Annotated[str, AfterValidator(check_tokenizer)]
 Folder = Annotated[Path, BeforeValidator(parse_folder)]
 FolderOrOff = Annotated[Folder | None, BeforeValidator(none_if_off)]
 FolderLimit = Annotated[Annotated[int, BeforeValidator(parse_folder_limit)] | None, BeforeValidator(none_if_off)]
+
+
+def is_found(pattern: str, text: str) -> bool:
+    """Search in time linear in the text, whatever the pattern. Raises `re2.error` for a bad one."""
+    return _compiled(pattern).search(text.encode(errors="replace")) is not None
+
+
+@lru_cache(maxsize=256)
+def _compiled(pattern: str) -> Any:
+    options = re2.Options()
+    options.log_errors = False
+    options.never_capture = True
+    return re2.compile(pattern.encode(errors="replace"), options)
+
+
+def _check_pattern(pattern: str) -> str:
+    check_escapes(pattern)
+    try:
+        _compiled(pattern)
+    except re2.error as error:
+        problem = error.args[0].decode(errors="replace")
+        raise ValueError(
+            f"not a regular expression that RE2 can run ({problem}); RE2 has no look-around and no back-references"
+        ) from None
+    return pattern
+
+
+Pattern = Annotated[str, AfterValidator(_check_pattern)]

@@ -3,7 +3,8 @@
 import asyncio
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from http import HTTPStatus
 from pathlib import Path
 
@@ -11,24 +12,75 @@ from cachetools import TTLCache
 from structlog.typing import FilteringBoundLogger
 
 from versus_proxy.chat import Json, ProxyError
+from versus_proxy.chat.wire import LONGEST_NAME
 from versus_proxy.clients.identify import caller_of
 from versus_proxy.diagnose.bypass import BYPASSED, BypassWatch
-from versus_proxy.diagnose.findings import Finding
+from versus_proxy.diagnose.examination import Doctor
+from versus_proxy.diagnose.findings import UNREACHABLE_FIX, Finding, reach_finding
 from versus_proxy.exchange import LONGEST_NOTICE, Exchange
-from versus_proxy.live import LiveGuard
+from versus_proxy.guards import LiveGuard
 from versus_proxy.state import StateFolder
-from versus_proxy.status.checkup import Checkup, check_health, described
+from versus_proxy.status.chat_log import Warnings, log_exchange
+from versus_proxy.status.conversations import Conversations
 from versus_proxy.status.feed import Feed
-from versus_proxy.status.log import log_exchange
 from versus_proxy.status.metrics import Metrics
-from versus_proxy.status.outcomes import outcome_of
-from versus_proxy.status.running import describe_running
-from versus_proxy.status.warnings import Warnings
+from versus_proxy.status.results import outcome_of
+from versus_proxy.upstream.failures import unsupported
+
+HEALTH_SECONDS = 2
+DOCTOR_SECONDS = 10
+WAIT_FOR_DOCTOR_SECONDS = 1.5
+FINDINGS_KEPT_SECONDS = 30
 
 PAGE = Path(__file__).with_name("page")
 LISTED_RUNNING = 20
 REJECTION_SHOWN_SECONDS = 600
 SHOWN_REJECTIONS = 4
+
+
+async def check_health(guard: LiveGuard) -> tuple[Json, Finding | None]:
+    """The answer of the health route, and what is wrong with the upstream."""
+    client = guard.upstream.client
+    down = {"proxy": "up", "ollama": "unreachable"}
+    try:
+        answer = await asyncio.wait_for(client.call("/api/version"), HEALTH_SECONDS)
+    except TimeoutError:
+        message = f"{client.title} at {client.address} gave no answer in {HEALTH_SECONDS} seconds."
+        return down, Finding("problem", message, UNREACHABLE_FIX)
+    except ProxyError as error:
+        return down, reach_finding(error, client.address)
+    if not answer.get("version"):
+        return down, reach_finding(unsupported(client.address), client.address)
+    return {"proxy": "up", "ollama": "reachable", "server": client.title, "ollama_version": answer["version"]}, None
+
+
+def described(finding: Finding, models: list[str]) -> Json:
+    return asdict(finding) | {"models": models}
+
+
+class Checkup:
+    """Runs doctor when the page asks, and keeps its warnings for a while."""
+
+    def __init__(self, state: StateFolder) -> None:
+        self._state = state
+        self._findings: list[Json] = []
+        self._expires = 0.0
+        self._examining: asyncio.Task[None] | None = None
+
+    async def findings(self, guard: LiveGuard) -> list[Json]:
+        if time.monotonic() >= self._expires:
+            self._expires = time.monotonic() + FINDINGS_KEPT_SECONDS
+            self._examining = asyncio.create_task(self._examine(guard))
+        if self._examining:
+            await asyncio.wait([self._examining], timeout=WAIT_FOR_DOCTOR_SECONDS)
+        return self._findings
+
+    async def _examine(self, guard: LiveGuard) -> None:
+        doctor = Doctor(guard, self._state, sizes_cache=False)
+        with suppress(TimeoutError):
+            report = await asyncio.wait_for(doctor.examine(), DOCTOR_SECONDS)
+            grouped = report.grouped().items()
+            self._findings = [described(found, names) for found, names in grouped if found.level != "note"]
 
 
 class Board:
@@ -117,3 +169,34 @@ class Board:
             "running_count": len(running),
             **snapshot,
         }
+
+
+def describe_running(running: Exchange, conversations: Conversations) -> Json:
+    caller = caller_of(running.request_headers, running.chat)
+    conversation = conversations.find(caller, running.chat) if running.chat else None
+    return {
+        "time": running.started,
+        "seconds": round(running.elapsed, 1),
+        "client": caller.name,
+        "conversation": conversation.number if conversation else None,
+        "model": running.model[:LONGEST_NAME],
+        "tokens": running.tokens,
+        "count": running.count,
+        "waits_for": _awaited(running),
+    }
+
+
+def _awaited(running: Exchange) -> str:
+    turn = running.turn
+    if not running.model:
+        return "the client to send its request"
+    if running.unguarded:
+        return "Ollama's reply, which nothing guards"
+    if turn is None:
+        return "Ollama to describe or load the model"
+    if not turn.attempts:
+        return "the model to load and the prompt to be counted"
+    again = f" of attempt {len(turn.attempts)}" if len(turn.attempts) > 1 else ""
+    if not turn.attempts[-1].chunks:
+        return f"the first token{again}, while Ollama loads the model, serves others or reads the prompt"
+    return f"the rest of the reply{again}, after {turn.attempts[-1].chunks:,} pieces"

@@ -1,6 +1,9 @@
 """The recent chats and their conversations. It is bounded, and holds no text of a prompt or a reply."""
 
 import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 from weakref import WeakKeyDictionary
@@ -12,17 +15,57 @@ from versus_proxy.chat import Json
 from versus_proxy.clients.identify import Caller
 from versus_proxy.exchange import Exchange
 from versus_proxy.guard.decisions import Decision
-from versus_proxy.status.backlog import Backlog
+from versus_proxy.status.chat_log import frames_of
 from versus_proxy.status.conversations import Conversation, Conversations, Placed, Tally
-from versus_proxy.status.flags import STEADY_SHARE, PromptHashes, Sign
-from versus_proxy.status.log import frames_of
-from versus_proxy.status.outcomes import Outcome
-from versus_proxy.status.turns import CUTS_OF_ONE_TURN, CutLists, TurnRecord, cuts_to_keep, fill_of, summary_of
+from versus_proxy.status.habits import STEADY_SHARE, PromptHashes, Sign
+from versus_proxy.status.results import Outcome
+from versus_proxy.status.turn_records import CUTS_OF_ONE_TURN, CutLists, TurnRecord, cuts_to_keep, fill_of, summary_of
 from versus_proxy.upstream.catalog import KEPT_MODELS
 from versus_proxy.upstream.model import Model
 
+# A thread that started at once would contend with the end of the reply.
+SETTLE_SECONDS = 0.02
+# Each waiting job holds its request in memory. Tokens are no measure of that, since an image has few.
+MOST_JOBS = 256
+MOST_BYTES = 32 * 2**20
+PATIENCE_SECONDS = 2
+
+Job = Callable[[], Awaitable[None]]
+
 KEPT_REQUESTS = 300
 CUTS_IN_A_SNAPSHOT = 50
+
+
+class Backlog:
+    """Runs jobs one at a time and in order, and turns them away when too much is waiting."""
+
+    def __init__(self, on_failure: Callable[[Exception], None]) -> None:
+        self._on_failure = on_failure
+        self._waiting: deque[tuple[Job, int]] = deque()
+        self._worker: asyncio.Task[None] | None = None
+
+    def add(self, job: Job, held_bytes: int) -> None:
+        waiting_bytes = sum(size for _, size in self._waiting)
+        if len(self._waiting) >= MOST_JOBS or waiting_bytes >= MOST_BYTES:
+            return
+        self._waiting.append((job, held_bytes))
+        if self._worker is None or self._worker.done():
+            self._worker = asyncio.create_task(self._work())
+
+    async def caught_up(self) -> None:
+        """Gives up after a moment."""
+        if self._worker:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(asyncio.shield(self._worker), PATIENCE_SECONDS)
+
+    async def _work(self) -> None:
+        await asyncio.sleep(SETTLE_SECONDS)
+        while self._waiting:
+            job, _ = self._waiting.popleft()
+            try:
+                await job()
+            except Exception as error:
+                self._on_failure(error)
 
 
 class Feed:

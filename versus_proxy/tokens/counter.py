@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from cachetools import FIFOCache
 
-from versus_proxy.tokens.stopping import stop_if_abandoned
+from versus_proxy.chat.threads import stop_if_abandoned
 
 KEPT_COUNTS = 50_000
 # A tokenizer takes a hundred times a text's size in memory, and can't be stopped, so it gets this much at a time.

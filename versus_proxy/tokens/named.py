@@ -6,7 +6,7 @@ from pathlib import Path
 from tokenizers import Tokenizer
 
 from versus_proxy.tokens.counter import TokenCounter, TokenizerError
-from versus_proxy.tokens.rules import RULES
+from versus_proxy.tokens.split_rules import RULES
 
 FILE_ENDINGS = (".json", ".tiktoken", ".model")
 BYTE_VALUES = 256

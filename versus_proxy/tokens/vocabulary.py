@@ -1,5 +1,7 @@
-"""A tokenizer from the `tokenizer.ggml.*` entries that Ollama serves."""
+"""Builds a tokenizer from the vocabulary that a server serves."""
 
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,14 +9,16 @@ from tokenizers import AddedToken, CompiledTokenizer, Regex, Tokenizer, models, 
 
 from versus_proxy.chat import Json
 from versus_proxy.tokens.counter import TokenCounter, TokenizerError
-from versus_proxy.tokens.pieces import from_pieces, halves
-from versus_proxy.tokens.rules import Rule, likely_rule, rule_named, uses_go_tokenizer
+from versus_proxy.tokens.split_rules import RULES, Rule, likely_rule, rule_named, uses_go_tokenizer
 
 SPACE = "▁"
 # GGUF's unknown, control and user-defined types, which match as whole strings wherever they stand.
 LITERAL_TYPES = (2, 3, 4)
 # llama-server takes these for control tokens whatever their type. Qwen has an ordinary </s>.
 END_TOKENS = ("</s>", "<eos>", "<|end|>", "<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>", "<EOT>")
+
+_TAG = re.compile(r"<\S{3,}>|\[/?[A-Z_]{3,}\]")
+_BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,3 +139,23 @@ def from_vocabulary(model_info: Json, *, llama_server: bool, rule: str | None = 
     if vocabulary.kind == "pieces":
         return from_pieces(vocabulary.name(), vocabulary.get("tokens"))
     return vocabulary.counter(rule or vocabulary.likely_rule())
+
+
+def from_pieces(name: str, pieces: list[str] | None) -> TokenCounter:
+    """Tokens are numbered in the order in which they were merged, so that order stands in for the merges."""
+    if not pieces:
+        raise TokenizerError("the server gives no vocabulary for this model")
+    whole = dict.fromkeys(piece for piece in pieces if piece and "\ufffd" not in piece)
+    ids = {piece: number for number, piece in enumerate(dict.fromkeys([*whole, *_BYTES]))}
+    merges = [pair for piece in whole for pair in halves(piece, ids)]
+    tokenizer = Tokenizer(models.BPE(ids, merges, byte_fallback=True))
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(RULES["dbrx"].patterns[0]))
+    tokenizer.add_tokens([AddedToken(piece, normalized=False) for piece in whole if _TAG.fullmatch(piece)])
+    compiled = tokenizer.compile()
+    return TokenCounter(name, lambda text: len(compiled.encode(text)), added=1)
+
+
+def halves(token: str, ids: Mapping[str, int]) -> Iterator[tuple[str, str]]:
+    for at in range(1, len(token)):
+        if token[:at] in ids and token[at:] in ids:
+            yield token[:at], token[at:]

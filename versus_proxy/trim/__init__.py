@@ -10,8 +10,8 @@ from versus_proxy.chat import Message
 from versus_proxy.history.summaries import sends_transcript
 from versus_proxy.settings import Policy
 from versus_proxy.tokens.costs import TokenCosts
-from versus_proxy.trim.cuts import Cut, CutKind, count_by_kind
 from versus_proxy.trim.cutting import Limits
+from versus_proxy.trim.losses import Cut, CutKind, count_by_kind
 from versus_proxy.trim.transcripts import trim_transcript
 from versus_proxy.trim.walk import Frames, Trimmed, walk
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from versus_proxy.chat import Message
 from versus_proxy.chat.messages import with_content
 from versus_proxy.history.steps import Entry, Step
-from versus_proxy.history.wrappers import CONTEXT_TAGS, unwrap
+from versus_proxy.history.wordings import CONTEXT_TAGS, unwrap
 from versus_proxy.settings import Policy
 from versus_proxy.tokens.costs import TokenCosts
 from versus_proxy.trim import logbook

@@ -5,7 +5,7 @@ import re
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
-from versus_proxy.history import sentences
+from versus_proxy.history import wordings
 from versus_proxy.history.files import base_name, is_same_file
 from versus_proxy.history.steps import Action
 from versus_proxy.settings import Policy
@@ -94,8 +94,8 @@ class Keeper:
             if entry.words:
                 yield Claim(Section.ANSWERS)
             for reminder in entry.reminders:
-                if subject := sentences.lasting_subject(reminder):
-                    rank = Rank.MODE if subject == sentences.mode_in(reminder) else Rank.INSTRUCTIONS
+                if subject := wordings.lasting_subject(reminder):
+                    rank = Rank.MODE if subject == wordings.mode_in(reminder) else Rank.INSTRUCTIONS
                     # A page that imitates a notice must not replace one that came outside of a result.
                     yield Claim(Section.STATE, rank, ("in a result", subject))
         if claim := self._by_settings(action) or _for_instructions(action) or self._for_result(action, sent):
@@ -127,7 +127,7 @@ class Keeper:
         if runs:
             return Claim(Section.OUTPUTS)
         if effect.only_looks or matches(action.tool, _SEARCH_TOOLS):
-            is_small = len(action.result) <= SMALL_RESULT and not sentences.says_unchanged(action.result)
+            is_small = len(action.result) <= SMALL_RESULT and not wordings.says_unchanged(action.result)
             return Claim(Section.OUTPUTS) if is_small else None
         return None if effect.edited else self._for_finding(action, sent)
 
@@ -146,9 +146,9 @@ class Keeper:
 def _for_instructions(action: Action) -> Claim | None:
     if matches(action.tool, _PLAN_TOOLS):
         return Claim(Section.STATE, Rank.PLAN, "plan tool", is_whole=True)
-    is_skill = sentences.is_instructions(action.result) or action.tool.lower() == "skill"
+    is_skill = wordings.is_instructions(action.result) or action.tool.lower() == "skill"
     reads_one = any(path.endswith(_INSTRUCTION_FILES) for path in action.effect.shown)
-    if is_skill or (reads_one and not sentences.says_unchanged(action.result)):
+    if is_skill or (reads_one and not wordings.says_unchanged(action.result)):
         return Claim(Section.STATE, Rank.INSTRUCTIONS, ("skill", repr(action.arguments)), is_whole=True)
     return None
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from versus_proxy.chat import to_json
 from versus_proxy.chat.messages import LOGBOOK_TAG, REMINDER_TAG, escape_closing_tag, is_continuation
-from versus_proxy.history import sentences
+from versus_proxy.history import wordings
 from versus_proxy.history.steps import SYSTEM_ROLES, Action, Entry, Step
 from versus_proxy.tokens.costs import TokenCosts
 from versus_proxy.trim.archive import Archive, Note, Rank, Section, Subjects
@@ -125,7 +125,7 @@ class Scribe:
     def _on_requests(self, entries: list[Entry]) -> list[Note]:
         self._edited_since_request = False
         # A model would write one of Aider's files back short if it were clipped, so they stay until new ones come.
-        subjects = ["files" if sentences.holds_files_to_edit(entry.words) else "request" for entry in entries]
+        subjects = ["files" if wordings.holds_files_to_edit(entry.words) else "request" for entry in entries]
         for subject in set(subjects):
             for earlier in self._subjects.release(subject):
                 self.request -= earlier.tokens
@@ -156,11 +156,11 @@ class Scribe:
 
     def _on_notices(self, entry: Entry) -> Iterator[Note]:
         for number, notice in enumerate(dict.fromkeys(entry.reminders), 1):
-            subject = sentences.lasting_subject(notice)
+            subject = wordings.lasting_subject(notice)
             is_said_once = entry.role in SYSTEM_ROLES or notice.startswith(f"<{REMINDER_TAG}>")
-            if sentences.quotes_user(notice) or not (subject or is_said_once):
+            if wordings.quotes_user(notice) or not (subject or is_said_once):
                 continue
-            rank = Rank.MODE if subject == sentences.mode_in(notice) else Rank.INSTRUCTIONS
+            rank = Rank.MODE if subject == wordings.mode_in(notice) else Rank.INSTRUCTIONS
             section = Section.STATE if subject else Section.FINDINGS
             note = self._note(section, rank, entry, number, f"Notice: {_quoted(notice)}")
             self._subjects.replace(("notice", subject or notice[:START_OF_A_NOTICE]), note)

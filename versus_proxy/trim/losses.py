@@ -1,18 +1,43 @@
 """Lists what a trimmed prompt lacks, message by message."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
 
 from versus_proxy.history.steps import Action, Entry
 from versus_proxy.settings import Policy
 from versus_proxy.settings.schema import matches
 from versus_proxy.trim.archive import Note, Rank, Section
-from versus_proxy.trim.cuts import Cut, CutKind
 from versus_proxy.trim.draft import Draft
 from versus_proxy.trim.sent_steps import SentStep
+
+CutKind = Literal["thinking", "images", "reminders", "output", "middle", "messages", "results", "plan", "state"]
+# These took something that no call can fetch again, so the log and the page point them out.
+FOR_GOOD = ("results", "plan", "state")
 
 # What can't be fetched again is reported by its own kind when it finds no room.
 _KINDS: dict[Section, CutKind] = {Section.FINDINGS: "results"}
 _KINDS |= dict.fromkeys((Section.FILES, Section.ANSWERS, Section.STATE), "state")
+
+
+@dataclass(frozen=True, slots=True)
+class Cut:
+    """One loss from one message. It holds none of the message's text."""
+
+    kind: CutKind
+    # The message's place in the history that the client sent.
+    position: int
+    role: str
+    tool: str | None
+    tokens: int
+    # Whether it took words that the user wrote.
+    instruction: bool = False
+
+
+def count_by_kind(cuts: Iterable[Cut]) -> dict[str, int]:
+    """How many messages each kind of cut touched."""
+    return dict(Counter[str](cut.kind for cut in cuts))
 
 
 class Losses:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from versus_proxy.chat import marker
-from versus_proxy.history import sentences
+from versus_proxy.history import wordings
 from versus_proxy.history.steps import Action
 from versus_proxy.trim.sent_steps import SMALL_RESULT, SentResult, SentStep
 
@@ -57,7 +57,7 @@ class Rereading:
     def _see_result(self, sent: SentStep, action: Action) -> None:
         here = _Output(action.outcome.output, sent, sent.results[action.results[-1]])
         call = action.effect.command or repr((action.tool, sorted(action.arguments.items())))
-        is_pointer = sentences.says_unchanged(here.text)
+        is_pointer = wordings.says_unchanged(here.text)
         if is_pointer and call not in self._by_call:
             return
         here.text = self._by_call[call] = self._by_call[call] if is_pointer else here.text

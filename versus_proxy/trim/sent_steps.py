@@ -6,8 +6,8 @@ from copy import copy
 from versus_proxy.chat import Message, marker
 from versus_proxy.chat.messages import with_content
 from versus_proxy.history.files import base_name
-from versus_proxy.history.sentences import lasting_subject, quotes_user
 from versus_proxy.history.steps import Entry, Step
+from versus_proxy.history.wordings import lasting_subject, quotes_user
 from versus_proxy.tokens.costs import TokenCosts
 from versus_proxy.trim.clipping import SHORTEST_CLIP, Wording, characters_cut, clipped, even_limit, without_middle
 

@@ -9,7 +9,7 @@ from versus_proxy.chat import Message, marker
 from versus_proxy.chat.messages import with_content
 from versus_proxy.tokens.costs import TokenCosts
 from versus_proxy.trim.clipping import HEAD, TAIL, clipped, without_middle
-from versus_proxy.trim.cuts import Cut
+from versus_proxy.trim.losses import Cut
 from versus_proxy.trim.walk import Trimmed
 
 _RESULT = r"\[(?:Tool result|Tool error|Shell)\]: "

@@ -9,15 +9,14 @@ from dataclasses import dataclass, field
 from itertools import dropwhile, pairwise
 
 from versus_proxy.chat import Message
+from versus_proxy.chat.threads import stop_if_abandoned
 from versus_proxy.history.steps import Step, read_steps
 from versus_proxy.history.summaries import asks_for_summary, place_of_own_summary
 from versus_proxy.settings import Policy
 from versus_proxy.tokens.costs import TokenCosts
-from versus_proxy.tokens.stopping import stop_if_abandoned
-from versus_proxy.trim.cuts import Cut
 from versus_proxy.trim.cutting import Limits, cut, room_for
 from versus_proxy.trim.draft import Draft, hides_thinking
-from versus_proxy.trim.losses import Losses
+from versus_proxy.trim.losses import Cut, Losses
 
 
 @dataclass(frozen=True, slots=True)

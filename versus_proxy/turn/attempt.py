@@ -8,20 +8,20 @@ from versus_proxy.chat import Chat, ProxyError
 from versus_proxy.chat.events import Event, Finished, Text, ToolCall, joined
 from versus_proxy.chat.repairs import Repair
 from versus_proxy.guard.decisions import Fitted
-from versus_proxy.guard.mending.history import mends
+from versus_proxy.guard.mending import mends
 from versus_proxy.history.steps import read_steps
 from versus_proxy.history.summaries import asks_for_summary
 from versus_proxy.settings import Policy
-from versus_proxy.turn.calls.judge import CallJudge
 from versus_proxy.turn.faults import NOTHING_MORE, Fault
 from versus_proxy.turn.follow_ups.forcing import with_call_forced
+from versus_proxy.turn.judge import CallJudge
+from versus_proxy.turn.loops import LoopWatch
+from versus_proxy.turn.swallowed import wants_raw_tokens
 from versus_proxy.turn.watch.gate import CallGate
-from versus_proxy.turn.watch.loops import LoopWatch
 from versus_proxy.turn.watch.mender import Mender
 from versus_proxy.turn.watch.shown import Shown
-from versus_proxy.turn.watch.swallowed import wants_raw_tokens
 from versus_proxy.turn.watch.thought import ThoughtWatch
-from versus_proxy.upstream.errors import PromptTooLongError, UnreadableCallError, UpstreamError
+from versus_proxy.upstream.failures import PromptTooLongError, UnreadableCallError, UpstreamError
 from versus_proxy.upstream.protocol import Generation
 
 # A reply that ends in a parser's error comes with no count. By ours, this share of its limit is the whole of it.

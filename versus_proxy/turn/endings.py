@@ -13,7 +13,7 @@ from versus_proxy.turn.attempt import QUESTIONS, Attempt
 from versus_proxy.turn.faults import Fault
 from versus_proxy.turn.follow_ups.held import settle
 from versus_proxy.turn.watch.shown import Shown
-from versus_proxy.upstream.errors import RejectedPromptError
+from versus_proxy.upstream.failures import RejectedPromptError
 
 Ending = Literal["done", "wall", "loop", "botched", "blocked"]
 _ENDINGS: dict[str, Ending] = {"wall": "wall", "loop": "loop", "blocked_call": "blocked"}

@@ -11,6 +11,7 @@ from versus_proxy.guard.decisions import Fitted, Refusal
 from versus_proxy.guard.guard import Guard
 from versus_proxy.turn.attempt import Attempt
 from versus_proxy.turn.endings import Conclusion, Ending
+from versus_proxy.turn.finder import with_thought_moved
 from versus_proxy.turn.follow_ups.closing import with_thought_ended
 from versus_proxy.turn.follow_ups.correction import with_correction
 from versus_proxy.turn.follow_ups.retries import is_worth_another_try
@@ -18,7 +19,6 @@ from versus_proxy.turn.follow_ups.too_long import after_rejection
 from versus_proxy.turn.follow_ups.wall import with_more_room
 from versus_proxy.turn.usage import shown_end, shown_prompt_tokens
 from versus_proxy.turn.watch.shown import Shown
-from versus_proxy.turn.watch.stray_thought import with_thought_moved
 from versus_proxy.upstream.protocol import Upstream
 
 

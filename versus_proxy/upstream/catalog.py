@@ -10,9 +10,8 @@ from cachetools import LRUCache
 
 from versus_proxy.chat import Json
 from versus_proxy.upstream.client import Client
-from versus_proxy.upstream.errors import NotJsonError, UpstreamError, unsupported
-from versus_proxy.upstream.model import Model
-from versus_proxy.upstream.show import model_from_show, show_request
+from versus_proxy.upstream.failures import NotJsonError, UpstreamError, unsupported
+from versus_proxy.upstream.model import Model, model_from_show, show_request
 
 VERSION_SECONDS = 30
 KEPT_MODELS = 256

@@ -9,10 +9,9 @@ import aiohttp
 from yarl import URL
 
 from versus_proxy.chat import Json, to_json
-from versus_proxy.chat.work import in_thread_if_large
-from versus_proxy.upstream.errors import UnreachableError
-from versus_proxy.upstream.replies import parse_answer
-from versus_proxy.upstream.wordings import error_from_response
+from versus_proxy.chat.threads import in_thread_if_large
+from versus_proxy.upstream.chunks import parse_answer
+from versus_proxy.upstream.failures import UnreachableError, error_from_response
 
 CONNECT_SECONDS = 10
 

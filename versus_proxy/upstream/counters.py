@@ -12,8 +12,7 @@ from versus_proxy.tokens.counter import TokenCounter, TokenizerError, estimate
 from versus_proxy.tokens.named import from_name
 from versus_proxy.tokens.vocabulary import from_vocabulary
 from versus_proxy.upstream.client import Client
-from versus_proxy.upstream.model import Model
-from versus_proxy.upstream.show import show_request
+from versus_proxy.upstream.model import Model, show_request
 
 KEPT_COUNTERS = 3
 

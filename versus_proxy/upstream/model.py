@@ -1,8 +1,38 @@
-"""What the guard needs to know about a model, and about the server that runs it."""
+"""The facts about a model and the server that runs it, read from `/api/show` and the server's version."""
 
+import re
 from dataclasses import dataclass, field
+from functools import lru_cache
 
-from versus_proxy.chat import Message
+from versus_proxy.chat import Json, Message
+
+FIRST_TO_REPORT_WINDOW = (0, 10)
+FIRST_WITH_TRUNCATE = (0, 12, 6)
+FIRST_WITH_LLAMA_SERVER = (0, 30)
+FIRST_TO_FORMAT_WITHOUT_THINKING = (0, 31, 2)
+FIRST_TO_WRITE_LONE_THOUGHTS = (0, 32, 1)
+FIRST_WITH_SEARCH = {"openai-responses": (0, 32, 10)}
+
+_TOOL_CALL = "<tool_call>"
+_FUNCTION = "<function="
+_GEMMA = "<|tool_call>"
+_MISTRAL = "[TOOL_CALLS]"
+PYTHON_STYLE = "<|tool_call_start|>"
+_MINIMAX = ("<minimax:tool_call>", "<invoke ")
+_DEEPSEEK = "<｜DSML｜"
+_OTHERS = ("<|python_tag|>", "<tool_calls>", "<function_call")
+_IN_TEMPLATES = (_TOOL_CALL, _FUNCTION, _GEMMA, _MISTRAL, PYTHON_STYLE, *_MINIMAX, _DEEPSEEK, *_OTHERS)
+# By the start of the name of a parser, a renderer or an architecture. The first that matches counts.
+_FAMILIES = {
+    ("qwen3-coder", "qwen3.", "qwen35", "ornith", "nemotron"): (_TOOL_CALL, _FUNCTION),
+    ("qwen", "glm", "laguna", "poolside"): (_TOOL_CALL,),
+    ("gemma4",): (_GEMMA,),
+    ("ministral", "mistral"): (_MISTRAL,),
+    ("lfm",): (PYTHON_STYLE,),
+    ("minimax",): _MINIMAX,
+    ("deepseek",): (_DEEPSEEK, "<invoke ", "<function_calls>"),
+    ("glimmer",): ("<atem:",),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,3 +98,110 @@ class Model:
     def can(self, capability: str) -> bool:
         """An old Ollama lists no capabilities, and then any may be there."""
         return not self.capabilities or capability in self.capabilities
+
+
+def numbers_in(version: str) -> tuple[int, ...]:
+    return tuple(int(number) for number in re.findall(r"\d+", version)[:3])
+
+
+@lru_cache
+def features_of(version: str) -> Features:
+    numbers = numbers_in(version)
+    if not any(numbers):
+        # A build from source calls itself 0.0.0, and is most likely recent.
+        return Features()
+    return Features(
+        reports_window=numbers >= FIRST_TO_REPORT_WINDOW,
+        llama_server=numbers >= FIRST_WITH_LLAMA_SERVER,
+        formats_without_thinking=numbers >= FIRST_TO_FORMAT_WITHOUT_THINKING,
+        writes_lone_thoughts=numbers >= FIRST_TO_WRITE_LONE_THOUGHTS,
+        no_search_in=frozenset(dialect for dialect, first in FIRST_WITH_SEARCH.items() if numbers < first),
+    )
+
+
+def clips_long_prompts(version: str) -> bool:
+    """True for an Ollama that ignores `truncate: false`."""
+    numbers = numbers_in(version)
+    return any(numbers) and numbers < FIRST_WITH_TRUNCATE
+
+
+def model_from_show(name: str, digest: str, ollama_version: str, show: Json) -> Model:
+    info = show.get("model_info") or {}
+    architecture = str(info.get("general.architecture", ""))
+    return Model(
+        name=name,
+        digest=digest,
+        ollama_version=ollama_version,
+        features=features_of(ollama_version),
+        trained=info.get(f"{architecture}.context_length") or None,
+        num_ctx=_parameter(show, "num_ctx"),
+        num_predict=_parameter(show, "num_predict"),
+        system=show.get("system", ""),
+        messages=show.get("messages") or [],
+        capabilities=show.get("capabilities") or [],
+        weights=_instruction(show, "FROM") or digest,
+        remote=bool(show.get("remote_host")),
+        architecture=architecture,
+        hybrid=is_hybrid(info),
+        mlx=(show.get("details") or {}).get("format") == "safetensors",
+        drafts=bool(_instruction(show, "DRAFT") or _parameter(show, "draft_num_predict")),
+        template=show.get("template", ""),
+        renderer=_instruction(show, "RENDERER"),
+        parser=_instruction(show, "PARSER"),
+        thinking_values=_thinking_values(show),
+        # Ollama has neither; they are ours, for other servers.
+        slot=show.get("slot_length"),
+        speaks_openai=bool(show.get("speaks_openai")),
+    )
+
+
+def is_hybrid(info: Json) -> bool:
+    """Recurrent layers keep one state for all that came before, so their cache can't shift."""
+    name = info.get("general.architecture")
+    return any(key.startswith((f"{name}.ssm.", f"{name}.shortconv.")) for key in info)
+
+
+def _thinking_values(show: Json) -> list[str | bool]:
+    match show.get("thinking"):
+        case {"values": list(values)}:
+            return [value for value in values if isinstance(value, str | bool)]
+    return []
+
+
+def show_request(name: str, runner: str) -> Json:
+    return {"model": name, "runner": runner} if runner else {"model": name}
+
+
+def _instruction(show: Json, name: str) -> str:
+    match = re.search(rf"^{name} (.+)$", show.get("modelfile", ""), re.MULTILINE)
+    return match[1] if match else ""
+
+
+def _parameter(show: Json, name: str) -> int | None:
+    # Go prints large values as floats: 1.048576e+06.
+    match = re.search(rf"^{name}\s+(\d[\d.e+]*)\s*$", show.get("parameters", ""), re.MULTILINE)
+    if not match:
+        return None
+    return int(float(match[1])) or None
+
+
+def call_tags(model: Model) -> tuple[str, ...] | None:
+    """None if its notation is unknown, and empty if that is known and opens with none of these tags."""
+    if built_in := model.parser or model.renderer:
+        return _of_family(built_in) or ()
+    in_template = tuple(tag for tag in _IN_TEMPLATES if tag in model.template)
+    return in_template or _of_family(model.architecture)
+
+
+def uses_jinja(model: Model) -> bool:
+    """Whether llama-server renders the model's own template, and parses its replies."""
+    return not model.renderer and "{%" in model.template
+
+
+def is_harmony(model: Model) -> bool:
+    """gpt-oss's format, in which each thought, call and answer is a message in a channel."""
+    return "<|channel|>" in model.template and ".Thinking" in model.template
+
+
+def _of_family(name: str) -> tuple[str, ...] | None:
+    return next((tags for starts, tags in _FAMILIES.items() if name.startswith(starts)), None)

@@ -1,15 +1,47 @@
-"""What the guard and a turn need from the server behind them, or from a recording of it."""
+"""What the guard and a turn need from a server, or from a recording of one."""
 
 import asyncio
+import hashlib
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
-from versus_proxy.chat import Chat
+from versus_proxy.chat import Chat, to_json
 from versus_proxy.chat.events import Event
 from versus_proxy.tokens.counter import TokenCounter
 from versus_proxy.upstream.model import Model
-from versus_proxy.upstream.window import Window
+
+ASSUMED_WINDOW = 32768
+
+Source = Literal[
+    "request", "model setting", "Modelfile", "context-length", "loaded", "server default", "assumed", "slot"
+]
+
+KEY_LENGTH = 32
+KEPT_RENDERINGS = 32
+# The sample conversation and a chat's frame repeat from turn to turn; whole histories don't.
+KEPT_MESSAGES = 15
+KEPT_MESSAGE_BYTES = 2048
+
+RUNNER_FIELDS = ("model", "runner", "options", "keep_alive", "shift")
+_NOT_IN_THE_PROMPT = (*RUNNER_FIELDS, "stream", "truncate", "_debug_render_only")
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """How many tokens the prompt and the reply have together, and what set that."""
+
+    tokens: int
+    source: Source
+
+    @property
+    def ours(self) -> bool:
+        """Ollama only knows of this window if we send it."""
+        return self.source in ("model setting", "context-length", "loaded")
+
+    @property
+    def servers(self) -> bool:
+        return self.source in ("server default", "assumed")
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,3 +94,13 @@ class Upstream(Protocol):
 
     def generate(self, generation: Generation) -> AsyncGenerator[list[Event]]:
         """The events of each chunk of the reply. Closing it stops the generation."""
+
+
+def render_key(chat: Chat) -> str:
+    """Names all of a request that shapes its prompt. Recordings store renderings under it."""
+    shaping = {key: value for key, value in chat.body.items() if key not in _NOT_IN_THE_PROMPT}
+    return hashlib.sha256(to_json(shaping)).hexdigest()[:KEY_LENGTH]
+
+
+def is_small(chat: Chat) -> bool:
+    return len(chat.messages) <= KEPT_MESSAGES and len(to_json(chat.messages)) <= KEPT_MESSAGE_BYTES

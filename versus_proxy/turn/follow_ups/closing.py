@@ -9,8 +9,7 @@ from versus_proxy.guard.guard import Guard
 from versus_proxy.turn.attempt import Attempt
 from versus_proxy.turn.follow_ups.correction import as_next_messages, with_room_for
 from versus_proxy.turn.watch.thought import LEAST_TO_ACT
-from versus_proxy.upstream.model import Model
-from versus_proxy.upstream.notation import is_harmony
+from versus_proxy.upstream.model import Model, is_harmony
 from versus_proxy.upstream.protocol import Upstream
 
 # Ollama's renderers that write a last message's thought and close it, and whose parsers then expect the answer.

@@ -2,7 +2,7 @@
 
 from versus_proxy.chat import Chat, Json, Tool, to_json, tool_name
 from versus_proxy.guard.decisions import Fitted
-from versus_proxy.upstream.notation import uses_jinja
+from versus_proxy.upstream.model import uses_jinja
 
 
 def with_call_forced(chat: Chat, fitted: Fitted) -> Chat:

@@ -3,7 +3,7 @@
 from versus_proxy.turn.attempt import QUESTIONS, Attempt
 from versus_proxy.turn.faults import Fault
 from versus_proxy.turn.watch.shown import Shown
-from versus_proxy.upstream.errors import RejectedPromptError
+from versus_proxy.upstream.failures import RejectedPromptError
 
 MOST_RETRIES = 2
 TRIED_ONLY_ONCE = ("loop", "wall", *QUESTIONS)

@@ -2,8 +2,8 @@
 
 from versus_proxy.chat import Call
 from versus_proxy.chat.repairs import Repair
-from versus_proxy.turn.calls.judge import Accepted
 from versus_proxy.turn.faults import Fault
+from versus_proxy.turn.judge import Accepted
 from versus_proxy.turn.watch.shown import Shown
 
 

@@ -7,16 +7,15 @@ from versus_proxy.chat import Call, tool_name
 from versus_proxy.chat.events import Event, Finished, Logprobs, Said, Text, Thinking, ToolCall
 from versus_proxy.chat.repairs import MendKind, Repair
 from versus_proxy.guard.decisions import Fitted
-from versus_proxy.turn.calls.finder import CallFinder
-from versus_proxy.turn.calls.judge import Accepted, CallJudge, as_call
-from versus_proxy.turn.calls.notations import Reading, read_calls
-from versus_proxy.turn.calls.prose import COLONS
 from versus_proxy.turn.faults import NOTHING_MORE, Fault
+from versus_proxy.turn.finder import COLONS, CallFinder
+from versus_proxy.turn.judge import Accepted, CallJudge, as_call
+from versus_proxy.turn.notations import Reading, read_calls
+from versus_proxy.turn.swallowed import Swallowed, is_a_mention, wants_raw_tokens
 from versus_proxy.turn.watch.gate import CallGate
 from versus_proxy.turn.watch.shown import Shown, is_among
-from versus_proxy.turn.watch.swallowed import Swallowed, is_a_mention, wants_raw_tokens
-from versus_proxy.upstream.errors import UnreadableCallError
-from versus_proxy.upstream.notation import call_tags
+from versus_proxy.upstream.failures import UnreadableCallError
+from versus_proxy.upstream.model import call_tags
 
 # Half a character reaches us as this, so a call that holds it may not be what the model wrote.
 MANGLED = "\ufffd"

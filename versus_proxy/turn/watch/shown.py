@@ -2,7 +2,7 @@
 
 from versus_proxy.chat import Call, call_arguments, tool_name
 from versus_proxy.chat.events import Event, Text, Thinking
-from versus_proxy.turn.watch.echo import EchoFilter
+from versus_proxy.turn.echo import EchoFilter
 
 
 class Shown:

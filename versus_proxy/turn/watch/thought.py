@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from versus_proxy.guard.decisions import Fitted
-from versus_proxy.guard.mending.history import mends
+from versus_proxy.guard.mending import mends
 from versus_proxy.settings import Policy
 from versus_proxy.turn.faults import Fault
 

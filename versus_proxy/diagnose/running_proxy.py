@@ -1,0 +1,138 @@
+"""Asks a running proxy for its windows and warnings, since it alone knows the flags that it was started with."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+from yarl import URL
+
+from versus_proxy.chat import Chat, Json, ProxyError
+from versus_proxy.clients.target import Target, profile_url
+from versus_proxy.diagnose.bypass import BYPASSED
+from versus_proxy.diagnose.findings import Finding
+from versus_proxy.guard.budget import Budget, divide
+from versus_proxy.guards import LiveGuard
+from versus_proxy.settings import Settings
+from versus_proxy.settings.schema import MONITOR_PROFILE
+from versus_proxy.settings.values import parse_upstream
+from versus_proxy.upstream.catalog import Catalog
+from versus_proxy.upstream.client import Client
+from versus_proxy.upstream.model import Model
+
+
+def usual_url(settings: Settings) -> str:
+    """Where a proxy with these settings is reached from this machine."""
+    return parse_upstream(str(URL.build(scheme="http", host=settings.host, port=settings.port)))
+
+
+@asynccontextmanager
+async def running_proxy(url: str, settings: Settings) -> AsyncIterator[Client | None]:
+    """A client of the proxy at `url`, or None if none runs there that reaches its Ollama."""
+    key = {"Authorization": f"Bearer {settings.api_key.get_secret_value()}"} if settings.api_key else {}
+    async with Client.connect(url) as proxy:
+        try:
+            guards = (await proxy.call("/versus/health")).get("ollama") == "reachable"
+        except ProxyError:
+            guards = False
+        yield proxy.on_behalf(key) if guards else None
+
+
+async def served_budgets(url: str, settings: Settings) -> dict[str, Budget]:
+    """The real ones by model, loading none. Empty if no proxy runs there."""
+    async with running_proxy(url, settings) as proxy:
+        listed = (await proxy.call(f"/p/{MONITOR_PROFILE}/v1/models"))["data"] if proxy else []
+    return {m["id"]: Budget(m["context_length"], m["max_output_tokens"]) for m in listed if "context_length" in m}
+
+
+async def target_from_proxy(url: str, settings: Settings, name: str | None, profile: str | None) -> Target | None:
+    """None if no proxy runs there."""
+    async with running_proxy(profile_url(url, profile), settings) as proxy:
+        if not proxy:
+            return None
+        name = name or (await _newest_for_agents(proxy, Catalog())).name
+        counted = await proxy.call("/versus/count", {"model": name, "messages": [{"role": "user", "content": "."}]})
+        shown = await proxy.call("/api/show", {"model": name})
+    return Target(
+        url,
+        name,
+        Budget(counted["window"], counted["reserve"]),
+        profile,
+        client_window=counted["client_window"],
+        on_overflow=counted["on_overflow"],
+        steady_vscode=counted["steady_vscode"],
+        capabilities=tuple(shown.get("capabilities") or ()),
+    )
+
+
+async def target_from_settings(guard: LiveGuard, url: str, name: str | None, profile: str | None) -> Target:
+    policy = guard.settings.for_profile(profile)
+    guard = guard.with_settings(**dict(policy))
+    upstream = guard.upstream
+    model = await (guard.local_model(name) if name else _newest_for_agents(upstream.client, upstream.catalog))
+    window = guard.expected_window(model)
+    if window.source == "assumed":
+        window = await upstream.window(model, Chat({"model": model.name}), window)
+    return Target(
+        url,
+        name or model.name,
+        divide(window, model, {}, policy),
+        profile,
+        client_window=policy.client_window,
+        on_overflow=policy.on_overflow,
+        steady_vscode=policy.steady_vscode,
+        capabilities=tuple(model.capabilities),
+    )
+
+
+async def _newest_for_agents(ollama: Client, catalog: Catalog) -> Model:
+    for tag in await catalog.tags(ollama):
+        model = await catalog.describe_listed(ollama, tag)
+        if model.guardable and "tools" in model.capabilities:
+            return model
+    raise ProxyError("Ollama has no local model that can call tools; pull one, or name one with --model")
+
+
+@dataclass(frozen=True, slots=True)
+class ProxyReport:
+    steady_vscode: bool
+    findings: list[Finding]
+    # The real ones, by model.
+    budgets: dict[str, Budget] = field(default_factory=dict)
+
+
+async def ask_proxy(url: str, settings: Settings, *, for_budgets: bool) -> ProxyReport | None:
+    """None if no proxy runs there."""
+    async with running_proxy(url, settings) as proxy:
+        if not proxy:
+            return await _without_ollama(url, settings)
+        try:
+            status = await proxy.call("/versus/status")
+            budgets = await served_budgets(url, settings) if for_budgets else {}
+        except ProxyError as error:
+            message = f"The proxy at {url} can't be asked for its windows and warnings: {error.message}"
+            return ProxyReport(settings.steady_vscode, [Finding("warning", message, "Give doctor the same api_key.")])
+    return ProxyReport(status["steady_vscode"], _findings_in(status), budgets)
+
+
+async def _without_ollama(url: str, settings: Settings) -> ProxyReport | None:
+    """For a proxy that is up and has no Ollama behind it. None if there is no such proxy."""
+    try:
+        async with Client.connect(url) as proxy:
+            health = await proxy.call("/versus/health")
+    except ProxyError:
+        return None
+    if health.get("proxy") != "up":
+        return None
+    message = f"The proxy at {url} is running, but can't use its Ollama, so every chat fails."
+    fix = f"See {url}/versus/ for the cause, and check the --upstream that it was started with."
+    return ProxyReport(settings.steady_vscode, [Finding("warning", message, fix)])
+
+
+def _findings_in(status: Json) -> list[Finding]:
+    findings = []
+    for name in status["bypassed"]:
+        findings.append(Finding(BYPASSED.level, f"{name}: {BYPASSED.message}", BYPASSED.fix))
+    for conversation in status["conversations"]:
+        subject = f"{conversation['client']}, conversation {conversation['id']}"
+        findings += [Finding("warning", f"{subject}: {flag['message']}", flag["fix"]) for flag in conversation["flags"]]
+    return findings

@@ -1,1 +1,0 @@
-"""Changes to a history that the server would reject, or that the model would go wrong on."""

@@ -1,0 +1,189 @@
+"""Finds a prompt's size: a local bound, or an exact count of the server's rendering."""
+
+import asyncio
+import math
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from versus_proxy.chat import Chat, Message, ProxyError
+from versus_proxy.guard.template import measure_allowance, sample_history, thinking_sample, with_thinking_measured
+from versus_proxy.tokens.costs import UNKNOWN_FAMILY_TOKENS, TokenCosts, pricing_for
+from versus_proxy.tokens.counter import TokenCounter
+from versus_proxy.upstream.model import Model
+from versus_proxy.upstream.protocol import Rendering, Upstream
+
+Label = Literal["exact", "bound", "estimate"]
+# "bound" adds cautious allowances for the template, "trimmed" adds measured ones, and "rendered" needs none.
+Method = Literal["bound", "trimmed", "rendered"]
+
+# A cautious frame may be too high by one part in this many.
+FRAME_SLACK_PARTS = 3
+# An estimate may be this many times too high.
+ESTIMATE_ERROR = 3
+
+
+@dataclass(frozen=True, slots=True)
+class PromptSize:
+    """How many tokens a prompt has, with the margin, and how that was found."""
+
+    tokens: int
+    label: Label
+    method: Method
+    without_margin: int
+
+
+@dataclass(frozen=True, slots=True)
+class Margin:
+    """The share that is added to a model's counts, since the server has counted more than we did."""
+
+    ratio: float = 0.0
+    # An unconfirmed margin is added only to bounds, so it makes us count exactly sooner and cuts nothing.
+    is_confirmed: bool = False
+
+    def add(self, tokens: int) -> int:
+        return tokens + math.ceil(tokens * self.ratio)
+
+    def remove(self, tokens: int) -> int:
+        return int(tokens / (1 + self.ratio))
+
+
+@dataclass(frozen=True, slots=True)
+class CountedPrefix:
+    """The first messages of a history, which Ollama has counted as a prompt."""
+
+    messages: int
+    tokens: int
+
+
+@dataclass(frozen=True, slots=True)
+class Recalled:
+    """What earlier turns have taught us that bears on one chat."""
+
+    margin: Margin = field(default_factory=Margin)
+    prefix: CountedPrefix | None = None
+    # Names the whole history, so that Ollama's count of it can be remembered.
+    history_key: int = 0
+    # It replaces the rule that the model's metadata names.
+    split_rule: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """All that a prompt holds besides its messages, and what this template adds to each of those."""
+
+    tokens: int
+    costs: TokenCosts
+    # Whether Ollama rendered it; if not, it is a cautious guess.
+    rendered: bool
+
+
+@dataclass(frozen=True, slots=True)
+class PromptSizer:
+    """Sizes the prompts of one turn."""
+
+    model: Model
+    counter: TokenCounter
+    upstream: Upstream
+    # The user's own figure, which beats ours.
+    image_tokens: int | None
+    renders: bool
+    recalled: Recalled = field(default_factory=Recalled)
+    # What Ollama has rendered for this turn so far.
+    renderings: list[tuple[Chat, Rendering | None]] = field(default_factory=list)
+
+    @property
+    def costs(self) -> TokenCosts:
+        if self.image_tokens:
+            return TokenCosts(self.counter, self.image_tokens)
+        return TokenCosts(self.counter, UNKNOWN_FAMILY_TOKENS, pricing=pricing_for(self.model.architecture))
+
+    def with_margin(self, margin: Margin) -> "PromptSizer":
+        """The same sizer with `margin` in place of all that was learned."""
+        return replace(self, recalled=replace(self.recalled, margin=margin, prefix=None))
+
+    def margin(self, method: Method) -> Margin:
+        learned = self.recalled.margin
+        return learned if learned.is_confirmed or method == "bound" else Margin()
+
+    def corrected(self, tokens: int, method: Method, label: Label = "bound") -> PromptSize:
+        with_margin = self.margin(method).add(tokens)
+        if not (self.counter.exact and self.renders):
+            label = "estimate"
+        elif label == "exact" and with_margin != tokens:
+            label = "bound"
+        return PromptSize(with_margin, label, method, tokens)
+
+    def bound(self, chat: Chat) -> tuple[PromptSize, int]:
+        """An upper bound that needs nothing from Ollama, and how much of it is allowance and may be slack."""
+        costs = self.costs
+        known = self.recalled.prefix
+        slack = 0
+        if known is None:
+            known = CountedPrefix(0, self.cautious_frame(chat))
+            slack = known.tokens // FRAME_SLACK_PARTS
+        new = chat.messages[known.messages :]
+        size = self.corrected(known.tokens + sum(map(costs.message, new)), "bound")
+        slack += costs.allowance.message * len(new) + size.tokens - size.without_margin
+        return size, slack
+
+    def plausible(self, chat: Chat) -> int:
+        """The least that Ollama could count for the whole of `chat`."""
+        least = self.costs.at_least(chat.messages)
+        return least if self.counter.exact else least // ESTIMATE_ERROR
+
+    def cautious_frame(self, chat: Chat) -> int:
+        costs = self.costs
+        built_in = sum(map(costs.message, self.model.messages))
+        if self.model.system and not _has_system(chat):
+            built_in += costs.message({"content": self.model.system})
+        return costs.allowance.prompt + built_in + costs.tools(chat.tools) + len(chat.body.get("context", ()))
+
+    async def exact(self, chat: Chat) -> PromptSize:
+        rendered = await self.render(chat)
+        if rendered is None:
+            size, _ = await asyncio.to_thread(self.bound, chat)
+            return replace(size, label="estimate")
+        tokens = await self._count(rendered)
+        if not chat.images:
+            return self.corrected(tokens, "rendered", "exact")
+        images = await asyncio.to_thread(lambda: sum(map(self.costs.images, chat.messages)))
+        return self.corrected(tokens + images, "rendered", "estimate")
+
+    async def frame(self, chat: Chat) -> Frame:
+        system: Message = {"role": "system", "content": "."}
+        user: Message = {"role": "user", "content": "."}
+        stand_ins = [system, user] if _has_system(chat) else [user]
+        sample, frame = await asyncio.gather(
+            self._render_sample(chat.with_fields(messages=sample_history(), tools=[])),
+            self.render(chat.with_fields(messages=stand_ins)),
+        )
+        allowance = measure_allowance(sample.text if sample else "", self.counter)
+        if any(
+            message.get("thinking") or message.get("content", "").startswith("<think>") for message in chat.messages
+        ):
+            thoughts = await self._render_sample(chat.with_fields(messages=thinking_sample(), tools=[]))
+            if thoughts and sample:
+                allowance = with_thinking_measured(allowance, thoughts.text, sample.text, self.counter)
+        costs = replace(self.costs, allowance=allowance)
+        if frame is None:
+            return Frame(await asyncio.to_thread(self.cautious_frame, chat), costs, rendered=False)
+        return Frame(await self._count(frame), costs, rendered=True)
+
+    async def render(self, chat: Chat) -> Rendering | None:
+        rendered = await self.upstream.render(self.model, chat) if self.renders else None
+        self.renderings.append((chat, rendered))
+        return rendered
+
+    async def _count(self, rendering: Rendering) -> int:
+        return rendering.tokens or await asyncio.to_thread(self.counter.count_prompt, rendering.text)
+
+    async def _render_sample(self, sample: Chat) -> Rendering | None:
+        try:
+            return await self.render(sample)
+        except ProxyError:
+            # Some templates reject tool messages, which says nothing about the user's own chat.
+            return None
+
+
+def _has_system(chat: Chat) -> bool:
+    return bool(chat.messages) and chat.messages[0].get("role") == "system"

@@ -1,0 +1,101 @@
+"""The tools that a model is shown, and which MCP server each belongs to."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Collection
+from typing import Any
+
+from versus_proxy.chat import Chat, Json, Tool, tool_name
+from versus_proxy.chat.wire import LONGEST_NAME
+from versus_proxy.guard.schemas import all_repaired
+from versus_proxy.settings import Policy
+from versus_proxy.settings.schema import matches
+
+# mcp__github__issue, a Responses namespace, mcp_github_issue, github_issue.
+_PREFIX = re.compile(r"mcp__.+?(?:__|\.)|.+?(?:__|[./:])|mcp_[^_]+_|[^_-]+[_-]")
+UNGROUPED = "other"
+# A name that starts with one of these says what the tool does, not whose it is.
+_VERB = re.compile(
+    "(add|apply|ask|call|check|click|close|copy|create|delete|edit|enter|exec|execute|exit|fetch|find|get|insert"
+    "|install|kill|list|manage|move|multi|open|read|remove|rename|replace|run|search|send|set|show|start|stop|test"
+    "|update|view|wait|write)[_-]",
+    re.IGNORECASE,
+)
+
+
+def shown_tools(chat: Chat, policy: Policy) -> tuple[list[Tool], list[str]]:
+    """The tools to send, and the names of those that the user's rules hide."""
+    hidden = [name for name in map(tool_name, chat.tools) if _is_ruled_out(name, policy)]
+    if hidden:
+        called = {tool_name(call) for message in chat.messages for call in message.get("tool_calls", ())}
+        hidden = [name for name in hidden if name not in called and name not in chat.chosen_tools]
+    gone = set(hidden)
+    tools = all_repaired([tool for tool in chat.tools if tool_name(tool) not in gone])
+    if limit := policy.description_limit:
+        tools = [_with_short_descriptions(tool, limit) for tool in tools]
+    return tools, hidden
+
+
+def by_server(tools: dict[str, int]) -> dict[str, int]:
+    """Costs under globs that `deny_tools` takes, largest first."""
+    servers = Counter[str]()
+    for name, server in server_of_each(tools).items():
+        servers[server] += tools[name]
+    return dict(servers.most_common())
+
+
+def server_of_each(names: Collection[str]) -> dict[str, str]:
+    """Each tool's MCP server, as a glob. An agent's own tools, such as read_file and read_notebook, belong to none."""
+    prefixes = {name: _prefix(name) for name in names}
+    members = Counter(prefixes.values())
+    servers = {}
+    for name, prefix in prefixes.items():
+        marked = prefix.startswith("mcp_") or prefix.endswith(("__", "."))
+        shared = bool(prefix) and members[prefix] > 1 and not _VERB.fullmatch(prefix)
+        servers[name] = f"{prefix}*" if marked or shared else UNGROUPED
+    return servers
+
+
+def _prefix(name: str) -> str:
+    match = _PREFIX.match(name, 0, LONGEST_NAME)
+    return match[0] if match else ""
+
+
+def _is_ruled_out(name: str, policy: Policy) -> bool:
+    return matches(name, policy.deny_tools) or not matches(name, policy.allow_tools or ("*",))
+
+
+def _with_short_descriptions(tool: Tool, limit: int) -> Tool:
+    def shortened(schema: Json) -> Json:
+        text = schema.get("description")
+        return schema | {"description": opening(text, limit)} if isinstance(text, str) else schema
+
+    return {**tool, "function": each_schema(tool["function"], shortened)}
+
+
+def each_schema(schema: Any, change: Callable[[Json], Json]) -> Any:
+    """A function or a schema, with `change` applied to it and to each schema inside it."""
+    if isinstance(schema, list):
+        return [each_schema(one, change) for one in schema]
+    if not isinstance(schema, dict):
+        return schema
+    changed = dict(change(schema))
+    for key, value in changed.items():
+        if key in ("parameters", "items", "anyOf"):
+            changed[key] = each_schema(value, change)
+        elif key in ("properties", "$defs") and isinstance(value, dict):
+            changed[key] = {name: each_schema(one, change) for name, one in value.items()}
+    return changed
+
+
+def opening(text: str, limit: int) -> str:
+    """Whole sentences if they fill half of the limit, else whole words."""
+    if len(text) <= limit:
+        return text
+    head = text[: limit + 1]
+    sentence_end = max(head.rfind(". ") + 1, head.rfind("\n"))
+    word_end = head.rfind(" ")
+    for end in (sentence_end, word_end):
+        if end > limit // 2:
+            return text[:end].rstrip()
+    return text[:limit].rstrip()

@@ -1,1 +1,0 @@
-"""Which tools the model is shown, and in what form."""

@@ -1,0 +1,132 @@
+"""What is kept of one finished chat: figures and names, and no text of a prompt or a reply."""
+
+from dataclasses import asdict, dataclass, field, replace
+
+from cachetools import LRUCache
+
+from versus_proxy.chat import Json
+from versus_proxy.chat.wire import LONGEST_NAME
+from versus_proxy.clients.identify import Caller
+from versus_proxy.diagnose.wording import CUT_WORDS, count_repairs
+from versus_proxy.exchange import Exchange
+from versus_proxy.guard.decisions import Decision, Refusal
+from versus_proxy.status.conversations import Placed
+from versus_proxy.status.results import Outcome
+from versus_proxy.trim.losses import FOR_GOOD, Cut
+
+KEPT_CUTS = 50_000
+# A shorter list counts as this many, so that the number of lists is bounded too.
+SMALLEST_LIST = 125
+CUTS_OF_ONE_TURN = 5000
+# Of servers, tools and repairs.
+LISTED_NAMES = 40
+LONGEST_TOOL_NAME = 80
+
+
+@dataclass(slots=True)
+class TurnRecord:
+    # Its entry in the list of requests.
+    summary: Json
+    # What filled its window. That is worked out after the reply, and is empty until then.
+    fill: Json = field(default_factory=dict)
+    cuts_key: int | None = None
+    # Of the turn before it in its conversation.
+    earlier_cuts_key: int | None = None
+
+
+class CutLists:
+    """Keeps the latest lists of cuts. Most turns repeat the list of the turn before, and share it."""
+
+    def __init__(self) -> None:
+        self._lists: LRUCache[int, tuple[Cut, ...]] = LRUCache(KEPT_CUTS, lambda cuts: max(len(cuts), SMALLEST_LIST))
+
+    def keep(self, cuts: tuple[Cut, ...]) -> int:
+        key = hash(cuts)
+        self._lists[key] = cuts
+        return key
+
+    def listed(self, record: TurnRecord, limit: int) -> list[Json]:
+        """What the turn before had not lost comes first. Empty if the list has had to make room."""
+        cuts, earlier = (self._lists.get(key or 0, ()) for key in (record.cuts_key, record.earlier_cuts_key))
+        old = {(cut.position, cut.kind) for cut in earlier}
+        marked = [(cut, (cut.position, cut.kind) not in old) for cut in cuts]
+        marked.sort(key=lambda pair: (not pair[0].instruction, not pair[1]))
+        return [asdict(cut) | {"words": CUT_WORDS.get(cut.kind, cut.kind), "new": new} for cut, new in marked[:limit]]
+
+
+def summary_of(exchange: Exchange, number: int, caller: Caller, placed: Placed | None, outcome: Outcome) -> Json:
+    model = exchange.guarded_model
+    repairs = count_repairs(exchange.repairs)[:LISTED_NAMES]
+    summary: Json = {
+        "id": number,
+        "time": exchange.started,
+        "seconds": round(exchange.seconds, 3),
+        "model": (model.name if model else exchange.model)[:LONGEST_NAME],
+        "dialect": exchange.dialect,
+        "profile": exchange.profile,
+        "client": caller.name,
+        "conversation": placed.conversation.number if placed else None,
+        "turn": placed.conversation.own_turns if placed and placed.purpose == "turn" else None,
+        "purpose": placed.purpose if placed else None,
+        "compacted": bool(placed and placed.compacted),
+        "action": exchange.action,
+        "ending": exchange.ending,
+        "status": exchange.status,
+        "error": exchange.error and exchange.error.code,
+        "tokens": exchange.tokens,
+        "count": exchange.count,
+        "cached_tokens": exchange.cached_tokens,
+        "prompt_seconds": exchange.prompt_seconds,
+        "hidden_tools": len(exchange.hidden_tools),
+        "abridged_tools": len(exchange.abridged),
+        "repairs": [asdict(replace(repair, tool=repair.tool[:LONGEST_TOOL_NAME])) for repair in repairs],
+        "generations": len(exchange.attempts),
+    }
+    if decision := exchange.decision:
+        was_shortened = decision.cuts or decision.abridged or exchange.clipped_from
+        summary |= {
+            "window": decision.window.tokens,
+            "budget": decision.budget.prompt,
+            "untrimmed": decision.untrimmed if was_shortened else exchange.tokens,
+            "cuts": exchange.cut_counts,
+            "instructions_cut": sum(1 for cut in decision.cuts if cut.instruction),
+            "would": decision.would,
+        }
+    return summary | asdict(outcome)
+
+
+def fill_of(exchange: Exchange, decision: Decision) -> Json:
+    """Slow on a large chat."""
+    # What Ollama left of a clipped prompt is unknown, so this divides the whole of it.
+    tokens = exchange.clipped_from or exchange.tokens or 0
+    budget = decision.budget.prompt
+    if isinstance(decision, Refusal):
+        budget = decision.limit or budget
+        decision = replace(decision, chat=decision.smallest or decision.chat)
+    parts = decision.parts(tokens)
+    servers = list(parts.servers.items())
+    listed = {glob[:LONGEST_TOOL_NAME]: cost for glob, cost in servers[:LISTED_NAMES]}
+    if rest := servers[LISTED_NAMES:]:
+        listed[f"{len(rest)} more servers"] = sum(cost for _, cost in rest)
+    return {
+        "window": decision.window.tokens,
+        "window_source": decision.window.source,
+        "budget": budget,
+        "tokens": tokens,
+        "count": decision.size.label if exchange.clipped_from else exchange.count,
+        "parts": parts.kinds,
+        "servers": listed,
+        "abridged": [name[:LONGEST_TOOL_NAME] for name in exchange.abridged[:LISTED_NAMES]],
+    }
+
+
+def cuts_to_keep(decision: Decision) -> tuple[Cut, ...]:
+    """The user's own words come first, then what else is gone for good, and then the latest."""
+    ranked = sorted(decision.cuts, key=lambda cut: (not cut.instruction, cut.kind not in FOR_GOOD, -cut.position))
+    return tuple(map(_with_short_names, ranked[:CUTS_OF_ONE_TURN]))
+
+
+def _with_short_names(cut: Cut) -> Cut:
+    if max(len(cut.role), len(cut.tool or "")) <= LONGEST_TOOL_NAME:
+        return cut
+    return replace(cut, role=cut.role[:LONGEST_TOOL_NAME], tool=cut.tool and cut.tool[:LONGEST_TOOL_NAME])

@@ -1,0 +1,120 @@
+"""Watches one generation for loops: in its thinking, in its answer and in a call that the parser holds back."""
+
+import re
+from dataclasses import dataclass
+
+from versus_proxy.chat import Chat
+from versus_proxy.chat.events import Said
+
+# All lengths are in characters.
+CHECK_EVERY = 128
+SMALLEST_SPAN = 1024
+LARGEST_SPAN = 2**20
+# However long a stretch is, it must come this often running.
+REPEATS = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Patience:
+    """A cycle may run for so many rounds, but for no fewer and no more characters than these."""
+
+    rounds: int
+    least: int
+    most: int
+
+    def limit(self, period: int) -> int:
+        return min(max(self.rounds * period, self.least), self.most)
+
+
+class CycleDetector:
+    """Says when a cycle has outlasted each of its patiences. Each character costs a logarithmic time."""
+
+    def __init__(self, *patiences: Patience) -> None:
+        # Of the cycle that was found: the length of all but its first round.
+        self.repeated = 0
+        self._patiences = patiences
+        self._text = ""
+        self._pending = ""
+        self._checks = 0
+
+    def feed(self, text: str) -> bool:
+        self._pending += text
+        if len(self._pending) < CHECK_EVERY:
+            return False
+        self._text = self._text[-LARGEST_SPAN:] + self._pending
+        self._pending = ""
+        self._checks += 1
+        # What repeats within one chunk is already written, and stopping it would save nothing.
+        return self._is_cycle(at_least=2 * len(text))
+
+    def _is_cycle(self, at_least: int) -> bool:
+        span, every = SMALLEST_SPAN, 1
+        # A span twice as long is looked at half as often.
+        while span <= len(self._text) and self._checks % every == 0:
+            if period := _period(self._text[-span:]):
+                limit = max(patience.limit(period) for patience in self._patiences)
+                length = max(limit, REPEATS * period, at_least)
+                tail = self._text[-length:]
+                if len(tail) == length and tail[period:] == tail[:-period]:
+                    self.repeated = length - period
+                    return True
+            span *= 2
+            every *= 2
+        return False
+
+
+def _period(text: str) -> int | None:
+    """The length of the shortest stretch that the end of `text` repeats, if that is often enough."""
+    longest = len(text) // REPEATS
+    # `find` takes linear time on any text, and `rfind` doesn't.
+    backwards = text[::-1]
+    period = backwards.find(backwards[: len(text) - longest], 1)
+    return period if period > 0 else None
+
+
+IN_THINKING = Patience(rounds=100, least=4000, most=12_000)
+IN_AN_ANSWER = Patience(rounds=500, least=8500, most=24_000)
+MOST_WHEN_ASKED_FOR = 64_000
+# Ollama ends a reply without a word after about 30 equal tokens. Its parsers may have kept some of them back.
+SAME_TOKENS = 20
+# The end of the user's message is where a request for repetition would be.
+REQUEST_LIMIT = 2000
+
+_COUNT = re.compile(r"(?<![\w.])(?:\d{1,2},\d{3}|\d{1,5})(?!\d)", re.ASCII)
+
+
+class LoopWatch:
+    """Gives each part of a reply to a detector with the patience that suits it."""
+
+    def __init__(self, chat: Chat) -> None:
+        requests = (message.get("content", "") for message in reversed(chat.messages) if message.get("role") == "user")
+        request = next(requests, "")[-REQUEST_LIMIT:]
+        # Any number in it may say how often to repeat something.
+        count = max((int(number.replace(",", "")) for number in _COUNT.findall(request)), default=0)
+        asked_for = Patience(count + 1, 0, MOST_WHEN_ASKED_FOR)
+        self.in_answer = False
+        self._thinking = CycleDetector(IN_THINKING)
+        self._answer = CycleDetector(IN_AN_ANSWER, asked_for)
+        self._unseen = CycleDetector(IN_AN_ANSWER, asked_for)
+        self._last_token = ""
+        self._same_tokens = 0
+
+    @property
+    def ends_in_one_token(self) -> bool:
+        return self._same_tokens >= SAME_TOKENS
+
+    def without_loop(self, thinking: str) -> str:
+        """A model that reads its loop goes on with it."""
+        return thinking[: len(thinking) - self._thinking.repeated]
+
+    def feed(self, said: Said) -> bool:
+        raw = "".join(token["token"] for token in said.logprobs)
+        if written := raw or said.thinking + said.text:
+            self._same_tokens = self._same_tokens + 1 if written.strip() == self._last_token else 1
+            self._last_token = written.strip()
+            self.in_answer = bool(said.text)
+        if said.text:
+            return self._answer.feed(said.text)
+        if said.thinking:
+            return self._thinking.feed(said.thinking)
+        return self._unseen.feed(raw)

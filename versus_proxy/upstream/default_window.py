@@ -1,0 +1,97 @@
+"""The server's default window. No route reports it, so it is learned from `/api/ps`."""
+
+from dataclasses import replace
+
+from cachetools import LRUCache
+from structlog.typing import FilteringBoundLogger
+
+from versus_proxy.chat import Chat, Json, to_json
+from versus_proxy.state import ServerDefault, Store
+from versus_proxy.upstream.catalog import KEPT_MODELS, Catalog
+from versus_proxy.upstream.client import Client
+from versus_proxy.upstream.model import Model
+from versus_proxy.upstream.protocol import ASSUMED_WINDOW, Window
+from versus_proxy.upstream.side_requests import load
+
+# When a model doesn't fit in memory with the default window, Ollama loads it with the next of these.
+FALLBACK_WINDOWS = (32768, 4096)
+
+
+class Windows:
+    """Finds and remembers the window that Ollama gives a request that sets none."""
+
+    def __init__(self, store: Store[ServerDefault], catalog: Catalog, log: FilteringBoundLogger) -> None:
+        self._defaults = store
+        self._catalog = catalog
+        self._log = log
+        # By a model's weights, the last `num_ctx` that a client sent.
+        self._asked: LRUCache[str, int] = LRUCache(KEPT_MODELS)
+
+    def default(self, ollama: Client, model: Model) -> int | None:
+        known = self._defaults.get(ollama.address)
+        if known is None:
+            return None
+        if model.digest in known.lowered:
+            return known.lowered[model.digest]
+        if known.at_least and known.tokens < min(ASSUMED_WINDOW, model.trained or ASSUMED_WINDOW):
+            return None
+        return known.tokens
+
+    async def worth_keeping(self, ollama: Client, model: Model, chat: Chat, expected: Window) -> Window | None:
+        """A request that states no window would reload a model that another loaded, and the next one again."""
+        if expected.source == "request":
+            self._asked[model.weights] = expected.tokens
+        asked = self._asked.get(model.weights)
+        if not expected.servers or not asked or asked != await self._loaded(ollama, model):
+            return None
+        if expected.source == "server default":
+            is_enough = asked > expected.tokens
+        else:
+            # The default is unknown and may be larger, which a request of fewer bytes than that has tokens won't miss.
+            is_enough = asked > min(FALLBACK_WINDOWS) and len(to_json(chat.body)) < asked
+        return Window(asked, "loaded") if is_enough else None
+
+    async def real(self, ollama: Client, model: Model, chat: Chat, expected: Window, *, doubt: bool) -> Window:
+        if not expected.servers or not model.features.reports_window:
+            return expected
+        if expected.source != "assumed" and not doubt and await self._loaded(ollama, model) == expected.tokens:
+            return expected
+        # What ps shows now may be another client's num_ctx. After our own load it is the default.
+        await load(ollama, chat)
+        tokens = await self._loaded(ollama, model) or await self._loaded_under_lost_name(ollama)
+        if not tokens:
+            return expected
+        tokens = min(tokens, model.trained or tokens)
+        if tokens != expected.tokens or expected.source == "assumed":
+            self._defaults.put(ollama.address, _after_seeing(self._defaults.get(ollama.address), model, tokens))
+        if tokens != expected.tokens:
+            self._log.warning(
+                "learned Ollama's default window; refresh the model list in your clients",
+                window=tokens,
+                advertised=expected.tokens,
+            )
+        return Window(tokens, "server default")
+
+    async def _loaded(self, ollama: Client, model: Model) -> int | None:
+        return (await self._catalog.runner(ollama, model) or {}).get("context_length")
+
+    async def _loaded_under_lost_name(self, ollama: Client) -> int | None:
+        """A runner keeps the name that it started under, also when that model has been deleted or replaced."""
+        listed = {tag.get("digest") for tag in await self._catalog.tags(ollama)}
+        orphans = [entry for entry in await self._catalog.runners(ollama) if entry.get("digest") not in listed]
+        # Our load has just renewed it.
+        newest: Json = max(orphans, key=lambda entry: str(entry.get("expires_at")), default={})
+        return newest.get("context_length")
+
+
+def _after_seeing(known: ServerDefault | None, model: Model, tokens: int) -> ServerDefault:
+    """A fallback window is taken for this model's alone, until a second model shows it too."""
+    seen = ServerDefault(tokens, at_least=tokens == model.trained)
+    if known is None:
+        return seen
+    others = {digest: window for digest, window in known.lowered.items() if digest != model.digest}
+    if tokens == min(known.tokens, model.trained or known.tokens) and not known.at_least:
+        return replace(known, lowered=others)
+    if tokens < known.tokens and tokens in FALLBACK_WINDOWS and tokens not in others.values():
+        return replace(known, lowered=others | {model.digest: tokens})
+    return seen

@@ -1,1 +1,0 @@
-"""Ollama's own business: loading, its default window, checkpoints and split rules."""
