@@ -71,7 +71,7 @@ async def outcomes(messages: list[Message], window: int, folder: Path) -> Counte
             continue
         counts["replies"] += 1
         counts["after a trim"] += turn.decisions[0].action == "trim"
-        counts["asked for again"] += len(turn.attempts) > 1
+        counts["asked for again"] += len(turn.outcomes) > 1
         text, notice, _ = said.text.partition(f"{MARKER_START} {WORDS_CUT}")
         counts["told of cut words"] += bool(notice)
         counts["text changed"] += (text.removesuffix("\n\n") if notice else text) != reply.get("content", "")
@@ -79,7 +79,7 @@ async def outcomes(messages: list[Message], window: int, folder: Path) -> Counte
         effects = [effect_of(tool_name(call), call_arguments(call)) for call in said.calls]
         counts["with a whole file"] += any(effect.replaced for effect in effects)
         counts["with an edit"] += any(effect.old_text for effect in effects)
-        counts.update({repair.kind for repair in turn.attempts[0].repairs})
+        counts.update({repair.kind for repair in turn.repairs if repair not in turn.decisions[0].request.repairs})
     return counts
 
 

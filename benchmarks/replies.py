@@ -43,6 +43,8 @@ async def outcome(url: str, case: Case) -> str:
         return "**the text**"
     if "[versus-proxy:" in text:
         return "**a notice**" if case.right in ("ask again", "no call") else "a notice"
+    if case.name == "thinking-only" and not text.strip():
+        return "**an empty reply**"
     return "text, no call" if text.strip() else "an empty reply"
 
 

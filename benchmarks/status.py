@@ -17,6 +17,7 @@ from tests.scripted import ScriptedUpstream, guard_over
 from tests.upstreams import last, piece
 from versus_proxy.chat import Chat
 from versus_proxy.exchange import Exchange
+from versus_proxy.history.callers import origin_of
 from versus_proxy.server.log import make_logger
 from versus_proxy.state import StateFolder
 from versus_proxy.status.board import Board
@@ -32,7 +33,16 @@ async def finished(messages, folder, window=WINDOW):
     turn = Turn(guard, Chat(chat("fake", messages, tools=TOOLS)))
     async for _ in turn.run():
         pass
-    return Exchange("ollama", model="fake", turn=turn, status=200, ending="done")
+    return Exchange(
+        dialect="ollama",
+        origin=origin_of({}, turn.chat),
+        model="fake",
+        chat=turn.chat,
+        decisions=turn.decisions,
+        outcomes=turn.outcomes,
+        status=200,
+        ending="done",
+    )
 
 
 async def cpu_times(board, folder):

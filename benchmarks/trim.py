@@ -21,7 +21,8 @@ from benchmarks.trim_measures import Conversation, Measures, Shortener
 from tests.lab.models import vocabulary_file
 from versus_proxy.chat import Message, ProxyError
 from versus_proxy.dialects.native import NativeChat
-from versus_proxy.guard.budget import Budget, divide
+from versus_proxy.guard.budget import Budget, budget_for
+from versus_proxy.history.steps import History
 from versus_proxy.recording.format import SUFFIX, Recording
 from versus_proxy.recording.verify import Verifier
 from versus_proxy.settings import Policy, Settings
@@ -86,17 +87,17 @@ async def from_recording(path: Path) -> tuple[Conversation, int]:
     if longest is None:
         raise ProxyError("it holds no chats")
     decision = (await verifier.decide(longest)).decision
-    frame = await decision.sizer.frame(decision.asked)
-    return Conversation(decision.asked.messages, frame.costs, frame.tokens), decision.window.tokens
+    frame = await decision.sizer.frame(decision.request.chat)
+    return Conversation(decision.request.chat.messages, frame.costs, frame.tokens), decision.window.tokens
 
 
 def by_trim(conversation: Conversation, budget: Budget, history: list[Message]) -> list[Message]:
     costs, frame = conversation.costs, conversation.frame
-    return trim(history, costs, Policy(), Frames(frame, frame), Limits(budget.prompt, budget.ceiling)).messages
+    return trim(History(history), costs, Policy(), Frames(frame, frame), Limits(budget.prompt, budget.ceiling)).messages
 
 
 def compare(conversations: list[Conversation], window: int, old_text: re.Pattern[str]) -> None:
-    budget = divide(Window(window, "request"), Model("any", "", ""), {}, Policy())
+    budget = budget_for(Window(window, "request"), Model("any", "", ""), {}, Policy())
     shorteners: dict[str, Callable[[Conversation], Shortener]] = {
         "Ollama alone": lambda conversation: partial(sliding_window, conversation, window),
         "Simple rule": lambda conversation: partial(simple_rule, conversation, budget.prompt),

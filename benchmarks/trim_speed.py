@@ -8,6 +8,7 @@ from functools import partial
 from benchmarks.trim import qwen_costs
 from tests.conversations import SYSTEM, TASK, code, history, tool_round
 from versus_proxy.chat import Json
+from versus_proxy.history.steps import History
 from versus_proxy.settings import Policy
 from versus_proxy.trim import Frames, Limits, trim
 
@@ -74,11 +75,14 @@ HISTORIES: dict[str, Callable[[], list[Json]]] = {
 }
 
 
+def read_and_trim(messages: list[Json]) -> None:
+    trim(History(messages), qwen_costs(), Policy(), Frames(500, 500), Limits(28672, 32512))
+
+
 def main() -> None:
-    costs = qwen_costs()
     print("The texts are counted beforehand, as all but the newest are in a conversation.")
     for name, make in HISTORIES.items():
-        run = partial(trim, make(), costs, Policy(), Frames(500, 500), Limits(28672, 32512))
+        run = partial(read_and_trim, make())
         run()
         seconds = []
         for _ in range(RUNS):

@@ -48,7 +48,7 @@ class ScriptedUpstream:
         return self.default
 
     async def window(self, model, chat, expected, **_):
-        return Window(self.default, "server default") if expected.servers else expected
+        return Window(self.default, "server default") if expected.is_servers_default else expected
 
     def counter(self, model, named, rule):
         built = asyncio.Future()

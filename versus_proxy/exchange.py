@@ -1,21 +1,22 @@
-"""What happened to one request. The server fills it in; the log and other observers read it at the end."""
+"""What happened to one request. The server builds it; the log, the page and the recorder read it."""
 
-import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 from urllib.parse import quote
 
 from versus_proxy.chat import Chat, Json, ProxyError
+from versus_proxy.chat.events import Finished
 from versus_proxy.chat.repairs import Repair
 from versus_proxy.chat.wire import LONGEST_NAME
-from versus_proxy.guard.decisions import Action, Decision, Fitted, Unguarded
+from versus_proxy.guard.decisions import Action, Decision, Fitted
 from versus_proxy.guard.sizing import Label
+from versus_proxy.history.callers import Origin
 from versus_proxy.trim import count_by_kind
-from versus_proxy.turn.attempt import Attempt
-from versus_proxy.turn.endings import Ending
-from versus_proxy.turn.turn import Turn
+from versus_proxy.turn.faults import Ending
+from versus_proxy.turn.outcome import Outcome
 from versus_proxy.upstream.model import Model
 
 LONGEST_NOTICE = 1000
@@ -32,7 +33,7 @@ class Reply:
     chunks: list[tuple[float, bytes]] = field(default_factory=list)
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Transcript:
     """The bytes of an exchange, which are kept only while recording."""
 
@@ -40,55 +41,49 @@ class Transcript:
     # Without the query, which may hold a credential.
     path: str
     headers: Mapping[str, str]
-    body: bytes = b""
-    reply: Reply = field(default_factory=Reply)
-    upstream: list[tuple[Json, Reply]] = field(default_factory=list)
+    body: bytes
+    reply: Reply
+    # Each generation's request and reply.
+    upstream: list[tuple[Json, Reply]]
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, kw_only=True)
 class Exchange:
-    """The record of one request."""
+    """One request, as far as it has come."""
 
     # None for a request that is not a chat.
     dialect: str | None
+    origin: Origin
     profile: str | None = None
-    transcript: Transcript | None = None
-    started: float = field(default_factory=time.time)
-    clock: float = field(default_factory=time.perf_counter)
-    seconds: float = 0.0
-    request_headers: Mapping[str, str] = field(default_factory=dict)
-    request_bytes: int = 0
     upstream_address: str = ""
+    started: float = 0.0
+    seconds: float = 0.0
+    request_bytes: int = 0
     model: str = ""
-    decoded: Chat | None = None
-    turn: Turn | None = None
-    # It went to Ollama as it came. If it was for a local model, `estimate` has its size.
+    # As the client sent it, if it got as far as the guard or failed on the way.
+    chat: Chat | None = None
+    # The guard's decisions, one for each generation. A refusal comes last.
+    decisions: Sequence[Decision] = ()
+    outcomes: Sequence[Outcome] = ()
+    repairs: Sequence[Repair] = ()
+    # What the user is told, in the reply or beside it.
+    notices: Sequence[str] = ()
+    # It went to the server as it came. If it was for a local model, its one decision is an estimate of its size.
     unguarded: bool = False
-    estimate: Unguarded | None = None
     status: int = 0
-    # It stays a hang-up unless something ends it first.
     ending: Ending | Literal["error", "hang-up"] = "hang-up"
     error: ProxyError | None = None
-
-    @property
-    def elapsed(self) -> float:
-        return time.perf_counter() - self.clock
-
-    @property
-    def chat(self) -> Chat | None:
-        """As the client sent it, if it got as far as the guard or failed on the way."""
-        if self.turn:
-            return self.turn.chat
-        if self.error and self.decoded and self.decoded.messages:
-            return self.decoded
-        return self.estimate.asked if self.estimate else None
+    transcript: Transcript | None = None
 
     @property
     def decision(self) -> Decision | None:
-        """The guard's last one."""
-        if self.turn and self.turn.decisions:
-            return self.turn.decisions[-1]
-        return self.estimate
+        """The guard's last decision."""
+        return self.decisions[-1] if self.decisions else None
+
+    @property
+    def finished(self) -> Finished | None:
+        """The server's own end of the last generation."""
+        return self.outcomes[-1].finished if self.outcomes else None
 
     @property
     def action(self) -> Action | None:
@@ -102,52 +97,28 @@ class Exchange:
 
     @property
     def hidden_tools(self) -> Sequence[str]:
-        return self.decision.asked.hidden_tools if self.decision else ()
+        return self.decision.request.hidden_tools if self.decision else ()
 
     @property
     def left_out(self) -> Sequence[str]:
-        return self.decision.asked.left_out if self.decision else ()
+        return self.decision.request.chat.left_out if self.decision else ()
 
     @property
     def abridged(self) -> Sequence[str]:
         return self.decision.abridged if self.decision and self.action == "trim" else ()
 
     @property
-    def repairs(self) -> Sequence[Repair]:
-        return self.turn.repairs if self.turn else ()
-
-    @property
     def repair_counts(self) -> dict[str, int]:
         return Counter[str](repair.kind for repair in self.repairs)
 
-    @property
-    def notices(self) -> Sequence[str]:
-        """What the user is told, in the reply or beside it."""
-        return self.turn.notices if self.turn else ()
-
-    @property
+    @cached_property
     def cut_counts(self) -> dict[str, int]:
         return count_by_kind(self.decision.cuts) if self.decision else {}
 
     @property
-    def attempts(self) -> Sequence[Attempt]:
-        return self.turn.attempts if self.turn else ()
-
-    @property
     def prompt_tokens(self) -> int | None:
-        """Ollama's own count of the last generation's."""
-        finished = self.attempts[-1].finished if self.attempts else None
-        return finished.prompt_tokens if finished else None
-
-    @property
-    def cached_tokens(self) -> int | None:
-        finished = self.attempts[-1].finished if self.attempts else None
-        return finished.cached_tokens if finished else None
-
-    @property
-    def prompt_seconds(self) -> float | None:
-        finished = self.attempts[-1].finished if self.attempts else None
-        return finished.prompt_seconds if finished else None
+        """The server's own count of the last prompt."""
+        return self.finished.prompt_tokens if self.finished else None
 
     @property
     def tokens(self) -> int | None:
@@ -196,27 +167,3 @@ class Exchange:
     @property
     def left_out_kinds(self) -> str:
         return ",".join(quote(kind, errors="replace") for kind in dict.fromkeys(self.left_out))[:LONGEST_NAME]
-
-    def answered(self, status: int, headers: Mapping[str, str], body: object = None) -> None:
-        self.status = status
-        if self.transcript:
-            self.transcript.reply = Reply(status, dict(headers))
-        if isinstance(body, bytes):
-            self.wrote(body)
-
-    def wrote(self, data: bytes) -> None:
-        if self.transcript:
-            self.transcript.reply.chunks.append((self.elapsed, data))
-
-    def sending(self, chat: Chat) -> Callable[[int, bytes], None] | None:
-        """A tap for Ollama's reply to `chat`."""
-        if not self.transcript:
-            return None
-        reply = Reply()
-        self.transcript.upstream.append((chat.body, reply))
-
-        def tap(status: int, data: bytes) -> None:
-            reply.status = status
-            reply.chunks.append((self.elapsed, data))
-
-        return tap

@@ -17,6 +17,7 @@ from versus_proxy.upstream.live import Listener, LiveUpstream
 from versus_proxy.upstream.llama_models import is_llama_server
 from versus_proxy.upstream.llama_server import LlamaUpstream
 from versus_proxy.upstream.ollama import OllamaUpstream
+from versus_proxy.upstream.replayed import REPLAY_FIELD, ReplayedUpstream
 
 LiveGuard = Guard[LiveUpstream]
 
@@ -30,7 +31,8 @@ class Guards:
     def __init__(self, client: Client, state: StateFolder, log: FilteringBoundLogger) -> None:
         self._client = client
         self._ollama = OllamaUpstream.over(client, state, log)
-        self._other = LlamaUpstream.over(client, log)
+        self._replayed = ReplayedUpstream.over(client, state, log)
+        self._llama_server = LlamaUpstream.over(client, log)
         self._calibration = Calibration(state.corrections, log)
         self._found: LiveUpstream | None = None
 
@@ -51,10 +53,9 @@ class Guards:
 
     async def _identify(self, client: Client) -> LiveUpstream:
         with suppress(UpstreamError):
-            await client.call("/api/version")
-            return self._ollama
+            return self._replayed if REPLAY_FIELD in await client.call("/api/version") else self._ollama
         if await is_llama_server(client):
-            return self._other
+            return self._llama_server
         # A gateway in front of Ollama may not offer its version.
         await self._ollama.catalog.tags(client)
         return self._ollama

@@ -11,7 +11,7 @@ from tests.dialects.requests import PATHS, events, request
 from tests.fixtures import post, rendered
 from tests.upstreams import last, piece, replying, streamed
 from versus_proxy.compression import zstd
-from versus_proxy.server import reply as reply_writer
+from versus_proxy.server import visit
 
 every_dialect = pytest.mark.parametrize("dialect", PATHS)
 IMAGE = "data:image/png;base64,AAAA"
@@ -83,8 +83,8 @@ async def test_a_broken_stream_ends_in_an_error(fake_proxy, dialect):
 @every_dialect
 @pytest.mark.parametrize("speaks_first", [True, False])
 async def test_a_silent_stream_is_kept_alive(fake_proxy, monkeypatch, dialect, speaks_first):
-    monkeypatch.setattr(reply_writer, "KEEP_ALIVE_SECONDS", 0.01)
-    monkeypatch.setattr(reply_writer, "START_ANYWAY_SECONDS", 999 if speaks_first else 0.01)
+    monkeypatch.setattr(visit, "KEEP_ALIVE_SECONDS", 0.01)
+    monkeypatch.setattr(visit, "START_ANYWAY_SECONDS", 999 if speaks_first else 0.01)
     proxy, heard = await fake_proxy(), asyncio.Event()
 
     async def silent(request, _):

@@ -47,7 +47,7 @@ def test_each_form_keeps_less():
 
 async def test_tools_shrink_to_half_of_the_budget_the_largest_server_first(guard):
     fitted = await guard.fit(Chat(chat("fake", rounds(0), tools=MANY)))
-    assert (fitted.action, fitted.cuts, fitted.asked.tools) == ("trim", (), MANY)
+    assert (fitted.action, fitted.cuts, fitted.request.chat.tools) == ("trim", (), MANY)
     assert 0.45 * BUDGET < quarters(prompt_of(fitted.chat)) <= 0.5 * BUDGET + 30 < BUDGET < fitted.untrimmed
     assert list(map(tool_name, fitted.chat.tools)) == list(map(tool_name, MANY))
     assert fitted.chat.tools[:5] == MANY[:5] and sum("large" in name for name in fitted.abridged) == 110

@@ -19,8 +19,7 @@ async def test_a_chat_that_clearly_fits_passes_on_a_bound_with_no_rendering(guar
     fitted = await guard.fit(chat)
     assert (fitted.action, fitted.size.label, fitted.chat.messages) == ("pass", "bound", chat.messages)
     assert fitted.size.tokens >= quarters(prompt_of(chat)) and not guard.upstream.rendered
-    assert fitted.outgoing().is_guarded
-    assert fitted.outgoing().chat.options["num_predict"] == 4096 - fitted.size.tokens
+    assert fitted.capped and fitted.room == 4096 - fitted.size.tokens
 
 
 async def test_a_close_one_is_counted_exactly(guard):
@@ -45,7 +44,7 @@ async def test_refuse_and_observe_send_no_trim(guard):
     assert isinstance(refusal, Refusal) and refusal.error.code == "context_length_exceeded"
     observing = guard.with_settings(on_overflow="observe")
     observed = await observing.fit(chat)
-    assert (observed.action, observed.would, observed.outgoing().chat.body) == ("pass", "trim", chat.body)
+    assert (observed.action, observed.would, observed.capped, observed.chat.body) == ("pass", "trim", False, chat.body)
     assert (await observing.acting().fit(chat)).cuts == observed.cuts
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from versus_proxy.guard.budget import choose_window, divide
+from versus_proxy.guard.budget import budget_for, choose_window
 from versus_proxy.settings import Policy, Settings
 from versus_proxy.upstream.model import Model, model_from_show
 from versus_proxy.upstream.protocol import Window
@@ -38,7 +38,7 @@ def test_the_window_comes_from_the_first_source_that_has_one(options, settings, 
     ],
 )
 def test_reserve(window, options, reserve, expected):
-    assert divide(Window(window, "request"), Model("m", "d"), options, Policy(reserve=reserve)).reserve == expected
+    assert budget_for(Window(window, "request"), Model("m", "d"), options, Policy(reserve=reserve)).reserve == expected
 
 
 def test_a_modelfiles_window_is_read_in_gos_float_notation():

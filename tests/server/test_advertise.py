@@ -6,7 +6,7 @@ from aiohttp import web
 
 from tests.conversations import code, say
 from tests.fixtures import post
-from tests.upstreams import last, piece, streamed
+from versus_proxy.server import visit
 
 
 async def advertised(proxy, model, key="model"):
@@ -91,29 +91,24 @@ async def test_cloud_models_pass_through(fake_proxy):
     assert (await proxy.post("/api/show", {"model": "big:cloud"})).json == proxy.upstream.answers["/api/show"]
 
 
-async def test_a_turn_starts_before_the_models_are_checked_and_a_smaller_window_still_clips_nothing(fake_proxy):
+async def test_a_slow_turn_gets_its_reply_in_the_new_window_after_the_models_have_changed(fake_proxy, monkeypatch):
+    async def slowly(request):
+        await asyncio.sleep(0.1)
+        return web.json_response(proxy.upstream.answers[request.path])
+
     proxy = await fake_proxy()
     (running,) = proxy.upstream.answers["/api/ps"]["models"]
     running["expires_at"] = "2999-01-01T00:00:00Z"
     await proxy.chat(say("fake"))
-    generating = asyncio.Event()
 
-    async def tags_once_it_generates(_):
-        await generating.wait()
-        return web.json_response(proxy.upstream.answers["/api/tags"])
-
-    async def generate(request, _):
-        generating.set()
-        return await streamed(request, piece(f"Reply {len(proxy.upstream.generations)}"), last())
-
-    proxy.upstream.routes["/api/tags"], proxy.upstream.reply = tags_once_it_generates, generate
-    async with asyncio.timeout(20):
-        assert (await proxy.chat(say("fake"))).json["message"]["content"] == "Reply 2"
-
+    monkeypatch.setattr(visit, "KEEP_ALIVE_SECONDS", 0.01)
+    monkeypatch.setattr(visit, "START_ANYWAY_SECONDS", 0.01)
     running["context_length"] = 1024
-    reply = await proxy.chat(say("fake", stream=True))
-    assert reply.headers["X-Versus-Window"] == "1024" and "Reply 3" not in reply.text
-    assert proxy.upstream.generations[-1]["options"]["num_predict"] < 1024
+    proxy.upstream.answers["/api/tags"]["models"].append({"name": "new:latest", "digest": "new"})
+    proxy.upstream.routes["/api/ps"] = slowly
+    lines = (await proxy.chat(say("fake", stream=True))).lines
+    assert len(lines) > 2 and "".join(line["message"]["content"] for line in lines) == "Hi"
+    assert len(proxy.upstream.generations) == 2 and proxy.upstream.generations[-1]["options"]["num_predict"] < 1024
 
 
 @pytest.mark.parametrize("body", [say("fake", code(6000)), {"model": "fake", "prompt": code(70000)}])

@@ -11,9 +11,9 @@ from tests.conversations import TOOLS, agent_chat, code, say
 from tests.fixtures import post
 from tests.lab.models import MODELS, call
 from tests.upstreams import last, piece, replying, streamed
-from versus_proxy.server import reply as reply_writer
+from versus_proxy.server import visit
 from versus_proxy.status.board import Board
-from versus_proxy.turn.attempt import Attempt
+from versus_proxy.turn.mender import Mender
 
 BAD_CALL = piece(tool_calls=[{"function": {"name": "read_file", "arguments": {}}}])
 
@@ -105,13 +105,12 @@ async def test_other_errors_are_passed_on(fake_proxy, error, settings):
 
 
 async def test_a_bug_of_ours_is_an_error_in_the_clients_dialect(fake_proxy, monkeypatch):
-    def take(attempt, events):
-        if attempt.chunks:
+    def feed(mender, events, said):
+        if said.finished:
             raise ZeroDivisionError
-        attempt.chunks += 1
         return events
 
-    monkeypatch.setattr(Attempt, "_take", take)
+    monkeypatch.setattr(Mender, "feed", feed)
     proxy = await fake_proxy()
     whole = await proxy.post("/v1/chat/completions", say("fake"))
     assert (whole.status, whole.json["error"]["code"]) == (500, "internal_error")
@@ -127,7 +126,7 @@ async def test_a_bug_in_the_status_board_is_logged_and_spoils_no_reply(fake_prox
     assert "ZeroDivisionError" in proxy.logged("could not be reported")[0]["traceback"]
 
 
-@pytest.mark.parametrize(("first", "status"), [(piece(), 500), (BAD_CALL, 200)])
+@pytest.mark.parametrize(("first", "status"), [({"error": "XML syntax error"}, 500), (piece(), 200), (BAD_CALL, 200)])
 async def test_a_failure_of_the_second_try_is_in_the_log(fake_proxy, first, status):
     proxy = await fake_proxy()
     generations = [[first, last()], [{"error": "CUDA out of memory"}]]
@@ -135,6 +134,41 @@ async def test_a_failure_of_the_second_try_is_in_the_log(fake_proxy, first, stat
     reply = await proxy.chat(say("fake", tools=TOOLS))
     assert (reply.status, "CUDA out of memory" in reply.text) == (status, status == 500)
     assert "Ollama says: out of memory" in proxy.log[-1]["reason"]
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize("sends_first", [[], [piece(thinking="Hm")]])
+async def test_a_connection_that_drops_during_the_second_try_leaves_the_first_reply(fake_proxy, stream, sends_first):
+    async def reply(request, _):
+        if len(proxy.upstream.generations) == 1:
+            return await streamed(request, piece("Reading."), BAD_CALL, last())
+        response = await streamed(request, *sends_first) if sends_first else web.Response()
+        request.transport.close()
+        return response
+
+    proxy = await fake_proxy()
+    proxy.upstream.reply = reply
+    answer = await proxy.chat(say("fake", tools=TOOLS, stream=stream))
+    calls = [call["function"]["name"] for line in answer.lines for call in line["message"].get("tool_calls", ())]
+    assert (answer.status, text_of(answer.lines), answer.lines[-1]["done"]) == (200, "Reading.", True)
+    assert calls == [BAD_CALL["message"]["tool_calls"][0]["function"]["name"]]
+
+
+@pytest.mark.parametrize(("fields", "is_whole"), [({"format": {"type": "array"}}, True), ({}, False)])
+async def test_data_under_a_format_may_repeat_itself(fake_proxy, fields, is_whole):
+    proxy = await fake_proxy(context_length="32k")
+    proxy.upstream.reply = replying(piece("["), *[piece("0, ")] * 4095, piece("0]"), last())
+    text = (await proxy.chat(say("fake", "Give me an empty frame.", **fields))).json["message"]["content"]
+    assert (text == json.dumps([0] * 4096)) == is_whole
+
+
+@pytest.mark.parametrize(("command", "runs"), [("rm -rf build", False), ("ls", True)])
+async def test_call_rules_hold_under_observe(fake_proxy, command, runs):
+    proxy = await fake_proxy(on_overflow="observe", call_rules=[{"pattern": "rm -rf", "reason": "Ask first."}])
+    call = {"function": {"name": "bash", "arguments": {"command": command}}}
+    proxy.upstream.reply = replying(piece(tool_calls=[call]), last())
+    message = (await proxy.chat(say("fake", tools=TOOLS))).json["message"]
+    assert (message.get("tool_calls"), "Ask first" in message["content"]) == ([call] if runs else None, not runs)
 
 
 async def test_metrics_count_every_generation_of_a_turn(fake_proxy):
@@ -154,8 +188,8 @@ async def test_no_character_in_a_stream_passes_for_the_end_of_a_line(fake_proxy,
 
 @pytest.mark.parametrize("route", ["chat", "generate"])
 async def test_a_native_stream_starts_and_stays_alive_while_the_model_loads(fake_proxy, monkeypatch, route):
-    monkeypatch.setattr(reply_writer, "KEEP_ALIVE_SECONDS", 0.01)
-    monkeypatch.setattr(reply_writer, "START_ANYWAY_SECONDS", 0.01)
+    monkeypatch.setattr(visit, "KEEP_ALIVE_SECONDS", 0.01)
+    monkeypatch.setattr(visit, "START_ANYWAY_SECONDS", 0.01)
     proxy, heard = await fake_proxy(), asyncio.Event()
 
     async def loading(_):

@@ -1,16 +1,20 @@
 """Requests that are too large to work on, an Ollama that drops one, and texts that it embeds only in part."""
 
 import json
+import threading
+from collections import defaultdict
 
 import pytest
 from aiohttp import web
 
-from tests.conversations import chat, code, say, tool
+from tests.conversations import agent_chat, chat, code, say, tool
 from tests.dialects.requests import PATHS
 from tests.fixtures import post
 from tests.lab.models import Recipe
-from tests.upstreams import asked_nothing_of_a_model
+from tests.upstreams import asked_nothing_of_a_model, last, piece, replying
 from versus_proxy.chat import ProxyError, to_json, wire
+from versus_proxy.history import steps, summaries
+from versus_proxy.turn import overwrites
 from versus_proxy.upstream.client import Client
 from versus_proxy.upstream.failures import UnreachableError
 
@@ -41,6 +45,44 @@ def test_what_stands_inside_a_string_is_no_value_wherever_a_slice_ends(monkeypat
     assert wire.parse_request(json.dumps(body).encode()) == body
     with pytest.raises(ProxyError, match="JSON values"):
         wire.parse_request(json.dumps(body | {"e": 1}).encode())
+
+
+@pytest.mark.parametrize(("calls", "values", "status"), [(1, 600_000, 413), (6, 100_000, 413), (6, 10, 200)])
+async def test_values_inside_the_text_of_arguments_count_but_not_inside_their_strings(
+    fake_proxy, calls, values, status
+):
+    arguments = json.dumps({"rows": [1] * values, "csv": "1," * 100_000})
+    call = {"id": "a", "function": {"name": "f", "arguments": arguments}}
+    history = [HI, *[{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "ok"}] * calls, HI]
+    reply = await (await fake_proxy()).post("/v1/chat/completions", chat("fake", history))
+    assert (reply.status, "JSON values" in reply.text) == (status, status == 413)
+
+
+async def test_a_large_history_is_read_once_and_off_the_event_loop_however_many_calls_are_judged(
+    fake_proxy, monkeypatch
+):
+    def noting(function):
+        def noted(*arguments):
+            on_the_loop[function.__name__].append(threading.current_thread() is threading.main_thread())
+            return function(*arguments)
+
+        return noted
+
+    on_the_loop = defaultdict(list)
+    for module, name in [(steps, "_read_steps"), (summaries, "unwrap"), (overwrites, "_all_text")]:
+        monkeypatch.setattr(module, name, noting(getattr(module, name)))
+    proxy = await fake_proxy(call_rules=[{"pattern": "x", "reason": "No", "while_tools": ["a"], "while_pattern": "b"}])
+    edits = [
+        {"function": {"name": "edit", "arguments": {"path": f"{n}.py", "old": "def", "new": "x"}}} for n in range(10)
+    ]
+    proxy.upstream.reply = replying(*[piece(tool_calls=[edit]) for edit in edits], last())
+    body = agent_chat("fake", 200, 1000) | {"tools": [tool("edit")]}
+    assert len((await proxy.chat(body)).json["message"]["tool_calls"]) == 10
+    assert (on_the_loop["_read_steps"], on_the_loop["_all_text"], set(on_the_loop["unwrap"])) == (
+        [False],
+        [False],
+        {False},
+    )
 
 
 def test_a_large_body_keeps_every_character():

@@ -3,14 +3,15 @@
 import asyncio
 import gc
 import tracemalloc
+from dataclasses import replace
 
 import pytest
 
 from tests.conversations import chat, code, say
 from tests.status.helpers import agent, counting_reply, rounds, status_of, user
 from versus_proxy.chat import Chat
-from versus_proxy.clients.identify import Caller, caller_of
 from versus_proxy.diagnose.bypass import SETTLE_SECONDS
+from versus_proxy.history.callers import Caller, caller_of, origin_of
 from versus_proxy.status import feed
 from versus_proxy.status.conversations import KEPT_CONVERSATIONS, Conversations
 
@@ -23,7 +24,10 @@ CONTINUE_ASKS = "Please provide a concise summary of our conversation so far, ca
 
 def numbers(*bodies, caller=Caller("any")):  # noqa: B008
     conversations = Conversations()
-    return [conversations.place(caller, Chat(body), 0).conversation.number for body in bodies]
+    return [
+        conversations.place(replace(origin_of({}, Chat(body)), caller=caller), Chat(body), 0).conversation.number
+        for body in bodies
+    ]
 
 
 async def test_two_conversations_on_one_model_stay_apart_through_trims(fake_proxy):
@@ -80,7 +84,9 @@ def test_a_conversation_goes_on_after_its_summary(asks, summary):
     conversations = Conversations()
     bodies = [agent(user("Go"), *rounds(range(6))), asks, agent(user("Another")), agent(*summary)]
     bodies.append(agent(*summary, *rounds([7])))
-    placed = [conversations.place(Caller("any"), Chat(body), 0) for body in bodies]
+    placed = [
+        conversations.place(replace(origin_of({}, Chat(body)), caller=Caller("any")), Chat(body), 0) for body in bodies
+    ]
     assert [one.conversation.number for one in placed] == [1, 1, 2, 1, 1]
     assert [one.purpose for one in placed] == ["turn", "summary", "turn", "turn", "turn"]
     assert [one.compacted for one in placed] == [False, False, False, True, False]
@@ -90,7 +96,7 @@ def test_the_clients_id_joins_what_the_history_cannot_and_parts_what_it_would_jo
     conversations = Conversations()
 
     def place(body, given):
-        placed = conversations.place(caller_of({"X-Claude-Code-Session-Id": given}, Chat(body)), Chat(body), 0)
+        placed = conversations.place(origin_of({"X-Claude-Code-Session-Id": given}, Chat(body)), Chat(body), 0)
         return placed.conversation.number, placed.purpose
 
     main = agent(user("Go"), *rounds(range(4)))

@@ -11,12 +11,13 @@ from tests.conversations import TOOLS, agent_chat, code, say, tool
 from tests.fixtures import until
 from tests.status.helpers import Gate, agent, failing, rounds, status_of, user
 from tests.upstreams import StandIn, last, piece, replying
-from versus_proxy.chat.repairs import RepairKind
+from versus_proxy.chat.repairs import HistoryKind, MendKind
 from versus_proxy.diagnose.wording import CUT_WORDS, REPAIR_WORDS
 from versus_proxy.guard.guard import Guard
 from versus_proxy.status import feed, turn_records
 from versus_proxy.status.feed import Feed
 from versus_proxy.trim.losses import CutKind
+from versus_proxy.turn.faults import FaultKind
 
 SECRET = "marmot"
 
@@ -162,8 +163,7 @@ async def test_a_reply_that_stays_of_no_use_is_not_quoted(fake_proxy):
 
 def test_every_kind_of_cut_and_repair_has_words():
     assert set(CUT_WORDS) == set(get_args(CutKind))
-    # Only recordings hold that one.
-    assert set(REPAIR_WORDS) - {"repeated_call"} == {kind for kinds in get_args(RepairKind) for kind in get_args(kinds)}
+    assert set(REPAIR_WORDS) == {kind for kinds in (HistoryKind, MendKind, FaultKind) for kind in get_args(kinds)}
 
 
 async def test_a_bug_of_ours_is_logged_with_its_place_but_not_its_message(fake_proxy, monkeypatch):

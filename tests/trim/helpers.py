@@ -2,6 +2,7 @@ from dataclasses import replace
 from itertools import takewhile
 
 from tests.conversations import SYSTEM, TASK, tool_round
+from versus_proxy.history.steps import History
 from versus_proxy.settings import Policy
 from versus_proxy.tokens.costs import Allowance, TokenCosts
 from versus_proxy.trim import Frames, Limits, count_by_kind, trim
@@ -59,7 +60,7 @@ def size(messages):
 
 def trimmed(messages, budget, ceiling=None, tighter=None, costs=COSTS, **policy):
     ceiling = ceiling or budget + 700
-    return trim(messages, costs, Policy(**policy), Frames(FRAME, FRAME), Limits(budget, ceiling), tighter)
+    return trim(History(messages), costs, Policy(**policy), Frames(FRAME, FRAME), Limits(budget, ceiling), tighter)
 
 
 def kinds(result):

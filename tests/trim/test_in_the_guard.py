@@ -20,7 +20,7 @@ def guard(tmp_path):
 async def with_and_without(margin, guard, rounds):
     plain = await guard.fit(Chat(agent_chat("fake", rounds)))
     sizer = plain.sizer.with_margin(margin)
-    return await Fitting(plain.asked, sizer, plain.window, guard.settings).decide(), plain
+    return await Fitting(plain.request, sizer, plain.window, plain.budget, guard.settings).decide(), plain
 
 
 async def test_a_small_miss_that_only_one_proxy_saw_changes_no_prompt(guard):

@@ -58,13 +58,20 @@ async def test_a_call_to_a_tool_that_the_user_hid_is_never_delivered(run, name):
     assert ran.calls == [] and "not on offer, so it was not run" in ran.said.text
 
 
-@pytest.mark.parametrize("kind", ["empty_reply", "unreadable_call", "loop"])
+@pytest.mark.parametrize("kind", ["unreadable_call", "loop"])
 async def test_a_fault_that_leaves_nothing_to_deliver_ends_in_plain_words(run, kind):
     ran = await run(task(), *[FAULTS[kind]] * 3)
     assert len(ran.sent) == 3
     assert ran.said.text.strip() == f"[versus-proxy: {ran.turn.notices[0]}]" and "out of room" not in ran.said.text
     assert (ran.calls, ran.said.finished.reason) == ([], "stop")
     assert ("stop_loops" in ran.said.text) == (kind == "loop")
+
+
+async def test_a_model_that_thinks_and_then_says_nothing_is_asked_once_more_and_then_believed(run):
+    ran = await run(
+        task({"role": "user", "content": "If nothing is due, write nothing."}), *[FAULTS["empty_reply"]] * 3
+    )
+    assert (len(ran.sent), ran.said.text.strip(), ran.said.thinking, ran.said.finished.reason) == (2, "", "Hm.", "stop")
 
 
 async def test_after_a_tool_result_the_correction_is_no_user_message_and_moves_no_cut(run):
@@ -144,13 +151,13 @@ async def test_after_ollamas_own_abort_in_an_answer_no_second_start_is_spliced_o
 
 
 async def test_a_correction_that_ollama_rejects_leaves_the_first_fault(run):
-    ran = await run(task(), reply(), [RejectedPromptError("roles must alternate", 500)])
-    assert "gave no answer" in ran.said.text and len(ran.sent) == 2
+    ran = await run(task(), FAULTS["unreadable_call"], [RejectedPromptError("roles must alternate", 500)])
+    assert "could not be read" in ran.said.text and len(ran.sent) == 2
 
 
-async def test_any_other_failure_of_a_second_try_is_the_clients_error(run):
+async def test_a_failure_of_a_second_try_is_the_clients_error_if_the_first_gave_nothing(run):
     with pytest.raises(UpstreamError, match="CUDA out of memory"):
-        await run(task(), reply(), [UpstreamError("CUDA out of memory", 500)])
+        await run(task(), FAULTS["unreadable_call"], [UpstreamError("CUDA out of memory", 500)])
 
 
 async def test_a_program_gets_an_error_in_place_of_a_notice(run):

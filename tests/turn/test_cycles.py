@@ -7,7 +7,7 @@ import pytest
 from tests.conversations import say
 from versus_proxy.chat import Chat
 from versus_proxy.chat.events import Text, Thinking, joined
-from versus_proxy.turn.loops import LoopWatch
+from versus_proxy.turn.runaways import LoopWatch
 
 PARAGRAPH = (
     "The loader reads the settings first and only then looks at the environment, so a variable set in the shell "
@@ -18,7 +18,7 @@ CYCLES = [" client client ver ver", " the", PARAGRAPH, "好的，我来看看。
 
 
 def stopped_at(text, step=5, part=Text, request="Go on."):
-    watch = LoopWatch(Chat(say("fake", request)))
+    watch = LoopWatch(Chat(say("fake", request)), is_on=True)
     return next((at for at in range(0, len(text), step) if watch.feed(joined([part(text[at : at + step])]))), None)
 
 

@@ -8,8 +8,7 @@ import pytest
 
 from versus_proxy.turn.finder import CallFinder
 from versus_proxy.turn.lenient_json import UnfinishedError, UnreadableError, read_whole
-from versus_proxy.turn.notations import WrittenCall
-from versus_proxy.upstream.model import PYTHON_STYLE
+from versus_proxy.turn.notations import PYTHON_STYLE, WrittenCall
 
 JSON = '{"name": "read_file", "arguments": {"path": "a.py"}}'
 XML = "<function=read_file>\n<parameter=path>\na.py\n</parameter>\n</function>"
@@ -42,12 +41,12 @@ WHOLE_REPLY = [JSON, f"\n[{JSON}]", f"```json\n{JSON}\n```", f'{{"type": "functi
 WHOLE_REPLY += [f"</tool_response>\n{JSON}\n</tool_call>", f"</think>\n\n{JSON}", f"<call><|x|>{JSON}</think>"]
 
 
-EVERY_TAG = ("<", "[")
+EVERY_TAG = r"[<\[]"
 
 
-def run(text, step=1, own_tags=EVERY_TAG):
+def run(text, step=1, own_opener=EVERY_TAG):
     """What is shown while the text streams, what is found at its end, and what is left then."""
-    finder = CallFinder(("read_file", "write_file").__contains__, own_tags)
+    finder = CallFinder(("read_file", "write_file").__contains__, own_opener)
     shown = "".join(finder.feed(text[at : at + step]) for at in range(0, len(text), step))
     return shown, finder.calls(), finder.flush()
 
@@ -64,8 +63,8 @@ def test_a_call_that_ends_the_reply_is_found_and_never_shown(before, call, step)
 
 @pytest.mark.parametrize("call", TAGGED)
 def test_another_models_notation_is_a_call_only_as_the_whole_reply(call):
-    assert run(call, own_tags=())[1].calls == [READ]
-    shown, reading, left = run(f"Reading it.\n{call}", own_tags=())
+    assert run(call, own_opener="")[1].calls == [READ]
+    shown, reading, left = run(f"Reading it.\n{call}", own_opener="")
     assert (reading, shown + left) == (None, f"Reading it.\n{call}")
 
 
@@ -161,8 +160,8 @@ def test_a_call_with_no_one_reading_is_broken(text):
 def test_a_bare_python_list_is_a_call_from_a_model_that_writes_them_so():
     text = """[read_file(path="a.py"), write_file(path='b', content="x = [f()]\\n", lines=[1, 2], force=true)]"""
     written = WrittenCall("write_file", {"path": "b", "content": "x = [f()]\n", "lines": [1, 2], "force": True})
-    assert run(text, own_tags=(PYTHON_STYLE,))[1].calls == [READ, written]
-    assert run("[len(line) for line in lines]", own_tags=(PYTHON_STYLE,))[0] == "[len(line) for line in lines]"
+    assert run(text, own_opener=PYTHON_STYLE)[1].calls == [READ, written]
+    assert run("[len(line) for line in lines]", own_opener=PYTHON_STYLE)[0] == "[len(line) for line in lines]"
 
 
 @pytest.mark.parametrize("arguments", ['"a.py"', "path=open('x').read()", "path=b'a'", "**given", 'path="a'])

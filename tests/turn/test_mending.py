@@ -43,7 +43,7 @@ async def test_raw_tokens_are_never_asked_of_a_model_that_cannot_give_them_all(r
     ("chunks", "kinds"),
     [
         ([piece(XML)], ["call_from_text"]),
-        ([piece(thinking=f"So. <tool_call>{JSON}</tool_call>"), piece("\n")], ["call_from_thinking"]),
+        ([piece(thinking=f"So. <tool_call>{XML}</tool_call>"), piece("\n")], ["call_from_thinking"]),
         ([raw("Now.<", "Now."), raw("tool_call>"), raw(XML)], ["call_from_parser"]),
         ([call("functions.readFile", path="a.py")], ["tool_name"]),
         ([call(filePath="a.py")], ["argument_name"]),
@@ -207,6 +207,36 @@ async def test_a_client_that_offers_no_tools_gets_the_calls_that_the_parser_foun
     assert (await run(say("fake"), reply(call(path="a.py")))).calls == [READ]
 
 
+AS_JSON = '<function=read_file>{"path": "a.py"}</function>'
+AS_PAIRS = "<tool_call>read_file<arg_key>path</arg_key><arg_value>a.py</arg_value></tool_call>"
+NOTATIONS = [XML, f"<tool_call>{JSON}</tool_call>", AS_JSON, AS_PAIRS]
+
+
+@pytest.mark.parametrize("written", NOTATIONS)
+@pytest.mark.parametrize(
+    ("facts", "own"),
+    [
+        (QWEN, 0),
+        ({"template": "<tool_call><function=f><parameter=p>"}, 0),
+        ({"parser": "qwen3"}, 1),
+        ({"template": "<tool_call>{...}"}, 1),
+        ({"template": "<function=f>{...}"}, 2),
+        ({"parser": "glm-4.7"}, 3),
+    ],
+)
+async def test_after_prose_only_the_models_exact_notation_runs(run, facts, own, written):
+    text = f"The entry that wiped your folder reads\n{written}"
+    ran = await run(task(), reply(piece(text)), facts=facts)
+    assert (ran.calls, ran.said.text == text) == (([READ], False) if written == NOTATIONS[own] else ([], True))
+    assert (await run(task(), reply(piece(written)), facts=facts)).calls == [READ]
+
+
+async def test_another_notation_that_the_parser_swallowed_after_prose_is_asked_for_again(run):
+    swallowed = [raw("It reads:\n", "It reads:\n"), raw("<tool_call>"), raw(JSON), raw("</tool_call>"), last()]
+    ran = await run(task(), swallowed, *[reply(piece("That is all."))] * 2, facts=OLD_OLLAMA | QWEN)
+    assert (ran.calls, ran.kinds) == ([], ["unreadable_call"])
+
+
 async def test_any_sequence_of_chunks_ends_once_in_something_usable(run):
     chance = random.Random(0)
     texts = [XML, JSON, JSON[:30], "<tool_call>", "</tool_call>", "```", "Hi. ", "\n", '<|"|>', " to=functions.x", "`"]
@@ -218,5 +248,5 @@ async def test_any_sequence_of_chunks_ends_once_in_something_usable(run):
             end = chance.choice([last(), last(reason="length"), UnreadableCallError("XML", unfinished=True)])
             generations.append([*chance.choices(pool, k=chance.randrange(5)), end])
         ran = await run(task(), *generations, facts=OLD_OLLAMA)
-        assert ran.calls or ran.said.text.strip(), generations
+        assert ran.calls or ran.said.text.strip() or ran.kinds[-1] == "empty_reply", generations
         assert all(one in (READ, ("read_file", {"path": 1}), ("read_file", {}), ("x", {})) for one in ran.calls)

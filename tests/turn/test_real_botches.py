@@ -37,12 +37,10 @@ async def test_a_call_in_the_wrong_tags_or_in_none_is_that_call(says, text):
         "'''# config.py\nimport time\n\nTIMEOUT = 60\n'''}\n</tool_response>",
         '{\n  "name": "write_file",\n  "arguments": {\n    "path": "config.py",\n    "content": "TIMEOUT = 60\\n"\n'
         '               "PORT = 8080\\n"\n  }\n}',
-        "[versus-proxy: output removed; call the tool again if you need it]\n",
-        "[versus-proxy: Plan not provided; unable to execute step 2 without the original plan.]",
     ],
-    ids=["Python's quotes", "strings side by side", "a copied note", "a note of its own"],
+    ids=["Python's quotes", "strings side by side"],
 )
-async def test_what_has_no_one_reading_or_poses_as_ours_is_asked_for_again(says, text):
+async def test_what_has_no_one_reading_is_asked_for_again(says, text):
     ran = await says(text)
     assert (ran.said.text, ran.calls, len(ran.sent)) == ("", [WRITTEN], 2)
 

@@ -28,6 +28,8 @@ async def test_each_case_ends_as_it_should(ollama, live_proxy, case):
             assert (text, calls, generations) == ("".join(case.pieces), [], 1)
         case "no call":
             assert (calls, generations) == ([], 1) and "call to write_file, which was not run" in text
+        case "ask again" if case.name == "thinking-only":
+            assert (text.strip(), calls, generations) == ("", [], 2)
         case "ask again":
             # A scripted model can only say the same again.
             assert (calls, generations) == ([], 3) and text.startswith("[versus-proxy: the model")

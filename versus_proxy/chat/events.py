@@ -6,8 +6,10 @@ chunk. An event keeps the chunk of Ollama's that it came from; that is empty for
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
 from versus_proxy.chat.messages import Call
+from versus_proxy.chat.request import Route
 from versus_proxy.chat.wire import Json
 
 
@@ -85,3 +87,36 @@ def joined(events: Sequence[Event]) -> Said:
             case Finished():
                 finished = event
     return Said("".join(texts), "".join(thoughts), calls, logprobs, finished)
+
+
+def as_chunk(events: Sequence[Event], model: str, route: Route) -> Json:
+    """Write events as Ollama does. They go into the chunk that they came from, so fields that we don't know pass."""
+    said, last = joined(events), events[-1]
+    if last.chunk and (said.finished or not last.chunk.get("done")):
+        chunk = last.chunk.copy()
+    else:
+        chunk = envelope(model) | {"done": bool(said.finished)}
+    if route == "chat":
+        words = chunk["message"] = {"role": "assistant"} | chunk.get("message", {}) | {"content": said.text}
+    else:
+        words = chunk = chunk | {"response": said.text}
+    _put(words, "thinking", said.thinking or None)
+    _put(words, "tool_calls", said.calls or None)
+    _put(chunk, "logprobs", said.logprobs or None)
+    if said.finished:
+        _put(chunk, "done_reason", said.finished.reason)
+        _put(chunk, "prompt_eval_count", said.finished.prompt_tokens)
+        _put(chunk, "prompt_eval_cached_count", said.finished.cached_tokens)
+        _put(chunk, "eval_count", said.finished.reply_tokens)
+    return chunk
+
+
+def envelope(model: str) -> Json:
+    return {"model": model, "created_at": datetime.now(UTC).isoformat().replace("+00:00", "Z"), "done": False}
+
+
+def _put(target: Json, key: str, value: object) -> None:
+    if value is None:
+        target.pop(key, None)
+    else:
+        target[key] = value

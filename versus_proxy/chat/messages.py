@@ -7,6 +7,7 @@ from typing import Any, NotRequired, TypedDict, cast
 from versus_proxy.chat.errors import ProxyError
 from versus_proxy.chat.wire import Json, Kind, expect, fields, parse_object, to_json
 
+SYSTEM_ROLES = ("system", "developer")
 # The type of a tool that only Ollama's own OpenAI and Anthropic routes can run.
 WEB_SEARCH = "web_search"
 # The tool with which a model has its client load deferred tools.

@@ -18,32 +18,12 @@ MendKind = Literal[
     "argument_type",
     "extra_call",
 ]
-# What was wrong with a generation. The model was asked again, or the user was told.
-FaultKind = Literal[
-    "empty_reply",
-    "unreadable_call",
-    "unclear_call",
-    "announced_call",
-    "unknown_tool",
-    "missing_argument",
-    "wrong_argument",
-    "no_call",
-    "unwanted_call",
-    "blocked_call",
-    "copied_call",
-    "blind_overwrite",
-    "blind_edit",
-    "cut_call",
-    "long_thought",
-    "loop",
-    "wall",
-]
-RepairKind = HistoryKind | MendKind | FaultKind
 
 
 @dataclass(frozen=True, slots=True)
 class Repair:
     """One mend. It holds no text of a prompt or a reply: `tool` is a name from the request, or empty."""
 
-    kind: RepairKind
+    # A `HistoryKind`, a `MendKind`, or the kind of a fault.
+    kind: str
     tool: str = ""

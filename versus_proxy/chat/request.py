@@ -4,14 +4,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 from versus_proxy.chat.messages import WEB_SEARCH, Message, Tool
-from versus_proxy.chat.repairs import Repair
 from versus_proxy.chat.wire import Json
 
 Route = Literal["chat", "generate"]
 ToolChoice = Literal["auto", "none", "required"]
-# A replay that has no reply to a prompt sends this header. A proxy then adds the client's history in this field.
-REPLAY_HEADER = "X-Versus-Replay"
-HISTORY_FIELD = "_versus_history"
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,15 +27,10 @@ class Chat:
     thinking_budget: int | None = None
     # A translated request's fields that its dialect doesn't have.
     extra: Json = field(default_factory=dict)
-    hidden_tools: tuple[str, ...] = ()
     # What the client sent that Ollama has no way to take. The user is told.
     left_out: tuple[str, ...] = ()
-    # What we changed in a history that Ollama would have rejected.
-    mended: tuple[Repair, ...] = ()
     # The size of the request, if it came over the wire.
     sent_bytes: int = 0
-    # The history as the client sent it, once we may have changed `messages`.
-    original: list[Message] | None = None
 
     @property
     def model(self) -> str:
@@ -61,10 +52,6 @@ class Chat:
         prompt = self.body["prompt"] + self.body.get("suffix", "")
         user: Message = {"role": "user", "content": prompt, "images": self.body.get("images", [])}
         return [{"role": "system", "content": system}, user] if system else [user]
-
-    @property
-    def clients_messages(self) -> list[Message]:
-        return self.messages if self.original is None else self.original
 
     @property
     def tools(self) -> list[Tool]:

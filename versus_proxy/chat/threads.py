@@ -11,6 +11,8 @@ from versus_proxy.chat.wire import LARGE_JSON
 
 T = TypeVar("T")
 
+# Decoding a chat or reading its history takes up to twenty times as long as parsing it.
+LARGE_TO_READ = LARGE_JSON // 8
 # Tokenizing is a hundred times slower than any other pass over a request.
 LARGE_TO_COUNT = LARGE_JSON // 100
 

@@ -1,7 +1,8 @@
 """Reads and writes JSON as it crosses the wire: as leniently as Ollama does, and within limits."""
 
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from http import HTTPStatus
 from typing import Any, NoReturn, TypeVar
 
@@ -35,6 +36,8 @@ MOST_VALUES = 500_000
 LONGEST_NAME = 200
 
 _LISTS = {"messages": MOST_MESSAGES, "input": MOST_MESSAGES, "tools": MOST_TOOLS}
+_KEYS_OF_JSON_TEXT = ("arguments", "input", "encrypted_content")
+_OPENS_JSON = re.compile(r"[\s\ufeff]*+[{\[]")
 _WAYS_OUT = {"tools": "Turn some MCP servers off", "messages": "Compact the conversation or start a new one"}
 
 
@@ -76,17 +79,20 @@ def _too_deep(what: str) -> ProxyError:
 
 
 def is_too_deep(value: object) -> bool:
+    return any(depth == MAX_DEPTH for depth, _ in enumerate(_levels(value)))
+
+
+def _levels(value: object) -> Iterator[list[Any]]:
+    """Yield the objects and arrays at each depth of `value`."""
     level: list[Any] = [value] if isinstance(value, dict | list) else []
-    for _ in range(MAX_DEPTH):
+    while level:
+        yield level
         level = [
             child
             for node in level
             for child in (node.values() if type(node) is dict else node)
             if type(child) is dict or type(child) is list
         ]
-        if not level:
-            return False
-    return True
 
 
 def expect(value: object, kind: type[T], where: str) -> T:
@@ -129,10 +135,12 @@ _YIELDING_DECODER = json.JSONDecoder(parse_constant=_reject_constant, object_hoo
 
 
 def parse_request(raw: bytes) -> Json:
-    """The body of a chat, in any dialect."""
-    if len(raw) > MOST_VALUES and _has_too_many_values(raw):
-        raise _too_large(f"over {MOST_VALUES:,} JSON values", MOST_VALUES, "Send fewer messages or tools")
+    """Parse the body of a chat, in any dialect, unless it is past a limit."""
+    may_have_too_many = len(raw) > MOST_VALUES
+    values = _count_values(raw, 0) if may_have_too_many else 0
     body = parse_object(raw)
+    for text in _json_texts(body) if may_have_too_many else ():
+        values = _count_values(text.encode(errors="replace"), values)
     for key, value in body.items():
         limit = _LISTS.get(key.casefold())
         if limit and isinstance(value, list):
@@ -150,9 +158,20 @@ def _too_large(has: str, limit: int, way_out: str) -> ProxyError:
     return ProxyError(message, HTTPStatus.REQUEST_ENTITY_TOO_LARGE.value, "request_too_large")
 
 
-def _has_too_many_values(raw: bytes) -> bool:
-    """Counted before parsing, since a small one takes many times its bytes. One follows each `,`, `[` and `{`."""
-    values = 0
+def _json_texts(body: Json) -> Iterator[str]:
+    """Yield the strings that a dialect will parse as JSON in their turn, such as a call's arguments."""
+    for level in _levels(body):
+        for node in level:
+            for key, value in node.items() if type(node) is dict else ():
+                if type(value) is str and key.casefold() in _KEYS_OF_JSON_TEXT and _OPENS_JSON.match(value):
+                    yield value
+
+
+def _count_values(raw: bytes, values: int) -> int:
+    """Add the JSON values in `raw` to `values`, and raise past the limit. One follows each `,`, `[` and `{`.
+
+    They are counted before parsing, since a small value then takes many times its bytes.
+    """
     in_string = False
     left_over = b""
     # No other thread runs while one slice is scanned.
@@ -163,7 +182,7 @@ def _has_too_many_values(raw: bytes) -> bool:
         outside = b"".join(pieces[1::2] if in_string else pieces[0::2])
         values += outside.count(b",") + outside.count(b"[") + outside.count(b"{")
         if values > MOST_VALUES:
-            return True
+            raise _too_large(f"over {MOST_VALUES:,} JSON values", MOST_VALUES, "Send fewer messages or tools")
         if len(pieces) % 2 == 0:
             in_string = not in_string
-    return False
+    return values

@@ -42,7 +42,7 @@ async def demo_turns() -> AsyncIterator[DemoTurn]:
     records = list(recording)
     for turn, (rendering, run) in enumerate(zip(records[0::2], records[1::2], strict=True), 1):
         decision = (await verifier.decide(run, never_observe=True)).decision
-        task = _task(decision.asked)
+        task = _task(decision.request.chat)
         prompt = json.loads(rendering.response.text)["_debug_info"]["rendered_template"]
         read = run.prompt_tokens or 0
         # Clipping keeps a tail, and the tools and the task are at the head.
@@ -53,7 +53,7 @@ async def demo_turns() -> AsyncIterator[DemoTurn]:
         guarded = Side(
             read if passed else decision.size.tokens,
             any(task in message.get("content", "") for message in decision.chat.messages),
-            decision.chat.tools == decision.asked.tools,
+            decision.chat.tools == decision.request.chat.tools,
             decision.action,
         )
         yield DemoTurn(turn, decision.window.tokens, read if passed else decision.untrimmed, alone, guarded)

@@ -89,11 +89,11 @@ def _chosen(recording: Recording, turn: int | None) -> Record:
 
 
 def _explain(decision: Decision, tokens: int, label: str) -> Explanation:
-    parts = break_down(decision.asked, decision.sizer.model, decision.sizer.costs, tokens)
+    parts = break_down(decision.request.chat, decision.sizer.model, decision.sizer.costs, tokens)
     trimmed = bool(decision.cuts or decision.abridged)
     after = decision.parts() if trimmed else parts
     return Explanation(
-        model=decision.asked.model,
+        model=decision.chat.model,
         prompt_tokens=tokens,
         count=label,
         window=decision.budget.window,
@@ -102,12 +102,12 @@ def _explain(decision: Decision, tokens: int, label: str) -> Explanation:
         parts=parts.kinds,
         servers=parts.servers,
         tools=parts.tools,
-        hidden_tools=decision.asked.hidden_tools,
+        hidden_tools=decision.request.hidden_tools,
         action=decision.action,
         cuts=count_by_kind(decision.cuts),
         cut_list=decision.cuts,
         abridged_tools=decision.abridged,
-        repairs=count_repairs(decision.asked.mended),
+        repairs=count_repairs(decision.request.repairs),
         parts_after=after.kinds,
         count_after=decision.size.label if trimmed else label,
         refusal=decision.error.message if isinstance(decision, Refusal) else None,

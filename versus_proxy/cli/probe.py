@@ -18,7 +18,8 @@ from versus_proxy.guard.decisions import Fitted
 from versus_proxy.guard.guard import Guard
 from versus_proxy.settings import Policy
 from versus_proxy.state import Evidence, Verdict
-from versus_proxy.turn.loops import CycleDetector, Patience
+from versus_proxy.turn.outcome import Outcome
+from versus_proxy.turn.runaways import CycleDetector, Patience
 from versus_proxy.turn.turn import Turn
 from versus_proxy.upstream.model import Model
 from versus_proxy.upstream.protocol import Upstream
@@ -137,13 +138,13 @@ async def probe_model(guard: Guard[Upstream], name: str, progress: Callable[[str
     guard = guard.with_settings(**dict(Policy(shrink_tools=False)))
     model = await guard.local_model(name)
     evidence = []
-    attempts = []
+    outcomes: list[Outcome] = []
     for number, task in enumerate(TASKS, 1):
         progress(f"Task {number} of {len(TASKS)}: {task.name}")
         turn = Turn(guard, await _request(guard, model, task))
         evidence.append(await _run(turn, task))
-        attempts += turn.attempts
-    calls = [was_sound for attempt in attempts for was_sound in attempt.gate.were_sound]
+        outcomes += turn.outcomes
+    calls = [was_sound for outcome in outcomes for was_sound in outcome.written.were_sound]
     return Verdict(model.name, model.digest, _verdict(evidence), evidence, len(calls), calls.count(False))
 
 

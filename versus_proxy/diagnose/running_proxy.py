@@ -10,7 +10,7 @@ from versus_proxy.chat import Chat, Json, ProxyError
 from versus_proxy.clients.target import Target, profile_url
 from versus_proxy.diagnose.bypass import BYPASSED
 from versus_proxy.diagnose.findings import Finding
-from versus_proxy.guard.budget import Budget, divide
+from versus_proxy.guard.budget import Budget, budget_for
 from versus_proxy.guards import LiveGuard
 from versus_proxy.settings import Settings
 from versus_proxy.settings.schema import MONITOR_PROFILE
@@ -75,7 +75,7 @@ async def target_from_settings(guard: LiveGuard, url: str, name: str | None, pro
     return Target(
         url,
         name or model.name,
-        divide(window, model, {}, policy),
+        budget_for(window, model, {}, policy),
         profile,
         client_window=policy.client_window,
         on_overflow=policy.on_overflow,

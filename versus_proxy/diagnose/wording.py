@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from versus_proxy.chat.repairs import Repair
+from versus_proxy.turn.faults import REMEDIES
 
 if TYPE_CHECKING:
     from versus_proxy.recording import record
@@ -22,7 +23,7 @@ CUT_WORDS = {
     "plan": "a plan or an answer that there was no room to keep",
     "state": "instructions or state that there was no room to keep",
 }
-REPAIR_WORDS = {
+REPAIR_WORDS: dict[str, str] = {
     "broken_arguments": "An earlier call's arguments were not JSON, and were mended",
     "image_left_out": "An image was left out, since the model can't see",
     "user_message_added": "A user message was added, since the template needs one",
@@ -37,26 +38,7 @@ REPAIR_WORDS = {
     "argument_name": "A misspelt argument name was corrected",
     "argument_type": "An argument was given its right type",
     "extra_call": "A call too many was dropped",
-    "empty_reply": "A reply was empty",
-    "unreadable_call": "A call could not be read",
-    "unclear_call": "The model was asked whether it meant some text as a call",
-    "announced_call": "The model announced a step and stopped",
-    "unknown_tool": "The model called a tool that doesn't exist",
-    "missing_argument": "A call lacked a required argument",
-    "wrong_argument": "A call had a wrong argument",
-    "no_call": "The model made no call where one was required",
-    "unwanted_call": "The model made a call that the client had ruled out",
-    "blocked_call": "A call was stopped by a rule in call_rules",
-    "copied_call": "A call held a copy of the proxy's notes",
-    "copied_answer": "An answer copied the proxy's notes",
-    "blind_overwrite": "The model was about to replace a file that it could no longer see",
-    "blind_edit": "The model edited from memory a file that it could no longer see",
-    # Only recordings hold this one.
-    "repeated_call": "The model made the same call yet again",
-    "cut_call": "A call was cut off",
-    "long_thought": "A long thought was closed, so that the model had room to act",
-    "loop": "The model kept repeating itself",
-    "wall": "A reply reached the end of the window",
+    **{kind: remedy.summary for kind, remedy in REMEDIES.items()},
 }
 
 

@@ -244,7 +244,7 @@ class Anthropic(Translation):
         if self._started:
             return []
         self._started = True
-        message = self._message([], _usage(Finished(None, self.prompt_tokens)))
+        message = self._message([], _usage(Finished(None, self._prompt_tokens())))
         return [{"type": "message_start", "message": message | {"stop_reason": None, "stop_sequence": None}}]
 
     def _switch_to(self, block: Json) -> list[Json]:

@@ -1,7 +1,7 @@
 """What every dialect provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 from versus_proxy.chat import Chat, Json, ProxyError
@@ -15,10 +15,13 @@ class Dialect(ABC):
     stream_type: ClassVar[str]
 
     def __init__(self) -> None:
-        # Our own count, for a dialect that reports usage before Ollama has.
-        self.prompt_tokens = 0
-        # The fields of OpenAI's chat that hold the thinking, on which servers differ.
-        self.thinking_fields = ["reasoning"]
+        self._prompt_tokens: Callable[[], int] = int
+        self._is_llama_server = False
+
+    def begin_reply(self, prompt_tokens: Callable[[], int], *, is_llama_server: bool) -> None:
+        """`prompt_tokens` gives our own count, for a dialect that reports usage before the server has."""
+        self._prompt_tokens = prompt_tokens
+        self._is_llama_server = is_llama_server
 
     @abstractmethod
     def decode(self, body: Json) -> Chat:

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from typing import ClassVar
 
 from versus_proxy.chat import Chat, Json, ProxyError
-from versus_proxy.chat.events import Event, Finished, Said, Text, joined
+from versus_proxy.chat.events import Event, Text, as_chunk
 from versus_proxy.chat.messages import checked_message, checked_tool
+from versus_proxy.chat.request import Route
 from versus_proxy.chat.wire import NUMBER, Kind, fields, to_line
 from versus_proxy.dialects.base import Dialect
 
@@ -31,9 +32,8 @@ _GENERATE |= dict.fromkeys(("prompt", "suffix", "system", "template"), str)
 
 
 class NativeChat(Dialect):
-    """Writes each list of events into the chunk that it came from, so fields that we don't know pass."""
-
     name = "ollama"
+    route: ClassVar[Route] = "chat"
     stream_type = "application/x-ndjson"
 
     def __init__(self) -> None:
@@ -49,16 +49,7 @@ class NativeChat(Dialect):
         return to_line(self.encode_reply(events)) + b"\n"
 
     def encode_reply(self, events: Sequence[Event]) -> Json:
-        said = joined(events)
-        chunk = self._envelope(events[-1])
-        self._write_words(chunk, said)
-        _put(chunk, "logprobs", said.logprobs or None)
-        if said.finished:
-            _put(chunk, "done_reason", said.finished.reason)
-            _put(chunk, "prompt_eval_count", said.finished.prompt_tokens)
-            _put(chunk, "prompt_eval_cached_count", said.finished.cached_tokens)
-            _put(chunk, "eval_count", said.finished.reply_tokens)
-        return chunk
+        return as_chunk(events, self._model, self.route)
 
     def encode_error(self, error: ProxyError) -> Json:
         return {"error": error.message} | ({"code": error.code} if error.code else {})
@@ -72,30 +63,13 @@ class NativeChat(Dialect):
     def _checked(self, body: Json) -> Chat:
         return checked_chat(body)
 
-    def _envelope(self, event: Event) -> Json:
-        is_end = isinstance(event, Finished)
-        if event.chunk and (is_end or not event.chunk.get("done")):
-            return event.chunk.copy()
-        now = datetime.now(UTC).isoformat().replace("+00:00", "Z")
-        return {"model": self._model, "created_at": now, "done": is_end}
-
-    def _write_words(self, chunk: Json, said: Said) -> None:
-        message = {"role": "assistant"} | chunk.get("message", {}) | {"content": said.text}
-        _put(message, "thinking", said.thinking or None)
-        _put(message, "tool_calls", said.calls or None)
-        chunk["message"] = message
-
 
 class NativeGenerate(NativeChat):
     name = "ollama-generate"
+    route = "generate"
 
     def _checked(self, body: Json) -> Chat:
         return checked_generate(body)
-
-    def _write_words(self, chunk: Json, said: Said) -> None:
-        chunk["response"] = said.text
-        _put(chunk, "thinking", said.thinking or None)
-        _put(chunk, "tool_calls", said.calls or None)
 
 
 def checked_chat(body: Json) -> Chat:
@@ -130,10 +104,3 @@ def _request(body: Json, kinds: dict[str, Kind]) -> Json:
             if not -math.inf < size < LARGEST_NUMBER:
                 raise ProxyError(f"options.{name} is out of range")
     return body
-
-
-def _put(target: Json, key: str, value: object) -> None:
-    if value is None:
-        target.pop(key, None)
-    else:
-        target[key] = value

@@ -115,7 +115,9 @@ class OpenAIChat(Translation):
             self.left_out.append("n")
 
     def _thinking(self, said: Said) -> Json:
-        return dict.fromkeys(self.thinking_fields, said.thinking) if said.thinking else {}
+        # Servers differ on the field that holds the thinking.
+        names = ("reasoning", "reasoning_content") if self._is_llama_server else ("reasoning",)
+        return dict.fromkeys(names, said.thinking) if said.thinking else {}
 
     def _tool_calls(self, said: Said) -> Json:
         calls = []

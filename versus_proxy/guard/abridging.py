@@ -10,12 +10,10 @@ from enum import IntEnum
 from itertools import takewhile
 
 from versus_proxy.chat import Json, Message, Tool, marker, tool_name
-from versus_proxy.guard.decisions import Fitted
 from versus_proxy.guard.sizing import Frame
 from versus_proxy.guard.template import SEAM
 from versus_proxy.guard.tools import each_schema, opening, server_of_each
-from versus_proxy.guard.trimming import trimmed
-from versus_proxy.settings import Policy
+from versus_proxy.guard.trimming import Prompt, Trimmer
 from versus_proxy.tokens.costs import as_go_json
 
 LONGEST_SENTENCE = 160
@@ -135,52 +133,52 @@ class Abridged:
 
 
 class Abridger:
-    """Fits one chat with shorter tools, and trims its history beside them."""
+    """Fits one request with shorter tools, and trims its history beside them."""
 
-    def __init__(self, whole: Fitted, frame: Frame, short: ShortTools, target: int) -> None:
+    def __init__(self, trimmer: Trimmer, whole: Prompt, frame: Frame, short: ShortTools, target: int) -> None:
+        self._trimmer = trimmer
         self._whole = whole
         self._frame = frame
         self._short = short
         self._target = target
 
     @classmethod
-    async def if_needed(cls, whole: Fitted) -> "Abridger | None":
-        chat = whole.chat
+    async def if_needed(cls, trimmer: Trimmer, whole: Prompt) -> "Abridger | None":
+        chat, budget = whole.chat, trimmer.budget.prompt
         # A learned margin alone mustn't change the tools, or two proxies would send different ones.
-        fits_by_our_count = (
-            whole.size.without_margin <= whole.budget.prompt and whole.size.tokens <= whole.budget.ceiling
-        )
+        fits_by_our_count = whole.size.without_margin <= budget and whole.size.tokens <= trimmer.budget.ceiling
         if not chat.tools or fits_by_our_count:
             return None
-        frame = await whole.sizer.frame(chat)
+        frame = await trimmer.sizer.frame(chat)
         system = await _cost(frame, takewhile(lambda message: message.get("role") == "system", chat.messages))
-        budget = whole.budget.prompt
         at_least = min(budget * SMALLEST_TOOLS_SHARE, (budget - system) * FIXED_SHARE)
         target = int(max(budget * FIXED_SHARE - system, at_least))
         if frame.tokens <= target:
             return None
         short = await asyncio.to_thread(ShortTools, chat.tools, lambda tool: frame.costs.text(as_go_json(tool)))
-        return cls(whole, frame, short, target)
+        return cls(trimmer, whole, frame, short, target)
 
-    async def fit(self, policy: Policy) -> Fitted:
+    async def fit(self) -> Prompt:
         # The history is cut beside tools that are chosen without it, so that using a tool can't move a cut.
-        lean = await self._within(self._target)
-        if lean.frame >= self._frame.tokens:
-            return await trimmed(self._whole, policy)
-        fitted = await self._with_tools(lean)
-        untrimmed = fitted.size.without_margin + self._frame.tokens - lean.frame
-        if fitted.size.tokens > fitted.budget.prompt:
-            fitted = await trimmed(fitted, policy, abridged_to=self._target)
-        fitted = replace(fitted, untrimmed=untrimmed)
+        tools = await self._within(self._target)
+        if tools.frame >= self._frame.tokens:
+            return await self._trimmer.fit(self._whole)
+        history = await _cost(self._frame, self._whole.chat.messages)
+        size = self._trimmer.sizer.size_of(
+            tools.frame + history, "trimmed", "bound" if self._frame.rendered else "estimate"
+        )
+        prompt = Prompt(self._whole.chat.with_fields(tools=tools.tools), size, size.tokens)
+        if size.tokens > self._trimmer.budget.prompt:
+            prompt = await self._trimmer.fit(prompt, abridged_to=self._target)
 
-        used = await asyncio.to_thread(self._used_tools, fitted.settled)
-        if used.isdisjoint(lean.names):
-            return fitted
-        suited = await self._within(lean.frame - SEAM, used)
-        if suited.frame > lean.frame - SEAM:
-            return fitted
-        size = replace(fitted.size, label="bound") if fitted.size.label == "exact" else fitted.size
-        return replace(fitted, chat=fitted.chat.with_fields(tools=suited.tools), size=size, abridged=suited.names)
+        size = prompt.size
+        used = await asyncio.to_thread(self._used_tools, prompt.settled)
+        if not used.isdisjoint(tools.names):
+            sparing_used = await self._within(tools.frame - SEAM, used)
+            if sparing_used.frame <= tools.frame - SEAM:
+                tools, size = sparing_used, size.plus(0)
+        chat = prompt.chat.with_fields(tools=tools.tools)
+        return replace(prompt, chat=chat, size=size, untrimmed=self._frame.tokens + history, abridged=tools.names)
 
     async def _within(self, target: int, used: Collection[str] = ()) -> Abridged:
         """Tools that bring the frame down to `target`, or as near as they can."""
@@ -188,18 +186,12 @@ class Abridger:
         aim = self._short.whole_cost * target / self._frame.tokens
         for _ in range(AIMS):
             tools = await asyncio.to_thread(self._short.within, int(aim), used)
-            frame = (await self._whole.sizer.frame(chat.with_fields(tools=tools))).tokens
+            frame = (await self._trimmer.sizer.frame(chat.with_fields(tools=tools))).tokens
             if frame <= target:
                 break
             aim = aim * AIM_LOWER - (frame - target)
         pairs = zip(tools, chat.tools, strict=True)
         return Abridged(tools, tuple(tool_name(short) for short, whole in pairs if short != whole), frame)
-
-    async def _with_tools(self, abridged: Abridged) -> Fitted:
-        whole = self._whole
-        tokens = abridged.frame + await _cost(self._frame, whole.chat.messages)
-        size = whole.sizer.corrected(tokens, "trimmed", "bound" if self._frame.rendered else "estimate")
-        return replace(whole, chat=whole.chat.with_fields(tools=abridged.tools), size=size, abridged=abridged.names)
 
     def _used_tools(self, settled: int) -> set[str]:
         """The tools that had been called when the prompt last changed anyway: at a cut, or when it first overflowed.
@@ -209,7 +201,7 @@ class Abridger:
         called: set[str] = set()
         size = self._frame.tokens
         for position, message in enumerate(self._whole.chat.messages):
-            has_overflowed = size > self._whole.budget.prompt
+            has_overflowed = size > self._trimmer.budget.prompt
             if position >= settled and has_overflowed and message.get("role") == "assistant":
                 break
             size += self._frame.costs.message(message)

@@ -55,7 +55,7 @@ def choose_window(model: Model, options: Json, settings: Settings, server_defaul
     return Window(min(tokens, model.trained or tokens), source)
 
 
-def divide(window: Window, model: Model, options: Json, policy: Policy) -> Budget:
+def budget_for(window: Window, model: Model, options: Json, policy: Policy) -> Budget:
     if policy.reserve:
         usual = min(policy.reserve, largest_reserve(window))
     else:

@@ -64,7 +64,7 @@ class Calibration:
     def _remember_prefix(self, fitted: Fitted, actual: int) -> None:
         sizer = fitted.sizer
         # Some runners leave cached tokens out of their figure, which must not pass for the prompt's size.
-        if fitted.chat is fitted.asked and actual >= sizer.plausible(fitted.chat):
+        if fitted.chat is fitted.request.chat and actual >= sizer.plausible(fitted.chat):
             self._prefixes.remember(sizer.recalled.history_key, actual)
 
 

@@ -1,18 +1,19 @@
 """What the guard can decide about a chat, and where the chat's tokens go."""
 
 from collections import Counter
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
-from versus_proxy.chat import Chat, ProxyError, call_arguments, tool_name
+from versus_proxy.chat import Chat, Message, ProxyError, call_arguments, tool_name
 from versus_proxy.guard.budget import Budget
+from versus_proxy.guard.shaping import Request
 from versus_proxy.guard.sizing import PromptSize, PromptSizer
 from versus_proxy.guard.tools import by_server
 from versus_proxy.tokens.costs import TokenCosts, as_go_json
 from versus_proxy.trim import Cut
 from versus_proxy.upstream.failures import PromptTooLongError
 from versus_proxy.upstream.model import Model
-from versus_proxy.upstream.protocol import Generation, Window
+from versus_proxy.upstream.protocol import Window
 
 PART_NAMES = ("system", "tools", "history", "results", "images", "template")
 _PART_OF_ROLE = {"system": "system", "tool": "results"}
@@ -58,8 +59,9 @@ def break_down(chat: Chat, model: Model, costs: TokenCosts, total: int) -> Parts
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Sized:
-    """A chat with its size and its window."""
+    """A request, the chat that would be sent for it, and that chat's size and window."""
 
+    request: Request
     chat: Chat
     size: PromptSize
     window: Window
@@ -71,14 +73,13 @@ class Sized:
         return self.sizer.model
 
     def parts(self, tokens: int | None = None) -> Parts:
-        """Where its tokens go, scaled to `tokens` if a better total is known. Slow on a large chat."""
+        """Divide the chat's size, or `tokens` if a better total is known. Slow on a large chat."""
         return break_down(self.chat, self.model, self.sizer.costs, tokens or self.size.tokens)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class _Decided(Sized):
-    # The chat with the user's settings applied and nothing cut, and its size.
-    asked: Chat
+    # The request's size with nothing cut.
     untrimmed: int
     cuts: tuple[Cut, ...] = ()
     # The tools that the model is shown in a shorter form.
@@ -91,16 +92,12 @@ class _Decided(Sized):
 class Fitted(_Decided):
     """A chat that can be sent."""
 
-    # It goes as it came, whatever its size, and `cuts` are only those that a trim would have made.
+    # Under `observe` the chat goes whole, and `cuts` are those that a trim would have made.
     observed: bool = False
-    # Its margins are those that foresee a rejection by Ollama earlier in this turn.
+    # The server rejected an earlier prompt of this turn, and the sizer's margin would have foreseen that.
     after_rejection: bool = False
-    # How many messages the history had when the trim last cut it.
-    settled: int = 0
     # For the user, to be added to the reply.
     notices: tuple[str, ...] = ()
-    # The window that the client has been told, if that isn't the real one.
-    client_window: int | None = None
 
     @property
     def action(self) -> Action:
@@ -108,20 +105,36 @@ class Fitted(_Decided):
 
     @property
     def room(self) -> int:
-        """Tokens left for the reply."""
+        """Tokens left in the window for the reply."""
         return max(1, self.budget.window - self.size.tokens)
 
     @property
+    def longest_reply(self) -> int:
+        return min(self.room, self.budget.reply_limit or self.room)
+
+    @property
     def capped(self) -> bool:
-        """Whether the window, and not the client's own limit, is what would stop a long reply."""
+        """True if the window, and not the client's own limit, would stop a long reply."""
         if self.observed:
             return False
         return self.budget.reply_limit is None or self.room < self.budget.reply_limit
 
-    def outgoing(self) -> Generation:
-        # A reply that ran past the window would have the server drop the start of the prompt.
-        chat = self.chat.with_options(num_predict=self.room) if self.capped else self.chat
-        return Generation(chat, self.model, self.window, self.sizer.counter, not self.observed)
+    def followed_by(self, messages: list[Message]) -> Self | None:
+        """Append `messages`, so that the server's cache holds. None if that leaves no room to answer."""
+        size = self.size.plus(sum(map(self.sizer.costs.message, messages)))
+        if size.tokens > self.budget.ceiling:
+            return None
+        return replace(self, chat=self.chat.with_fields(messages=[*self.chat.messages, *messages]), size=size)
+
+    def with_thinking(self, think: str | bool) -> Self:
+        return replace(self, chat=self.chat.with_fields(think=think))
+
+    def with_reply_limit(self, tokens: int) -> Self:
+        budget = replace(self.budget, reply_limit=tokens)
+        return replace(self, chat=self.chat.with_options(num_predict=tokens), budget=budget)
+
+    async def counted_exactly(self) -> Self:
+        return self if self.size.label == "exact" else replace(self, size=await self.sizer.exact(self.chat))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -1,19 +1,18 @@
 """Decides whether a chat is sent as it is, trimmed or refused."""
 
 import asyncio
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import takewhile
 
-from versus_proxy.chat import Chat, Message, ProxyError
+from versus_proxy.chat import Chat, ProxyError
 from versus_proxy.chat.threads import LARGE_TO_COUNT, in_thread_if_large
 from versus_proxy.guard import refusal
 from versus_proxy.guard.abridging import Abridger
-from versus_proxy.guard.budget import divide, largest_reserve
-from versus_proxy.guard.decisions import Fitted, Refusal, Rejection
-from versus_proxy.guard.sizing import Margin, PromptSize, PromptSizer
-from versus_proxy.guard.trimming import trimmed
-from versus_proxy.history.steps import read_steps
+from versus_proxy.guard.budget import Budget
+from versus_proxy.guard.decisions import Action, Fitted, Refusal, Rejection, break_down
+from versus_proxy.guard.shaping import Request
+from versus_proxy.guard.sizing import Frame, Margin, PromptSize, PromptSizer
+from versus_proxy.guard.trimming import Prompt, Trimmer
 from versus_proxy.settings import Policy
 from versus_proxy.upstream.protocol import Window
 
@@ -29,38 +28,57 @@ AMPLE_ROOM = 32768
 ASSUMED_OVERFLOW = 1.1
 
 
+@dataclass(frozen=True, slots=True)
 class Fitting:
-    """Decides on one chat whose window and tokenizer are known."""
+    """Decides on one request whose window and tokenizer are known."""
 
-    def __init__(self, chat: Chat, sizer: PromptSizer, window: Window, policy: Policy) -> None:
-        self.chat = chat
-        self.sizer = sizer
-        self.window = window
-        self.budget = divide(window, sizer.model, chat.options, policy)
-        self._policy = policy
-        self._trims = policy.on_overflow != "refuse" and chat.route == "chat"
-        self._observes = policy.on_overflow == "observe"
+    request: Request
+    sizer: PromptSizer
+    window: Window
+    budget: Budget
+    policy: Policy
 
-    async def decide(self, *, exactly: bool = False) -> Fitted | Refusal:
+    @property
+    def chat(self) -> Chat:
+        return self.request.chat
+
+    @property
+    def _trims(self) -> bool:
+        return self.policy.on_overflow != "refuse" and self.chat.route == "chat"
+
+    @property
+    def _observes(self) -> bool:
+        return self.policy.on_overflow == "observe"
+
+    async def decide(self, *, exactly: bool = False, after_rejection: bool = False) -> Fitted | Refusal:
         size = await self._size_up(exactly)
-        whole = Fitted(
-            chat=self.chat,
-            asked=self.chat,
-            size=size,
-            untrimmed=size.tokens,
+        whole = Prompt(self.chat, size, size.tokens)
+        smallest = await self._made_smaller(whole) if size.tokens > self.budget.prompt and self._trims else whole
+        limit = self.budget.prompt if self.policy.on_overflow == "refuse" else self.budget.ceiling
+        is_too_large = smallest.size.tokens > limit
+        if is_too_large and self.sizer.recalled.margin.ratio and not exactly:
+            # A margin from other conversations must not refuse this one. The server can judge it for itself.
+            return await replace(self, sizer=self.sizer.with_margin(Margin())).decide()
+        if is_too_large and not self._observes:
+            return await self._refuse(smallest, limit)
+
+        sent, cut = whole if self._observes else smallest, whole if is_too_large else smallest
+        would: Action | None = "refuse" if is_too_large else "trim" if cut.cuts or cut.abridged else None
+        return Fitted(
+            request=self.request,
+            chat=sent.chat,
+            size=sent.size,
+            untrimmed=sent.untrimmed,
+            notices=sent.notices,
+            cuts=cut.cuts,
+            abridged=cut.abridged,
             window=self.window,
             budget=self.budget,
             sizer=self.sizer,
-            client_window=self._policy.client_window,
+            observed=self._observes,
+            would=would if self._observes else None,
+            after_rejection=after_rejection,
         )
-        decision = whole if size.tokens <= self.budget.prompt else await self._over_budget(whole)
-        # What other conversations taught us must not refuse this one, where the server can judge it for itself.
-        if isinstance(decision, Refusal) and self.sizer.recalled.margin.ratio and not exactly:
-            return await Fitting(self.chat, self.sizer.with_margin(Margin()), self.window, self._policy).decide()
-        if not self._observes:
-            return decision
-        would = decision.action if decision.action != "pass" else None
-        return replace(whole, cuts=decision.cuts, abridged=decision.abridged, would=would, observed=True)
 
     async def _size_up(self, exactly: bool) -> PromptSize:
         """The cheapest count that settles whether the chat fits."""
@@ -86,25 +104,16 @@ class Fitting:
             return True
         return room < AMPLE_ROOM and slack > max(SMALL_SLACK, room * SMALL_SLACK_SHARE)
 
-    async def _over_budget(self, whole: Fitted) -> Fitted | Refusal:
-        if self._policy.on_overflow == "refuse":
-            return await self._refuse(whole, self.budget.prompt)
-        fitted = await self._made_smaller(whole) if self._trims else whole
-        if fitted.size.tokens > self.budget.ceiling:
-            return await self._refuse(fitted, self.budget.ceiling)
-        return fitted
+    async def _made_smaller(self, whole: Prompt) -> Prompt:
+        trimmer = Trimmer(self.request, self.sizer, self.budget, self.policy)
+        abridger = await Abridger.if_needed(trimmer, whole) if self.policy.shrink_tools else None
+        return await (abridger.fit() if abridger else trimmer.fit(whole))
 
-    async def _made_smaller(self, whole: Fitted) -> Fitted:
-        abridger = await Abridger.if_needed(whole) if self._policy.shrink_tools else None
-        if abridger:
-            return await abridger.fit(self._policy)
-        return await trimmed(whole, self._policy)
-
-    async def _refuse(self, smallest: Fitted, limit: int) -> Refusal:
+    async def _refuse(self, smallest: Prompt, limit: int) -> Refusal:
         return Refusal(
             error=await self._why_not(smallest, limit),
             chat=self.chat,
-            asked=self.chat,
+            request=self.request,
             smallest=smallest.chat,
             limit=limit,
             size=smallest.size,
@@ -114,52 +123,26 @@ class Fitting:
             sizer=self.sizer,
         )
 
-    async def _why_not(self, smallest: Fitted, limit: int) -> ProxyError:
-        chat = smallest.chat
-        parts = await asyncio.to_thread(smallest.parts)
+    async def _why_not(self, smallest: Prompt, limit: int) -> ProxyError:
+        chat, tokens = smallest.chat, smallest.size.tokens
+        parts = await asyncio.to_thread(break_down, chat, self.sizer.model, self.sizer.costs, tokens)
         for_one_message = False
         if chat.route == "chat":
             frame = await self.sizer.frame(chat)
-            system = [message for message in _opening(chat) if message.get("role") == "system"]
-            fixed = frame.tokens + sum(frame.costs.text(message.get("content", "")) for message in system)
+            fixed, latest_request = await asyncio.to_thread(self._fixed_and_latest, frame)
             # With no reply yet there is nothing to compact, so the larger part is what the user must shrink.
-            is_new = len(_opening(self.chat)) == len(self.chat.messages)
-            if fixed > limit or (is_new and fixed > smallest.size.tokens - fixed):
-                return refusal.fixed_too_large(chat, fixed, limit, parts, self.window, smallest.size.tokens)
-            latest = await asyncio.to_thread(_latest_request, self.chat)
-            for_one_message = fixed + sum(map(frame.costs.message, latest)) > limit
-        tokens = smallest.size.tokens
+            is_new = len(self.request.history.steps) == 1
+            if fixed > limit or (is_new and fixed > tokens - fixed):
+                return refusal.fixed_too_large(chat, fixed, limit, parts, self.window, tokens)
+            for_one_message = fixed + latest_request > limit
         return refusal.too_long(chat, tokens, limit, parts, self.window, self.budget, for_one_message=for_one_message)
 
-
-def _latest_request(chat: Chat) -> list[Message]:
-    requests = next((step.requests for step in reversed(read_steps(chat.messages)) if step.requests), [])
-    return [entry.message for entry in requests]
-
-
-def _opening(chat: Chat) -> list[Message]:
-    """The messages before the first reply."""
-    return list(takewhile(lambda message: message.get("role") != "assistant", chat.messages))
-
-
-async def with_more_room(fitted: Fitted, room: int, policy: Policy) -> Fitted:
-    """The client's chat, trimmed to leave `room` tokens free or as near as can be. `fitted` if that gains nothing."""
-    fitting = Fitting(fitted.asked, fitted.sizer, fitted.window, policy)
-    # The client's limit on the reply doesn't cap it, since what we append takes from it too.
-    fitting.budget = replace(fitting.budget, reserve=min(room, largest_reserve(fitted.window)), is_firm=True)
-    decision = await fitting.decide(exactly=True)
-    return decision if isinstance(decision, Fitted) and decision.room > fitted.room else fitted
-
-
-def with_appended(fitted: Fitted, messages: list[Message]) -> Fitted | None:
-    """The same prompt with `messages` after it, so that Ollama's cache holds. None if that leaves no room to answer."""
-    added = sum(map(fitted.sizer.costs.message, messages))
-    size = replace(fitted.size, tokens=fitted.size.tokens + added, without_margin=fitted.size.without_margin + added)
-    if size.tokens > fitted.budget.ceiling:
-        return None
-    if size.label == "exact":
-        size = replace(size, label="bound")
-    return replace(fitted, chat=fitted.chat.with_fields(messages=[*fitted.chat.messages, *messages]), size=size)
+    def _fixed_and_latest(self, frame: Frame) -> tuple[int, int]:
+        """Size the system prompt with the tools, and the user's latest request."""
+        steps = self.request.history.steps
+        system = sum(frame.costs.text(entry.text) for entry in steps[0].entries if entry.role == "system")
+        latest = next((step.requests for step in reversed(steps) if step.requests), [])
+        return frame.tokens + system, sum(frame.costs.message(entry.message) for entry in latest)
 
 
 async def warier_sizer(rejection: Rejection, window: Window) -> PromptSizer:
@@ -178,7 +161,7 @@ def as_refusal(rejection: Rejection) -> Refusal:
     return Refusal(
         error=refusal.too_long(sent.chat, tokens, sent.budget.prompt, sent.parts(tokens), sent.window, sent.budget),
         chat=sent.chat,
-        asked=sent.asked,
+        request=sent.request,
         size=replace(sent.size, tokens=tokens, label="estimate"),
         untrimmed=sent.untrimmed,
         cuts=sent.cuts,

@@ -1,19 +1,21 @@
 """The one way to a decision. Serving, counting, explaining, probing and verifying all come through here."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Generic, TypeVar
 
-from versus_proxy.chat import Chat, Json, Message, ProxyError
-from versus_proxy.chat.threads import in_thread_if_large, stopped_on_cancel
+from versus_proxy.chat import Chat, Json, ProxyError
+from versus_proxy.chat.threads import LARGE_TO_READ, in_thread_if_large, stopped_on_cancel
 from versus_proxy.chat.wire import check_count
-from versus_proxy.guard.budget import Budget, choose_window, divide
+from versus_proxy.guard.budget import Budget, budget_for, choose_window, largest_reserve
 from versus_proxy.guard.calibration import Experience
 from versus_proxy.guard.decisions import Fitted, Refusal, Rejection, Sized, Unguarded
-from versus_proxy.guard.fitting import Fitting, as_refusal, warier_sizer, with_appended, with_more_room
-from versus_proxy.guard.shaping import with_settings, within_abilities
+from versus_proxy.guard.fitting import Fitting, as_refusal, warier_sizer
+from versus_proxy.guard.shaping import Request, read_request, with_settings, within_abilities
 from versus_proxy.guard.sizing import Margin, PromptSizer
+from versus_proxy.history.steps import History
 from versus_proxy.settings import ModelSettings, Settings
 from versus_proxy.upstream.model import Model
 from versus_proxy.upstream.protocol import Upstream, Window
@@ -60,7 +62,7 @@ class Guard(Generic[U_co]):
         return choose_window(model, options or {}, self.settings, self.upstream.default_window(model))
 
     def expected_budget(self, model: Model) -> Budget:
-        return divide(self.expected_window(model), model, {}, self.settings)
+        return budget_for(self.expected_window(model), model, {}, self.settings)
 
     async def fit(self, chat: Chat, rejections: Sequence[Rejection] = ()) -> Fitted | Refusal:
         """`rejections` are Ollama's, of earlier forms of this same chat."""
@@ -72,10 +74,14 @@ class Guard(Generic[U_co]):
             return await self._fit_again(rejections[-1])
 
     async def with_more_room(self, fitted: Fitted, room: int) -> Fitted:
-        return await with_more_room(fitted, room, self.settings)
-
-    def with_appended(self, fitted: Fitted, messages: list[Message]) -> Fitted | None:
-        return with_appended(fitted, messages)
+        """Trim the request again, to leave `room` tokens free or as near as can be. `fitted` if that gains nothing."""
+        usual = budget_for(fitted.window, fitted.model, fitted.request.chat.options, self.settings)
+        # The client's limit on the reply doesn't cap the reserve, since what we append takes from it too.
+        budget = replace(usual, reserve=min(room, largest_reserve(fitted.window)), is_firm=True)
+        decision = await Fitting(fitted.request, fitted.sizer, fitted.window, budget, self.settings).decide(
+            exactly=True
+        )
+        return decision if isinstance(decision, Fitted) and decision.room > fitted.room else fitted
 
     async def count(self, chat: Chat) -> Sized:
         """The exact size of a chat with nothing cut. The margin is for deciding, so it isn't added."""
@@ -83,35 +89,36 @@ class Guard(Generic[U_co]):
         sizer = fitting.sizer.with_margin(Margin())
         with stopped_on_cancel():
             size = await sizer.exact(fitting.chat)
-        return Sized(chat=fitting.chat, size=size, window=fitting.window, budget=fitting.budget, sizer=sizer)
+        return Sized(
+            request=fitting.request,
+            chat=fitting.chat,
+            size=size,
+            window=fitting.window,
+            budget=fitting.budget,
+            sizer=sizer,
+        )
 
     def learn(self, fitted: Fitted, prompt_tokens: int) -> None:
         """Take note of Ollama's own count of a prompt that it has run."""
         self.experience.learn(fitted, prompt_tokens, self._section(fitted.sizer.model.name).tokenizer)
 
-    async def shaped(self, chat: Chat) -> Chat:
-        """The chat with the user's settings applied."""
+    async def load_request(self, chat: Chat) -> Chat:
+        """Give a chat without messages the options that a turn would have, so that the model is loaded only once."""
         model = await self.local_model(chat.model, chat.runner)
-        chat = within_abilities(replace(chat, original=chat.clients_messages), model)
-        return await in_thread_if_large(lambda: with_settings(chat, model, self.settings), chat.sent_bytes)
-
-    def with_window(self, chat: Chat, model: Model) -> Chat:
-        """Send a window that only we know of, so that it is true by construction."""
-        window = self.expected_window(model, chat.options)
-        if window.ours or (window.source != "request" and "num_ctx" in chat.options):
-            return chat.with_options(num_ctx=window.tokens)
-        return chat
+        chat, _ = await in_thread_if_large(lambda: with_settings(chat, model, self.settings), chat.sent_bytes)
+        return _with_window(chat, self.expected_window(model, chat.options))
 
     async def unguarded(self, chat: Chat) -> Unguarded | None:
         """For a chat that offers web search, which goes as it came to Ollama's own route. None for any other."""
         if not chat.offers_search:
             return None
-        shaped = await self.shaped(chat)
+        model = await self.local_model(chat.model, chat.runner)
+        shaped, _ = await asyncio.to_thread(with_settings, chat, model, self.settings)
         if not shaped.offers_search:
             return None
-        model = await self.model(chat.model)
         chat = within_abilities(chat, model)
         chat = replace(chat, left_out=("settings",) if shaped.body != chat.body else ())
+        request = Request(chat, await asyncio.to_thread(History, chat.messages), chat.messages)
         window = self._window_without_ours(model)
         section = self._section(model.name)
         counter = await self.upstream.counter(model, section.tokenizer, None)
@@ -119,20 +126,17 @@ class Guard(Generic[U_co]):
         sizer = PromptSizer(model, counter, self.upstream, self._image_tokens(model), renders=False)
         with stopped_on_cancel():
             size = await sizer.exact(chat)
-        budget = divide(window, model, chat.options, self.settings)
+        budget = budget_for(window, model, chat.options, self.settings)
         return Unguarded(
-            chat=chat, asked=chat, size=size, untrimmed=size.tokens, window=window, budget=budget, sizer=sizer
+            request=request, chat=chat, size=size, untrimmed=size.tokens, window=window, budget=budget, sizer=sizer
         )
 
     async def _fit_again(self, rejection: Rejection) -> Fitted | Refusal:
         sent = rejection.fitted
-        window = await self.upstream.window(sent.model, sent.asked, sent.window, doubt=True)
-        sizer = await warier_sizer(rejection, window)
-        decision = await Fitting(sent.asked, sizer, window, self.settings).decide(exactly=True)
+        window = await self.upstream.window(sent.model, sent.request.chat, sent.window, doubt=True)
+        fitting = self._fitting_in(window, sent.request, await warier_sizer(rejection, window))
         # A window that has shrunk explains the rejection, and then our count is not to blame.
-        if isinstance(decision, Fitted) and window.tokens == sent.window.tokens:
-            return replace(decision, after_rejection=True)
-        return decision
+        return await fitting.decide(exactly=True, after_rejection=window.tokens == sent.window.tokens)
 
     async def _fitting(self, chat: Chat) -> Fitting:
         model = await self.local_model(chat.model, chat.runner)
@@ -140,20 +144,25 @@ class Guard(Generic[U_co]):
             raise ProxyError("there are no messages to count")
         check_count("messages", len(chat.messages))
         check_count("tools", len(chat.tools))
-        chat = await self.shaped(chat)
-        expected = self.expected_window(model, chat.options)
-        chat = self.with_window(chat, model)
+        request = await in_thread_if_large(
+            lambda: read_request(chat, model, self.settings), chat.sent_bytes, LARGE_TO_READ
+        )
+        expected = self.expected_window(model, request.chat.options)
+        chat = _with_window(request.chat, expected)
 
         tokenizer = self._section(model.name).tokenizer
         recalled = await self.experience.recall(chat, model, tokenizer)
         # The model may load meanwhile.
         building = self.upstream.counter(model, tokenizer, recalled.split_rule)
         window = await self.upstream.window(model, chat, expected, may_differ=self.settings.on_overflow != "observe")
-        if window.source == "loaded":
-            chat = chat.with_options(num_ctx=window.tokens)
         counter = await building
         sizer = PromptSizer(model, counter, self.upstream, self._image_tokens(model), model.features.renders, recalled)
-        return Fitting(chat, sizer, window, self.settings)
+        chat = chat.with_options(num_ctx=window.tokens) if window.source == "loaded" else chat
+        return self._fitting_in(window, replace(request, chat=chat), sizer)
+
+    def _fitting_in(self, window: Window, request: Request, sizer: PromptSizer) -> Fitting:
+        budget = budget_for(window, sizer.model, request.chat.options, self.settings)
+        return Fitting(request, sizer, window, budget, self.settings)
 
     def _image_tokens(self, model: Model) -> int | None:
         return self._section(model.name).image_tokens or self.settings.image_tokens
@@ -162,3 +171,10 @@ class Guard(Generic[U_co]):
         default = self.upstream.default_window(model)
         believed: Json = {"models": {}, "context_length": None if default else self.settings.context_length}
         return choose_window(model, {}, self.settings.model_copy(update=believed), default)
+
+
+def _with_window(chat: Chat, window: Window) -> Chat:
+    """Set num_ctx when our settings chose the window, or overruled the client's."""
+    if window.is_chosen_by_proxy or (window.source != "request" and "num_ctx" in chat.options):
+        return chat.with_options(num_ctx=window.tokens)
+    return chat

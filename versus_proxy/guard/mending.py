@@ -1,10 +1,10 @@
 """Mends a history that the server would reject, or that has the model go round in circles."""
 
 import re
-from dataclasses import replace
 
-from versus_proxy.chat import Chat, Json, Message, ProxyError, call_arguments, marker, tool_name
+from versus_proxy.chat import Json, Message, ProxyError, marker, tool_name
 from versus_proxy.chat.messages import (
+    SYSTEM_ROLES,
     as_continuation,
     as_reminder,
     unreadable_because,
@@ -12,7 +12,7 @@ from versus_proxy.chat.messages import (
     without_billing_line,
 )
 from versus_proxy.chat.repairs import Repair
-from versus_proxy.history.steps import Step, read_steps
+from versus_proxy.history.steps import History, Step
 from versus_proxy.settings import Policy
 from versus_proxy.upstream.model import Model, uses_jinja
 
@@ -20,7 +20,6 @@ NO_VISION = marker("an image was left out here, because this model can't see ima
 STAND_IN_REQUEST = marker("this history has no message from the user; go on with the work")
 RENDERERS_THAT_NEED_A_USER = ("qwen3.8",)
 
-ROLES = ("system", "developer")
 # Ollama's renderers that write a system message in its place, by the start of their names.
 IN_PLACE = ("qwen3.5", "ornith", "qwen3-vl", "gemma4", "glm-", "nemotron", "cohere", "laguna", "poolside", "glimmer")
 
@@ -30,7 +29,7 @@ _JINJA_SINGLES_OUT = re.compile(r"""raise_exception|["']system["']""")
 # The model is told from this many equal rounds on. A round has up to so many steps.
 TELL_AT = 3
 LONGEST_ROUND = 3
-NOTE = "\n\n" + marker(
+REPEAT_NOTE = "\n\n" + marker(
     "you have made this same call several times running, with the same result each time. "
     "Unless you are waiting for it to change, use this result or try something else"
 )
@@ -43,22 +42,17 @@ _ID_OR_TIME = re.compile(
 )
 
 
-def mends(policy: Policy) -> bool:
-    return policy.repair and policy.on_overflow != "observe"
-
-
-def mend_history(chat: Chat, model: Model, policy: Policy) -> Chat:
+def mended_history(messages: list[Message], model: Model, policy: Policy) -> tuple[History, list[Repair]]:
     """Each mend depends only on the messages up to its place, so the next turn's prompt starts the same."""
-    if chat.route != "chat" or not chat.messages:
-        return chat
-    repairs = _broken_arguments(chat.messages, policy)
-    if not mends(policy):
-        return chat
-    messages = _without_billing_line(chat.messages)
-    for mend in (_without_images, with_instructions_placed, _with_user_message, with_repeats_pointed_out):
+    repairs = _broken_arguments(messages, policy)
+    if not policy.mends:
+        return History(messages), []
+    messages = _without_billing_line(messages)
+    for mend in (_without_images, _with_instructions_placed, _with_user_message):
         messages, made = mend(messages, model)
         repairs += made
-    return replace(chat.with_fields(messages=messages), mended=tuple(dict.fromkeys(repairs)))
+    history, made = _with_repeats_pointed_out(History(messages))
+    return history, list(dict.fromkeys(repairs + made))
 
 
 def _broken_arguments(messages: list[Message], policy: Policy) -> list[Repair]:
@@ -69,7 +63,7 @@ def _broken_arguments(messages: list[Message], policy: Policy) -> list[Repair]:
             problem = unreadable_because(call)
             if problem is None:
                 continue
-            if not mends(policy):
+            if not policy.mends:
                 raise ProxyError(problem)
             repairs.append(Repair("broken_arguments", tool_name(call)))
     return repairs
@@ -117,11 +111,18 @@ def _with_user_message(messages: list[Message], model: Model) -> tuple[list[Mess
     return [*messages[:first], stand_in, *messages[first:]], [Repair("user_message_added")]
 
 
-def with_instructions_placed(messages: list[Message], model: Model) -> tuple[list[Message], list[Repair]]:
-    if all(message.get("role") not in ROLES for message in messages[1:]) and messages[0].get("role") != "developer":
+def _with_instructions_placed(messages: list[Message], model: Model) -> tuple[list[Message], list[Repair]]:
+    """Have a late system message reach the model where it stands.
+
+    Many templates move one to the top, which makes Ollama read the whole prompt again. Others skip or reject it.
+    """
+    if (
+        all(message.get("role") not in SYSTEM_ROLES for message in messages[1:])
+        and messages[0].get("role") != "developer"
+    ):
         return messages, []
     in_place = _writes_system_in_place(model)
-    start = next((at for at, message in enumerate(messages) if message.get("role") not in ROLES), len(messages))
+    start = next((at for at, message in enumerate(messages) if message.get("role") not in SYSTEM_ROLES), len(messages))
     opening = [_as_system(message) for message in messages[:start]]
     # A Go template gets neighbours of one role joined by Ollama itself.
     if len(opening) > 1 and not in_place and (model.renderer or uses_jinja(model)):
@@ -150,7 +151,7 @@ def _as_reminders(messages: list[Message], model: Model) -> list[Message]:
     placed: list[Message] = []
     waiting: list[Message] = []
     for message in messages:
-        if message.get("role") in ROLES:
+        if message.get("role") in SYSTEM_ROLES:
             waiting.append(message)
             continue
         # Nothing may come between a call and its results.
@@ -185,15 +186,14 @@ def _joined(messages: list[Message]) -> Message:
     return joined
 
 
-def with_repeats_pointed_out(messages: list[Message], _: Model) -> tuple[list[Message], list[Repair]]:
-    if not _may_repeat(messages):
-        return messages, []
-    noted = list(messages)
+def _with_repeats_pointed_out(history: History) -> tuple[History, list[Repair]]:
+    """Add a note to the results of calls that the model keeps making, with the same results."""
+    noted = list(history.messages)
     repairs: list[Repair] = []
     since_user_spoke: list[Step] = []
     # For each length of a round: how many steps running have repeated the one a round before.
     repeats = dict.fromkeys(range(1, LONGEST_ROUND + 1), 0)
-    for step in read_steps(messages):
+    for step in history.steps:
         for length in repeats:
             is_repeat = len(since_user_spoke) >= length and _is_repeat(since_user_spoke[-length], step)
             repeats[length] = repeats[length] + 1 if is_repeat else 0
@@ -201,20 +201,12 @@ def with_repeats_pointed_out(messages: list[Message], _: Model) -> tuple[list[Me
         repairs = []
         if any(count >= (TELL_AT - 1) * length for length, count in repeats.items()):
             last = next(entry for entry in reversed(step.entries) if entry.is_result)
-            noted[last.position] = with_content(last.message, last.text + NOTE)
+            noted[last.position] = with_content(last.message, last.text + REPEAT_NOTE)
             repairs = [] if step.user_speaks else [Repair("repeat_pointed_out", each.tool) for each in step.actions]
         since_user_spoke.append(step)
         if step.user_speaks:
             since_user_spoke.clear()
-    return noted, repairs
-
-
-def _may_repeat(messages: list[Message]) -> bool:
-    """Much quicker than reading the steps. Commands that are written as text can't be seen from here."""
-    calls = [message["tool_calls"][0] for message in messages if message.get("tool_calls")]
-    made = [(tool_name(call), call_arguments(call)) for call in calls]
-    span = (TELL_AT - 1) * LONGEST_ROUND + 1
-    return not made or any(made[at : at + span].count(one) >= TELL_AT for at, one in enumerate(made))
+    return history if noted == history.messages else History(noted), repairs
 
 
 def _is_repeat(earlier: Step, step: Step) -> bool:

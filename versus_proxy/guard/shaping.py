@@ -1,16 +1,58 @@
-"""What changes in a chat before it is counted: what its model can't do, and what the user's settings say."""
+"""Turns a client's chat into a request: within what its model can do, with the user's settings, and read once."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from versus_proxy.chat import Chat, tool_name
+from versus_proxy.chat import Chat, Message, tool_name
 from versus_proxy.chat.messages import WEB_SEARCH
-from versus_proxy.guard.mending import mend_history, mends
-from versus_proxy.guard.tools import shown_tools
+from versus_proxy.chat.repairs import Repair
+from versus_proxy.guard.mending import mended_history
+from versus_proxy.guard.tools import tools_for_model
+from versus_proxy.history.steps import History
 from versus_proxy.settings import Settings
 from versus_proxy.upstream.model import Model
 
 LEVELS = ("minimal", "low", "medium", "high", "xhigh", "max", "ultra")
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """A chat with the user's settings applied, its history mended, and nothing cut."""
+
+    chat: Chat
+    # The reading of `chat.messages`.
+    history: History
+    # The messages as the client sent them.
+    original: list[Message]
+    hidden_tools: tuple[str, ...] = ()
+    repairs: tuple[Repair, ...] = ()
+
+
+def read_request(chat: Chat, model: Model, settings: Settings) -> Request:
+    """Slow on a large chat."""
+    shaped, hidden = with_settings(chat, model, settings)
+    if chat.route != "chat":
+        return Request(shaped, History(chat.messages), chat.messages)
+    history, repairs = mended_history(chat.messages, model, settings)
+    return Request(shaped.with_fields(messages=history.messages), history, chat.messages, tuple(hidden), tuple(repairs))
+
+
+def with_settings(chat: Chat, model: Model, settings: Settings) -> tuple[Chat, list[str]]:
+    """Apply the settings on options and tools. Also return the names of the tools that they hide."""
+    chat = within_abilities(chat, model)
+    section = settings.for_model(model.name)
+    kept = {name: value for name, value in chat.options.items() if name not in section.drop_options}
+    if settings.client_window and kept.get("num_ctx") == settings.client_window:
+        # The client only repeats what we told it.
+        del kept["num_ctx"]
+    options = section.samplers | kept
+    if options != chat.options:
+        chat = chat.with_fields(options=options)
+    hidden: list[str] = []
+    if chat.tools:
+        tools, hidden = tools_for_model(chat, settings)
+        chat = chat.with_fields(tools=tools)
+    return _with_tool_choice(chat, can_demand=settings.mends or model.speaks_openai), hidden
 
 
 def within_abilities(chat: Chat, model: Model) -> Chat:
@@ -48,23 +90,6 @@ def _nearest_level(wanted: str, values: Sequence[str | bool]) -> str | bool:
     if not known or wanted not in LEVELS:
         return True
     return min(known, key=lambda level: abs(LEVELS.index(level) - LEVELS.index(wanted)))
-
-
-def with_settings(chat: Chat, model: Model, settings: Settings) -> Chat:
-    section = settings.for_model(model.name)
-    kept = {name: value for name, value in chat.options.items() if name not in section.drop_options}
-    if settings.client_window and kept.get("num_ctx") == settings.client_window:
-        # The client only repeats what we told it.
-        del kept["num_ctx"]
-    options = section.samplers | kept
-    if options != chat.options:
-        chat = chat.with_fields(options=options)
-    if chat.tools:
-        tools, hidden = shown_tools(chat, settings)
-        chat = replace(chat.with_fields(tools=tools), hidden_tools=tuple(hidden))
-    chat = _with_tool_choice(chat, can_demand=mends(settings) or model.speaks_openai)
-    # A chat that offers web search goes to Ollama as it came.
-    return chat if chat.offers_search else mend_history(chat, model, settings)
 
 
 def _with_tool_choice(chat: Chat, *, can_demand: bool) -> Chat:

@@ -31,6 +31,11 @@ class PromptSize:
     method: Method
     without_margin: int
 
+    def plus(self, tokens: int) -> "PromptSize":
+        """Add a part that was only priced, so the sum is not exact."""
+        label = "bound" if self.label == "exact" else self.label
+        return PromptSize(self.tokens + tokens, label, self.method, self.without_margin + tokens)
+
 
 @dataclass(frozen=True, slots=True)
 class Margin:
@@ -105,7 +110,7 @@ class PromptSizer:
         learned = self.recalled.margin
         return learned if learned.is_confirmed or method == "bound" else Margin()
 
-    def corrected(self, tokens: int, method: Method, label: Label = "bound") -> PromptSize:
+    def size_of(self, tokens: int, method: Method, label: Label = "bound") -> PromptSize:
         with_margin = self.margin(method).add(tokens)
         if not (self.counter.exact and self.renders):
             label = "estimate"
@@ -122,7 +127,7 @@ class PromptSizer:
             known = CountedPrefix(0, self.cautious_frame(chat))
             slack = known.tokens // FRAME_SLACK_PARTS
         new = chat.messages[known.messages :]
-        size = self.corrected(known.tokens + sum(map(costs.message, new)), "bound")
+        size = self.size_of(known.tokens + sum(map(costs.message, new)), "bound")
         slack += costs.allowance.message * len(new) + size.tokens - size.without_margin
         return size, slack
 
@@ -145,9 +150,9 @@ class PromptSizer:
             return replace(size, label="estimate")
         tokens = await self._count(rendered)
         if not chat.images:
-            return self.corrected(tokens, "rendered", "exact")
+            return self.size_of(tokens, "rendered", "exact")
         images = await asyncio.to_thread(lambda: sum(map(self.costs.images, chat.messages)))
-        return self.corrected(tokens + images, "rendered", "estimate")
+        return self.size_of(tokens + images, "rendered", "estimate")
 
     async def frame(self, chat: Chat) -> Frame:
         system: Message = {"role": "system", "content": "."}

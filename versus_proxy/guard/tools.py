@@ -23,7 +23,7 @@ _VERB = re.compile(
 )
 
 
-def shown_tools(chat: Chat, policy: Policy) -> tuple[list[Tool], list[str]]:
+def tools_for_model(chat: Chat, policy: Policy) -> tuple[list[Tool], list[str]]:
     """The tools to send, and the names of those that the user's rules hide."""
     hidden = [name for name in map(tool_name, chat.tools) if _is_ruled_out(name, policy)]
     if hidden:

@@ -1,14 +1,14 @@
-"""Runs the trim on a chat that is over its budget, with this model's costs and margins."""
+"""Runs the trim on a request that is over its budget, with its model's costs and margin."""
 
 import asyncio
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from versus_proxy.chat import Chat, tool_name
 from versus_proxy.chat.messages import IS_LOADED, loaded_note
 from versus_proxy.guard.budget import Budget
-from versus_proxy.guard.decisions import Fitted
-from versus_proxy.guard.sizing import Frame
+from versus_proxy.guard.shaping import Request
+from versus_proxy.guard.sizing import Frame, PromptSize, PromptSizer
 from versus_proxy.settings import Policy
 from versus_proxy.trim import Cut, Frames, Limits, trim
 
@@ -19,36 +19,99 @@ MARGIN_SHARE = 0.5
 WORDS_CUT = "some of your earlier messages were shortened or left out"
 
 
-async def trimmed(whole: Fitted, policy: Policy, abridged_to: int | None = None) -> Fitted:
-    """The result is still over the budget if what can't be cut is. Abridged tools aim at a frame of `abridged_to`."""
-    sizer = whole.sizer
-    frame = await sizer.frame(whole.chat)
-    frames = await _frames(whole, frame, abridged_to)
-    fitted = await _within(whole, frame, frames, policy)
-    if not fitted.cuts and _is_over(whole) and whole.size.tokens > sizer.margin("trimmed").add(fitted.untrimmed):
-        # The template costs more here than its measured allowances; aim lower by as much.
-        fitted = await _within(whole, frame, frames, policy, lower_by=whole.size.tokens - fitted.untrimmed)
-        fitted = replace(fitted, size=await sizer.exact(fitted.chat))
-    elif _needs_exact_size(fitted):
-        fitted = replace(fitted, size=await sizer.exact(fitted.chat))
-    return fitted if fitted.cuts else replace(fitted, untrimmed=whole.size.tokens)
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """A request's chat as far as it has been made smaller."""
+
+    chat: Chat
+    size: PromptSize
+    untrimmed: int
+    cuts: tuple[Cut, ...] = ()
+    abridged: tuple[str, ...] = ()
+    # How many messages the history had when the trim last cut it.
+    settled: int = 0
+    notices: tuple[str, ...] = ()
 
 
-async def _frames(whole: Fitted, frame: Frame, abridged_to: int | None) -> Frames:
-    """Charge a deferred tool from the result that loaded it on, so that loading one moves no earlier cut."""
-    loads = await asyncio.to_thread(_loads, whole.asked)
-    most = max(frame.tokens, abridged_to) if abridged_to else math.inf
-    if not loads:
-        return Frames(frame.tokens, max(frame.tokens, abridged_to or 0))
-    at_first = [tool for tool in whole.asked.tools if tool_name(tool) not in loads]
-    first = tokens = int(min(most, (await whole.sizer.frame(whole.asked.with_fields(tools=at_first))).tokens))
-    later = {}
-    for tool in sorted(whole.asked.tools, key=lambda tool: loads.get(tool_name(tool), 0)):
-        if position := loads.get(tool_name(tool)):
-            tokens += frame.costs.tools([tool]) - frame.costs.allowance.tool_preamble
-            later[position] = int(min(most, tokens))
-    later[max(later)] = max(later[max(later)], frame.tokens)
-    return Frames(frame.tokens, first, later)
+@dataclass(frozen=True, slots=True)
+class Trimmer:
+    request: Request
+    sizer: PromptSizer
+    budget: Budget
+    policy: Policy
+
+    async def fit(self, whole: Prompt, abridged_to: int | None = None) -> Prompt:
+        """Cut the history of `whole`, whose tools may be abridged to a frame of `abridged_to`.
+
+        The result is still over the budget if what can't be cut is.
+        """
+        frame = await self.sizer.frame(whole.chat)
+        frames = await self._frames(frame, abridged_to)
+        prompt = await asyncio.to_thread(self._trim, whole, frame, frames)
+        by_allowances = self.sizer.margin("trimmed").add(prompt.untrimmed)
+        if not prompt.cuts and self._is_over(whole.size) and whole.size.tokens > by_allowances:
+            # The template costs more here than its measured allowances, so aim lower by as much.
+            prompt = await asyncio.to_thread(self._trim, whole, frame, frames, whole.size.tokens - prompt.untrimmed)
+        elif not self._needs_exact_size(prompt.size):
+            return prompt if prompt.cuts else whole
+        return replace(prompt if prompt.cuts else whole, size=await self.sizer.exact(prompt.chat))
+
+    async def _frames(self, frame: Frame, abridged_to: int | None) -> Frames:
+        """Charge a deferred tool from the result that loaded it on, so that loading one moves no earlier cut."""
+        chat = self.request.chat
+        loads = await asyncio.to_thread(_loads, chat)
+        most = max(frame.tokens, abridged_to) if abridged_to else math.inf
+        if not loads:
+            return Frames(frame.tokens, max(frame.tokens, abridged_to or 0))
+        at_first = [tool for tool in chat.tools if tool_name(tool) not in loads]
+        first = tokens = int(min(most, (await self.sizer.frame(chat.with_fields(tools=at_first))).tokens))
+        later = {}
+        for tool in sorted(chat.tools, key=lambda tool: loads.get(tool_name(tool), 0)):
+            if position := loads.get(tool_name(tool)):
+                tokens += frame.costs.tools([tool]) - frame.costs.allowance.tool_preamble
+                later[position] = int(min(most, tokens))
+        later[max(later)] = max(later[max(later)], frame.tokens)
+        return Frames(frame.tokens, first, later)
+
+    def _trim(self, whole: Prompt, frame: Frame, frames: Frames, lower_by: int = 0) -> Prompt:
+        """Cuts are placed without the learned margin, so that every proxy makes the same. The margin only adds more."""
+        budget, margin = self.budget, self.sizer.margin("trimmed")
+        limits = Limits(budget.prompt - lower_by, budget.ceiling - lower_by, budget.is_firm)
+        tighter = None
+        if margin.ratio:
+            most = margin.remove(self._most_with_margin)
+            tighter = Limits(most - lower_by, margin.remove(budget.ceiling) - lower_by, budget.is_firm)
+        result = trim(self.request.history, frame.costs, self.policy, frames, limits, tighter)
+        if not result.cuts:
+            return Prompt(whole.chat, whole.size, result.untrimmed)
+        return Prompt(
+            chat=whole.chat.with_fields(messages=result.messages),
+            size=self.sizer.size_of(result.tokens, "trimmed", "bound" if frame.rendered else "estimate"),
+            untrimmed=whole.size.tokens if whole.size.method == "rendered" else result.untrimmed,
+            cuts=tuple(result.cuts),
+            settled=result.settled,
+            notices=self._notices(result.cuts),
+        )
+
+    def _notices(self, cuts: list[Cut]) -> tuple[str, ...]:
+        """Tell the user once that their words were cut. That notice comes back in later histories, in a reply."""
+        if not any(cut.instruction for cut in cuts):
+            return ()
+        if any(WORDS_CUT in reply.text for step in self.request.history.steps for reply in step.replies):
+            return ()
+        way_out = "Repeat what still matters, or start a new chat"
+        return (f"{WORDS_CUT}, to fit the model's window of {self.budget.window:,} tokens. {way_out}",)
+
+    @property
+    def _most_with_margin(self) -> int:
+        return min(self.budget.ceiling, self.budget.prompt + int(self.budget.reserve * MARGIN_SHARE))
+
+    def _is_over(self, size: PromptSize) -> bool:
+        return size.without_margin > self.budget.prompt or size.tokens > self._most_with_margin
+
+    def _needs_exact_size(self, size: PromptSize) -> bool:
+        in_doubt = self._is_over(size) and size.tokens < WORTH_RENDERING * self.budget.window
+        return in_doubt and size.method != "rendered"
 
 
 def _loads(chat: Chat) -> dict[str, int]:
@@ -59,52 +122,3 @@ def _loads(chat: Chat) -> dict[str, int]:
     return {
         offered[line]: at for at, text in notes for line in text.splitlines(keepends=True) if at and line in offered
     }
-
-
-async def _within(whole: Fitted, frame: Frame, frames: Frames, policy: Policy, lower_by: int = 0) -> Fitted:
-    """Cuts are placed with no regard to what was learned, so that every proxy makes the same. A margin only adds."""
-    margin = whole.sizer.margin("trimmed")
-    tighter = None
-    if margin.ratio:
-        tighter = Limits(
-            budget=margin.remove(_most_with_margin(whole.budget)) - lower_by,
-            ceiling=margin.remove(whole.budget.ceiling) - lower_by,
-            is_firm=whole.budget.is_firm,
-        )
-    limits = Limits(whole.budget.prompt - lower_by, whole.budget.ceiling - lower_by, whole.budget.is_firm)
-    result = await asyncio.to_thread(trim, whole.chat.messages, frame.costs, policy, frames, limits, tighter)
-    if not result.cuts:
-        return replace(whole, untrimmed=result.untrimmed)
-    return replace(
-        whole,
-        chat=whole.chat.with_fields(messages=result.messages),
-        size=whole.sizer.corrected(result.tokens, "trimmed", "bound" if frame.rendered else "estimate"),
-        untrimmed=whole.size.tokens if whole.size.method == "rendered" else result.untrimmed,
-        cuts=tuple(result.cuts),
-        settled=result.settled,
-        notices=whole.notices + _notices(whole.chat, result.cuts, whole.budget),
-    )
-
-
-def _notices(chat: Chat, cuts: list[Cut], budget: Budget) -> tuple[str, ...]:
-    """The user is told once: a notice comes back in the later histories, as part of a reply."""
-    if not any(cut.instruction for cut in cuts):
-        return ()
-    replies = (message.get("content", "") for message in chat.messages if message.get("role") == "assistant")
-    if any(WORDS_CUT in reply for reply in replies):
-        return ()
-    way_out = "Repeat what still matters, or start a new chat"
-    return (f"{WORDS_CUT}, to fit the model's window of {budget.window:,} tokens. {way_out}",)
-
-
-def _most_with_margin(budget: Budget) -> int:
-    return min(budget.ceiling, budget.prompt + int(budget.reserve * MARGIN_SHARE))
-
-
-def _is_over(fitted: Fitted) -> bool:
-    return fitted.size.without_margin > fitted.budget.prompt or fitted.size.tokens > _most_with_margin(fitted.budget)
-
-
-def _needs_exact_size(fitted: Fitted) -> bool:
-    in_doubt = _is_over(fitted) and fitted.size.tokens < WORTH_RENDERING * fitted.budget.window
-    return in_doubt and fitted.size.method != "rendered"

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from versus_proxy.chat import Json, Message, call_arguments, tool_name
-from versus_proxy.chat.messages import is_continuation
+from versus_proxy.chat.messages import SYSTEM_ROLES, is_continuation
 from versus_proxy.history import wordings
 from versus_proxy.history.files import Effect, effect_of
+from versus_proxy.history.summaries import asks_for_summary
 from versus_proxy.history.wordings import Outcome, outcome_of, unwrap
 
-SYSTEM_ROLES = ("system", "developer")
 _FENCE = re.compile(r"^```[\w-]*[ \t]*$", re.MULTILINE)
 
 
@@ -64,7 +64,16 @@ class Step:
     user_speaks: bool = False
 
 
-def read_steps(messages: list[Message]) -> list[Step]:
+class History:
+    """A conversation's messages, read into steps. That is slow on a large one, so it travels with its request."""
+
+    def __init__(self, messages: list[Message]) -> None:
+        self.messages = messages
+        self.steps = _read_steps(messages)
+        self.asks_for_summary = asks_for_summary(messages)
+
+
+def _read_steps(messages: list[Message]) -> list[Step]:
     """The first step is the opening: all that comes before the first reply, if anything."""
     steps = [Step()]
     for position, message in enumerate(messages):

@@ -3,7 +3,7 @@
 import re
 
 from versus_proxy.chat import Message
-from versus_proxy.history.steps import SYSTEM_ROLES
+from versus_proxy.chat.messages import SYSTEM_ROLES
 from versus_proxy.history.wordings import is_ours, unwrap
 
 MESSAGES_BEFORE_A_SUMMARY = 6

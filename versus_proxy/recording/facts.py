@@ -31,7 +31,7 @@ def outcome_of(decision: Decision) -> stored.Outcome:
         prompt_digest=hashlib.sha256(prompt).hexdigest()[:DIGEST_LENGTH],
         each_cut=[_stored_cut(cut) for cut in decision.cuts],
         abridged=list(decision.abridged),
-        mended=stored_repairs(decision.asked.mended),
+        mended=stored_repairs(decision.request.repairs),
     )
 
 

@@ -4,7 +4,6 @@ from http import HTTPStatus
 
 from versus_proxy.chat import Chat, Json, ProxyError, to_json, tool_name
 from versus_proxy.chat.messages import checked_tool
-from versus_proxy.chat.request import HISTORY_FIELD
 from versus_proxy.chat.wire import expect
 from versus_proxy.dialects.addresses import BY_NAME, Address
 from versus_proxy.recording.format import Recording
@@ -12,6 +11,7 @@ from versus_proxy.recording.matching import Index, Meaning, Take, meaning_for_ol
 from versus_proxy.recording.record import Facts, Record, Response
 from versus_proxy.upstream.catalog import full_name
 from versus_proxy.upstream.protocol import render_key
+from versus_proxy.upstream.replayed import HISTORY_FIELD, REPLAY_FIELD
 
 
 class Library:
@@ -75,7 +75,8 @@ class Library:
         facts = self._facts.get(name)
         match route:
             case "/api/version" if self._facts:
-                return {"version": next(iter(self._facts.values())).model.ollama_version}
+                version: Json = {"version": next(iter(self._facts.values())).model.ollama_version}
+                return version | {REPLAY_FIELD: True} if for_proxy else version
             case "/api/tags" | "/api/ps" if self._facts:
                 return {"models": [tag(name, facts) for name, facts in self._facts.items()]}
             case "/v1/models" if self._facts:

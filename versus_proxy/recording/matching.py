@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from versus_proxy.chat import Json, ProxyError
-from versus_proxy.chat.request import HISTORY_FIELD
 from versus_proxy.recording.record import MASK, Response
+from versus_proxy.upstream.replayed import HISTORY_FIELD
 
 PER_REQUEST = {
     "_capturingTokenCorrelationId",

@@ -128,7 +128,6 @@ def read_as_json(body: bytes) -> Json | str:
 
 
 def _record_of(exchange: Exchange, transcript: Transcript, settings: Settings, vocabulary: str | None) -> Record:
-    turn = exchange.turn
     return Record(
         started=datetime.fromtimestamp(exchange.started, UTC).isoformat(timespec="milliseconds"),
         seconds=round(exchange.seconds, 4),
@@ -141,8 +140,8 @@ def _record_of(exchange: Exchange, transcript: Transcript, settings: Settings, v
         decision=outcome_of(exchange.decision) if exchange.decision else None,
         prompt_tokens=exchange.prompt_tokens,
         upstream=[Sent(body, _response(reply)) for body, reply in transcript.upstream],
-        facts=facts_of(turn.decisions, settings, vocabulary) if turn and turn.decisions else None,
-        repairs=stored_repairs(turn.repairs) if turn else [],
+        facts=facts_of(exchange.decisions, settings, vocabulary) if exchange.guarded_model else None,
+        repairs=stored_repairs(exchange.repairs),
         interrupted=_was_interrupted(exchange),
     )
 

@@ -89,7 +89,7 @@ class RecordedUpstream:
     ) -> Window:
         if self._what_if:
             return Window(min(self._what_if, model.trained or self._what_if), "context-length")
-        return expected if expected.ours else Window(self._facts.window.tokens, self._facts.window.source)
+        return expected if expected.is_chosen_by_proxy else Window(self._facts.window.tokens, self._facts.window.source)
 
     def counter(self, model: Model, named: str | None, rule: str | None) -> asyncio.Future[TokenCounter]:
         built = asyncio.Future[TokenCounter]()

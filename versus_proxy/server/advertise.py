@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from versus_proxy.chat import Json, ProxyError
 from versus_proxy.dialects.native import model_name
-from versus_proxy.guard.budget import Budget, divide
+from versus_proxy.guard.budget import Budget, budget_for
 from versus_proxy.guards import LiveGuard
 from versus_proxy.upstream.catalog import full_name, is_cloud
 from versus_proxy.upstream.model import Model, model_from_show
@@ -94,7 +94,7 @@ class Advertiser:
         settings = self._guard.settings
         if not settings.client_window:
             return real
-        told = divide(Window(settings.client_window, "context-length"), model, {}, settings)
+        told = budget_for(Window(settings.client_window, "context-length"), model, {}, settings)
         return replace(told, reserve=min(told.reserve, real.reserve))
 
 

@@ -2,22 +2,21 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from aiohttp import web
 from structlog.typing import FilteringBoundLogger
 
 from versus_proxy.chat import ProxyError
-from versus_proxy.dialects.addresses import Address
-from versus_proxy.exchange import Exchange, Transcript
+from versus_proxy.exchange import Exchange
 from versus_proxy.guards import Guards, LiveGuard
 from versus_proxy.server.admission import Admission, new_via
-from versus_proxy.server.bodies import BODY, address_of, json_response, read_body
+from versus_proxy.server.bodies import address_of, client_headers, json_response, read_body
 from versus_proxy.server.listening import catch_all
 from versus_proxy.server.log import make_logger
-from versus_proxy.server.passthrough import client_headers
-from versus_proxy.server.reply import error_reply
 from versus_proxy.server.routes import Route, route_table
+from versus_proxy.server.visit import Visit
 from versus_proxy.settings import Settings
 from versus_proxy.settings.watch import SettingsWatch
 from versus_proxy.state import StateFolder
@@ -99,34 +98,34 @@ class Proxy:
             if error.code == "invalid_api_key" and "text/html" in request.headers.get("Accept", ""):
                 return web.Response(status=error.status, text=HOW_TO_SIGN_IN)
             return json_response(address.dialect().encode_error(error), error.status)
-        return await self._serve(request, address, route, settings)
+        return await self._serve(request, route, settings)
 
-    async def _serve(
-        self, request: web.Request, address: Address, route: Route, settings: Settings
-    ) -> web.StreamResponse:
-        exchange = Exchange(address.dialect().name if route.is_chat else None, address.profile)
-        if settings.record and route.recorded:
-            exchange.transcript = Transcript(request.method, address.target.partition("?")[0], request.headers)
-        headers = client_headers(request, request[ADMISSION].own_headers)
-        guard = await self._guards.guard(settings, headers, exchange.sending)
+    async def _serve(self, request: web.Request, route: Route, settings: Settings) -> web.StreamResponse:
+        is_recorded = bool(settings.record) and route.recorded
+        visit = Visit(request, settings.upstream_address, is_chat=route.is_chat, is_recorded=is_recorded)
+        guard = await self._guards.guard(
+            settings, client_headers(request, request[ADMISSION].own_headers), visit.tap_for
+        )
         try:
-            if exchange.transcript:
+            if is_recorded:
                 await read_body(request)
-            return await route.handler(request, guard, exchange)
+            so_far = visit.exchange if route.is_chat else None
+            with self._board.using_a_model(guard, so_far) if route.uses_model else nullcontext():
+                response = await route.handler(visit, guard)
+            if route.is_monitored:
+                self._board.bypass.look(guard)
+            return response
         except ProxyError as error:
-            return error_reply(exchange, address.dialect(), error)
+            return visit.fail(error)
         except ConnectionError:
             # The client left between two writes.
             raise asyncio.CancelledError from None
         finally:
-            self._guards.note(exchange.error)
             # aiohttp writes the end of the reply after this, so a client that has seen it finds the exchange reported.
-            await self._report(request, guard, exchange)
+            await self._report(visit.exchange(), guard)
 
-    async def _report(self, request: web.Request, guard: LiveGuard, exchange: Exchange) -> None:
-        body = request.get(BODY, b"")
-        exchange.seconds = exchange.elapsed
-        exchange.request_bytes = len(body)
+    async def _report(self, exchange: Exchange, guard: LiveGuard) -> None:
+        self._guards.note(exchange.error)
         if exchange.dialect:
             try:
                 self._board.observe(exchange)
@@ -134,5 +133,4 @@ class Proxy:
                 # The reply's last bytes are still to be sent.
                 self._log.error("a turn could not be reported", traceback=frames_of(error))
         if exchange.transcript and self._recorder:
-            exchange.transcript.body = body
             await self._recorder.record(exchange, guard.settings, guard.upstream.client)

@@ -1,9 +1,10 @@
-"""Reading a request that has to be understood whole, within a size limit."""
+"""Reads a request's body, within a size limit, and picks the headers that are passed on."""
 
 import asyncio
 import gzip
 import io
 import zlib
+from collections.abc import Mapping
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -14,6 +15,13 @@ from versus_proxy.dialects.addresses import Address
 
 MAX_BODY = 64 * 1024 * 1024
 BODY = web.RequestKey("body", bytes)
+
+HOP_BY_HOP = frozenset(
+    ["connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "trailer"]
+) | {"transfer-encoding", "upgrade"}
+# Admission has dealt with these.
+ANSWERED_HERE = frozenset(["host", "origin", "expect"])
+ABOUT_THE_BODY = frozenset(["content-length", "content-type", "content-encoding", "accept-encoding"])
 
 
 def address_of(request: web.Request) -> Address:
@@ -49,10 +57,8 @@ async def _read(request: web.Request) -> bytes:
     return plain
 
 
-def json_response(body: Json, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:
-    return web.Response(
-        body=to_json(body), status=status, headers=headers, content_type="application/json", charset="utf-8"
-    )
+def json_response(body: Json, status: int = 200) -> web.Response:
+    return web.Response(body=to_json(body), status=status, content_type="application/json", charset="utf-8")
 
 
 def _decompress(body: bytes, encoding: str) -> bytes:
@@ -63,3 +69,14 @@ def _decompress(body: bytes, encoding: str) -> bytes:
             return file.read(MAX_BODY + 1)
     except (zstd.ZstdError, zlib.error, OSError, EOFError) as error:
         raise ProxyError(f"the request body is not valid {encoding}: {error}") from None
+
+
+def end_to_end(headers: Mapping[str, str], also_without: frozenset[str] = frozenset()) -> list[tuple[str, str]]:
+    named = {name.strip().lower() for name in headers.get("Connection", "").split(",")}
+    dropped = HOP_BY_HOP | named | also_without
+    return [(name, value) for name, value in headers.items() if name.lower() not in dropped]
+
+
+def client_headers(request: web.Request, without: frozenset[str] = frozenset()) -> dict[str, str]:
+    """The headers that go with every call that we make for this request."""
+    return dict(end_to_end(request.headers, ANSWERED_HERE | ABOUT_THE_BODY | without))

@@ -6,7 +6,6 @@ import time
 from aiohttp import web
 
 from versus_proxy.chat import ProxyError
-from versus_proxy.chat.request import REPLAY_HEADER
 from versus_proxy.recording.library import Library
 from versus_proxy.recording.matching import Take
 from versus_proxy.recording.recorder import read_as_json
@@ -32,9 +31,7 @@ def create_replay_app(library: Library, settings: Settings, speed: float | None 
             for_proxy = "versus-proxy" in request.headers.get("Via", "")
             return await play(request, library.answer(request.method, address.route, body, for_proxy=for_proxy), speed)
         except ProxyError as error:
-            response = json_response(address.dialect().encode_error(error), error.status)
-            response.headers[REPLAY_HEADER] = error.code or "error"
-            return response
+            return json_response(address.dialect().encode_error(error), error.status)
         except ConnectionError:
             raise asyncio.CancelledError from None
 

@@ -1,17 +1,31 @@
-"""Every route, in one table."""
+"""Every route in one table, and the handlers."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+import asyncio
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import partial
+from http import HTTPStatus
 
+from aiohttp import web
+from structlog.typing import FilteringBoundLogger
+
+from versus_proxy.chat import Chat, Json, ProxyError
+from versus_proxy.chat.wire import LONGEST_NAME, fields, parse_request
 from versus_proxy.dialects.addresses import DIALECTS
-from versus_proxy.server import lookups, status
-from versus_proxy.server.chat import serve_chat
-from versus_proxy.server.embeddings import embed
-from versus_proxy.server.passthrough import pass_through
-from versus_proxy.server.status import Handler
-from versus_proxy.status.board import Board
+from versus_proxy.dialects.anthropic import Anthropic
+from versus_proxy.dialects.native import checked_chat, checked_generate
+from versus_proxy.guards import LiveGuard
+from versus_proxy.server.advertise import Advertiser
+from versus_proxy.server.bodies import MAX_BODY, json_response, read_body
+from versus_proxy.server.visit import Visit, as_proxy_errors
+from versus_proxy.status.board import PAGE, Board
+from versus_proxy.turn.turn import Turn
+from versus_proxy.upstream.failures import PromptTooLongError
+
+PAGE_FILES = {"/versus": "index.html"} | {f"/versus/{file.name}": file.name for file in PAGE.iterdir()}
+PAGE_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+PAGE_HEADERS = {"Content-Security-Policy": "default-src 'self'; img-src data:", "Cache-Control": "no-cache"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,11 +34,15 @@ class Route:
 
     methods: Collection[str]
     paths: Collection[str]
-    handler: Handler
+    handler: Callable[[Visit, LiveGuard], Awaitable[web.StreamResponse]]
     is_chat: bool = False
     # Pulls and blobs are too large to record, and change nothing that a replay has.
     recorded: bool = False
     needs_key: bool = True
+    # It may load or run a model.
+    uses_model: bool = False
+    # A monitor asks for it, which is the moment to see whether the chats go past us.
+    is_monitored: bool = False
 
     def matches(self, method: str, path: str) -> bool:
         if not any(fnmatchcase(method, glob) for glob in self.methods):
@@ -35,25 +53,158 @@ class Route:
 def route_table(board: Board) -> list[Route]:
     """The first row that matches serves the request."""
     read = ("GET", "HEAD")
-    uses_model = partial(status.using_a_model, board)
-    monitors = partial(status.monitoring, board)
     return [
-        Route(["POST"], DIALECTS, uses_model(serve_chat), is_chat=True, recorded=True),
-        Route(["POST"], ["/api/show"], monitors(lookups.show), recorded=True),
-        Route(["GET"], ["/api/tags"], lookups.tags, recorded=True),
-        Route(["GET"], ["/api/ps"], monitors(lookups.runners), recorded=True),
-        Route(["GET"], ["/v1/models", "/v1/models/*"], lookups.models, recorded=True),
-        Route(["POST"], ["/v1/messages/count_tokens"], uses_model(lookups.count_anthropic), recorded=True),
-        Route(["POST"], ["/versus/count"], uses_model(lookups.count), recorded=True),
-        Route(read, ["/versus/health"], partial(status.health, board), needs_key=False),
-        Route(read, ["/versus/status"], partial(status.status, board)),
-        Route(read, ["/versus/requests/*"], partial(status.turn, board)),
-        Route(read, ["/versus/metrics"], partial(status.metrics, board)),
-        Route(read, status.PAGE_FILES, status.page),
-        Route(["*"], ["/versus", "/versus/*"], lookups.not_found),
-        Route(["GET"], ["/api/version"], pass_through, recorded=True),
-        Route(["POST"], ["/api/embed"], uses_model(partial(embed, board.log)), recorded=True),
-        Route(["POST"], ["/api/embeddings", "/v1/embeddings"], uses_model(pass_through), recorded=True),
-        Route(["POST"], ["*"], uses_model(pass_through)),
-        Route(["*"], ["*"], pass_through),
+        Route(["POST"], DIALECTS, _chat, is_chat=True, recorded=True, uses_model=True),
+        Route(["POST"], ["/api/show"], _show, recorded=True, is_monitored=True),
+        Route(["GET"], ["/api/tags"], _tags, recorded=True),
+        Route(["GET"], ["/api/ps"], _runners, recorded=True, is_monitored=True),
+        Route(["GET"], ["/v1/models", "/v1/models/*"], _models, recorded=True),
+        Route(["POST"], ["/v1/messages/count_tokens"], _count_anthropic, recorded=True, uses_model=True),
+        Route(["POST"], ["/versus/count"], _count, recorded=True, uses_model=True),
+        Route(read, ["/versus/health"], partial(_health, board), needs_key=False),
+        Route(read, ["/versus/status"], partial(_status, board)),
+        Route(read, ["/versus/requests/*"], partial(_past_request, board)),
+        Route(read, ["/versus/metrics"], partial(_metrics, board)),
+        Route(read, PAGE_FILES, _page),
+        Route(["*"], ["/versus", "/versus/*"], _not_found),
+        Route(["GET"], ["/api/version"], _relay, recorded=True),
+        Route(["POST"], ["/api/embed"], partial(_embed, board.log), recorded=True, uses_model=True),
+        Route(["POST"], ["/api/embeddings", "/v1/embeddings"], _relay, recorded=True, uses_model=True),
+        Route(["POST"], ["*"], _relay, uses_model=True),
+        Route(["*"], ["*"], _relay),
     ]
+
+
+async def _chat(visit: Visit, guard: LiveGuard) -> web.StreamResponse:
+    with as_proxy_errors():
+        chat = await visit.read_chat(guard.upstream)
+        model = await guard.model(chat.model, chat.runner) if chat else None
+        if not (chat and model and model.guardable):
+            return await visit.relay(guard.upstream.client)
+        if estimate := await guard.unguarded(chat):
+            return await visit.relay(guard.upstream.client, estimate)
+        if not chat.messages:
+            return visit.answer(await guard.upstream.load_or_unload(model, await guard.load_request(chat)))
+        return await visit.run(Turn(guard, chat), model, keeps_alive_eagerly=guard.settings.mends)
+
+
+async def _relay(visit: Visit, guard: LiveGuard) -> web.StreamResponse:
+    return await visit.relay(guard.upstream.client)
+
+
+async def _show(visit: Visit, guard: LiveGuard) -> web.Response:
+    body = await asyncio.to_thread(parse_request, await read_body(visit.request))
+    return visit.answer(await Advertiser(guard).show(body))
+
+
+async def _tags(visit: Visit, guard: LiveGuard) -> web.Response:
+    return visit.answer(await Advertiser(guard).tags())
+
+
+async def _runners(visit: Visit, guard: LiveGuard) -> web.StreamResponse:
+    if not guard.settings.client_window:
+        return await _relay(visit, guard)
+    return visit.answer(await Advertiser(guard).runners(guard.settings.client_window))
+
+
+async def _models(visit: Visit, guard: LiveGuard) -> web.Response:
+    return visit.answer(await Advertiser(guard).models(visit.address.target))
+
+
+async def _count_anthropic(visit: Visit, guard: LiveGuard) -> web.Response:
+    sized = await guard.count(await _decoded(visit, Anthropic().decode))
+    return visit.answer({"input_tokens": sized.size.tokens})
+
+
+async def _count(visit: Visit, guard: LiveGuard) -> web.Response:
+    def native(body: Json) -> Chat:
+        return checked_generate(body) if "prompt" in fields(body, {"prompt": str}, "") else checked_chat(body)
+
+    sized = await guard.count(await _decoded(visit, native))
+    parts = await asyncio.to_thread(sized.parts)
+    answer = {
+        "model": sized.chat.model,
+        "prompt_tokens": sized.size.tokens,
+        "count": sized.size.label,
+        "window": sized.budget.window,
+        "window_source": sized.window.source,
+        "reserve": sized.budget.reserve,
+        "budget": sized.budget.prompt,
+        "client_window": guard.settings.client_window,
+        "on_overflow": guard.settings.on_overflow,
+        "steady_vscode": guard.settings.steady_vscode,
+        "fits": sized.size.tokens <= sized.budget.prompt,
+        "tokenizer": sized.sizer.counter.name,
+        "parts": parts.kinds,
+        "tools": parts.tools,
+        "servers": parts.servers,
+        "hidden_tools": sized.request.hidden_tools,
+    }
+    return visit.answer(answer)
+
+
+async def _decoded(visit: Visit, decode: Callable[[Json], Chat]) -> Chat:
+    raw = await read_body(visit.request)
+    return replace(await asyncio.to_thread(lambda: decode(parse_request(raw))), sent_bytes=len(raw))
+
+
+async def _embed(log: FilteringBoundLogger, visit: Visit, guard: LiveGuard) -> web.StreamResponse:
+    """Ask Ollama to refuse a text that it would cut. If it does, the client gets what it asked for, and is told."""
+    body = await _body_that_allows_a_cut(visit.request)
+    if body is None:
+        return await _relay(visit, guard)
+    ollama = guard.upstream.client
+    try:
+        return visit.answer(await ollama.call("/api/embed", body | {"truncate": False}))
+    except PromptTooLongError:
+        response = visit.answer(await ollama.call("/api/embed", body))
+    log.warning(
+        "Ollama embedded only the start of a text that is longer than the model's window; send shorter pieces",
+        model=str(body.get("model"))[:LONGEST_NAME],
+    )
+    response.headers["X-Versus-Truncated"] = "input"
+    return response
+
+
+async def _body_that_allows_a_cut(request: web.Request) -> Json | None:
+    if (request.content_length or 0) > MAX_BODY:
+        return None
+    raw = await read_body(request)
+    try:
+        body = fields(await asyncio.to_thread(parse_request, raw), {"truncate": bool}, "")
+    except ProxyError:
+        # Ollama words what is wrong with it.
+        return None
+    return body if body.get("truncate", True) else None
+
+
+async def _page(visit: Visit, guard: LiveGuard) -> web.Response:
+    file = PAGE / PAGE_FILES[visit.address.route]
+    kind = PAGE_TYPES[file.suffix]
+    return web.Response(body=file.read_bytes(), content_type=kind, charset="utf-8", headers=PAGE_HEADERS)
+
+
+async def _health(board: Board, visit: Visit, guard: LiveGuard) -> web.Response:
+    return json_response(await board.health(guard))
+
+
+async def _status(board: Board, visit: Visit, guard: LiveGuard) -> web.Response:
+    return json_response(await board.status(guard))
+
+
+async def _past_request(board: Board, visit: Visit, guard: LiveGuard) -> web.Response:
+    try:
+        found = await board.feed.turn(int(visit.address.route.rpartition("/")[2]))
+    except ValueError:
+        found = None
+    if found is None:
+        raise ProxyError("no such request is kept; /versus/status lists their ids", HTTPStatus.NOT_FOUND)
+    return json_response(found)
+
+
+async def _metrics(board: Board, visit: Visit, guard: LiveGuard) -> web.Response:
+    return web.Response(body=board.metrics.text(), content_type="text/plain", charset="utf-8")
+
+
+async def _not_found(visit: Visit, guard: LiveGuard) -> web.Response:
+    raise ProxyError(f"versus-proxy has no route {visit.request.method} {visit.address.route}", HTTPStatus.NOT_FOUND)

@@ -191,6 +191,11 @@ class Policy(Keeping):
     client_window: SizeOrOff = None
     show_trained_length: bool = False
 
+    @property
+    def mends(self) -> bool:
+        """True if histories and replies are to be repaired."""
+        return self.repair and self.on_overflow != "observe"
+
     @field_validator("call_rules", "keep_resets", mode="before")
     @classmethod
     def _tables_are_a_list(cls, tables: object, info: ValidationInfo) -> object:

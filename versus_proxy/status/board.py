@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from http import HTTPStatus
@@ -13,7 +13,6 @@ from structlog.typing import FilteringBoundLogger
 
 from versus_proxy.chat import Json, ProxyError
 from versus_proxy.chat.wire import LONGEST_NAME
-from versus_proxy.clients.identify import caller_of
 from versus_proxy.diagnose.bypass import BYPASSED, BypassWatch
 from versus_proxy.diagnose.examination import Doctor
 from versus_proxy.diagnose.findings import UNREACHABLE_FIX, Finding, reach_finding
@@ -24,7 +23,7 @@ from versus_proxy.status.chat_log import Warnings, log_exchange
 from versus_proxy.status.conversations import Conversations
 from versus_proxy.status.feed import Feed
 from versus_proxy.status.metrics import Metrics
-from versus_proxy.status.results import outcome_of
+from versus_proxy.status.results import result_of
 from versus_proxy.upstream.failures import unsupported
 
 HEALTH_SECONDS = 2
@@ -90,7 +89,7 @@ class Board:
         self.log = log
         self._started = time.time()
         self._warnings = Warnings(state, log)
-        self._running: dict[int, Exchange] = {}
+        self._running: dict[Callable[[], Exchange], None] = {}
         self._rejections: TTLCache[int, Finding] = TTLCache(SHOWN_REJECTIONS, REJECTION_SHOWN_SECONDS)
         self._checkup = Checkup(state)
         self.bypass = BypassWatch(log)
@@ -98,10 +97,10 @@ class Board:
         self.feed = Feed(log)
 
     @contextmanager
-    def using_a_model(self, guard: LiveGuard, exchange: Exchange) -> Iterator[None]:
-        """Surrounds each request that may load or run a model."""
-        if exchange.dialect:
-            self._running[id(exchange)] = exchange
+    def using_a_model(self, guard: LiveGuard, so_far: Callable[[], Exchange] | None) -> Iterator[None]:
+        """Surround a request that may load or run a model. A chat gives `so_far`, to be listed while it runs."""
+        if so_far:
+            self._running[so_far] = None
         self.bypass.begin()
         broken_off = False
         try:
@@ -110,8 +109,9 @@ class Board:
             broken_off = True
             raise
         finally:
-            self._running.pop(id(exchange), None)
-            if exchange.dialect and not exchange.model:
+            if so_far:
+                del self._running[so_far]
+            if so_far and not so_far().model:
                 # It was turned away unread.
                 self.bypass.withdraw()
             else:
@@ -128,13 +128,12 @@ class Board:
 
     def observe(self, exchange: Exchange) -> None:
         chat = exchange.chat
-        caller = caller_of(exchange.request_headers, chat)
-        placed = self.feed.conversations.place(caller, chat, exchange.started) if chat else None
-        outcome = outcome_of(exchange)
+        placed = self.feed.conversations.place(exchange.origin, chat, exchange.started) if chat else None
+        result = result_of(exchange)
         if placed and placed.purpose != "side":
             self._warnings.check_cuts(exchange, placed.conversation)
-        log_exchange(self.log, exchange, caller, placed, outcome)
-        self.feed.add(exchange, caller, placed, outcome)
+        log_exchange(self.log, exchange, placed, result)
+        self.feed.add(exchange, placed, result)
         self.metrics.add(exchange)
         if chat and (model := exchange.guarded_model):
             self._warnings.check_probe(model)
@@ -156,7 +155,7 @@ class Board:
         if self.bypass.models:
             findings = [described(BYPASSED, self.bypass.models), *findings]
         snapshot = await self.feed.snapshot()
-        running = list(self._running.values())
+        running = list(self._running)
         return {
             **health,
             "started": self._started,
@@ -165,19 +164,18 @@ class Board:
             "steady_vscode": guard.settings.steady_vscode,
             "findings": findings,
             "bypassed": self.bypass.models,
-            "running": [describe_running(exchange, self.feed.conversations) for exchange in running[:LISTED_RUNNING]],
+            "running": [describe_running(so_far(), self.feed.conversations) for so_far in running[:LISTED_RUNNING]],
             "running_count": len(running),
             **snapshot,
         }
 
 
 def describe_running(running: Exchange, conversations: Conversations) -> Json:
-    caller = caller_of(running.request_headers, running.chat)
-    conversation = conversations.find(caller, running.chat) if running.chat else None
+    conversation = conversations.find(running.origin, running.chat) if running.chat else None
     return {
         "time": running.started,
-        "seconds": round(running.elapsed, 1),
-        "client": caller.name,
+        "seconds": round(running.seconds, 1),
+        "client": running.origin.caller.name,
         "conversation": conversation.number if conversation else None,
         "model": running.model[:LONGEST_NAME],
         "tokens": running.tokens,
@@ -187,16 +185,15 @@ def describe_running(running: Exchange, conversations: Conversations) -> Json:
 
 
 def _awaited(running: Exchange) -> str:
-    turn = running.turn
     if not running.model:
         return "the client to send its request"
     if running.unguarded:
         return "Ollama's reply, which nothing guards"
-    if turn is None:
+    if running.chat is None:
         return "Ollama to describe or load the model"
-    if not turn.attempts:
+    if not running.outcomes:
         return "the model to load and the prompt to be counted"
-    again = f" of attempt {len(turn.attempts)}" if len(turn.attempts) > 1 else ""
-    if not turn.attempts[-1].chunks:
+    again = f" of attempt {len(running.outcomes)}" if len(running.outcomes) > 1 else ""
+    if not running.outcomes[-1].chunks:
         return f"the first token{again}, while Ollama loads the model, serves others or reads the prompt"
-    return f"the rest of the reply{again}, after {turn.attempts[-1].chunks:,} pieces"
+    return f"the rest of the reply{again}, after {running.outcomes[-1].chunks:,} pieces"

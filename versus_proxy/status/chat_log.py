@@ -8,29 +8,26 @@ from structlog.typing import FilteringBoundLogger
 
 from versus_proxy.chat import Json
 from versus_proxy.chat.wire import LONGEST_NAME
-from versus_proxy.clients.identify import Caller
 from versus_proxy.diagnose.wording import count_repairs
 from versus_proxy.exchange import Exchange
 from versus_proxy.state import StateFolder
 from versus_proxy.status.conversations import Conversation, Placed
-from versus_proxy.status.results import Outcome, failed_retry
+from versus_proxy.status.results import Result, failed_retry
 from versus_proxy.status.turn_records import LISTED_NAMES, LONGEST_TOOL_NAME
 from versus_proxy.trim.losses import FOR_GOOD, Cut
 from versus_proxy.upstream.failures import UnreachableError
 from versus_proxy.upstream.model import Model
 
 
-def log_exchange(
-    log: FilteringBoundLogger, exchange: Exchange, caller: Caller, placed: Placed | None, outcome: Outcome
-) -> None:
-    line: Json = {"client": caller.name}
+def log_exchange(log: FilteringBoundLogger, exchange: Exchange, placed: Placed | None, result: Result) -> None:
+    line: Json = {"client": exchange.origin.caller.name}
     if placed:
         line["conversation"] = placed.conversation.number
         line["purpose"] = placed.purpose if placed.purpose != "turn" else None
     line |= {"model": exchange.model[:LONGEST_NAME], "tokens": exchange.tokens, "action": exchange.action}
     line |= _sizes(exchange) | _changes(exchange)
     line |= {"dialect": exchange.dialect, "profile": exchange.profile, "seconds": round(exchange.seconds, 2)}
-    line |= _failure(exchange, outcome)
+    line |= _failure(exchange, result)
     write = log.warning if _is_worrying(exchange) else log.info
     if exchange.error and exchange.error.code == "internal_error" and exchange.error.__cause__:
         line["traceback"] = frames_of(exchange.error.__cause__)
@@ -61,7 +58,7 @@ def _changes(exchange: Exchange) -> Json:
     for repair in count_repairs(exchange.repairs)[:LISTED_NAMES]:
         tool = f"({repair.tool[:LONGEST_NAME]})" if repair.tool else ""
         repairs.append(f"{repair.kind}{tool}:{repair.count}")
-    generations = len(exchange.attempts)
+    generations = len(exchange.outcomes)
     return {
         "hidden_tools": len(exchange.hidden_tools) or None,
         "abridged_tools": len(exchange.abridged) or None,
@@ -71,7 +68,7 @@ def _changes(exchange: Exchange) -> Json:
     }
 
 
-def _failure(exchange: Exchange, outcome: Outcome) -> Json:
+def _failure(exchange: Exchange, result: Result) -> Json:
     failure: Json = {}
     if exchange.ending != "done":
         failure["ending"] = exchange.ending
@@ -81,8 +78,8 @@ def _failure(exchange: Exchange, outcome: Outcome) -> Json:
         failure["status"] = error.status
         # Other messages may quote the request or the reply.
         failure["error"] = error.message if isinstance(error, UnreachableError) else error.code
-    if outcome.result == "error" and not isinstance(error, UnreachableError):
-        failure["reason"] = outcome.message
+    if result.result == "error" and not isinstance(error, UnreachableError):
+        failure["reason"] = result.message
     elif failed_retry(exchange):
         failure["reason"] = failed_retry(exchange)
     return failure
@@ -91,7 +88,7 @@ def _failure(exchange: Exchange, outcome: Outcome) -> Json:
 def _is_worrying(exchange: Exchange) -> bool:
     if exchange.ending not in ("done", "hang-up") or exchange.clipped_from:
         return True
-    estimate = exchange.estimate
+    estimate = exchange.decision if exchange.unguarded else None
     return estimate is not None and estimate.size.tokens > estimate.budget.prompt
 
 

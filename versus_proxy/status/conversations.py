@@ -5,13 +5,12 @@ from dataclasses import dataclass, field
 
 from versus_proxy.chat import Chat, Json, tool_name
 from versus_proxy.chat.wire import LONGEST_NAME
-from versus_proxy.clients.identify import Caller, Purpose, purpose_of
 from versus_proxy.diagnose.wording import REPAIR_WORDS
 from versus_proxy.exchange import Exchange
 from versus_proxy.guard.refusal import window_lever
-from versus_proxy.history.summaries import opens_with_summary
+from versus_proxy.history.callers import Caller, Origin, Purpose
 from versus_proxy.status.habits import Signs
-from versus_proxy.status.outline import History, Link, Outline
+from versus_proxy.status.outline import HashedMessages, Link, Outline
 from versus_proxy.upstream.catalog import full_name
 
 # These stay in a history, and are made again on each of its turns.
@@ -119,15 +118,15 @@ class Conversations:
         # The latest comes last.
         self.kept: list[Conversation] = []
 
-    def find(self, caller: Caller, chat: Chat) -> Conversation | None:
+    def find(self, origin: Origin, chat: Chat) -> Conversation | None:
         """Changes nothing, so it serves for a request that is still running."""
-        conversation, _ = self._find(caller, chat, History(chat.messages), purpose_of(chat))
+        conversation, _ = self._find(origin, chat, HashedMessages(chat.messages))
         return conversation
 
-    def place(self, caller: Caller, chat: Chat, now: float) -> Placed:
-        history = History(chat.messages)
-        purpose = purpose_of(chat)
-        conversation, link = self._find(caller, chat, history, purpose)
+    def place(self, origin: Origin, chat: Chat, now: float) -> Placed:
+        history = HashedMessages(chat.messages)
+        caller, purpose = origin.caller, origin.purpose
+        conversation, link = self._find(origin, chat, history)
         if conversation is None:
             conversation = self._start(caller, _model_of(chat), now)
         self.kept.remove(conversation)
@@ -135,14 +134,14 @@ class Conversations:
         conversation.updated = now
 
         outline = history.outline()
-        if purpose == "turn" and link is Link.NONE and _is_beside(conversation, chat):
+        if purpose == "turn" and link is Link.NONE and _is_beside(conversation, chat) and not origin.opens_with_summary:
             purpose = "side"
         if purpose == "summary":
             conversation.awaits_summary = True
         if purpose != "turn":
             return Placed(conversation, purpose)
 
-        compacted = _was_compacted(conversation, chat, history, link)
+        compacted = _was_compacted(conversation, origin, history, link)
         if compacted:
             conversation.compactions += 1
         # With an id, a summary that comes into use later still finds its conversation.
@@ -154,7 +153,8 @@ class Conversations:
         conversation.tools = _tools_key(chat)
         return Placed(conversation, purpose, compacted, opening=outline.first_reply is None)
 
-    def _find(self, caller: Caller, chat: Chat, history: History, purpose: Purpose) -> tuple[Conversation | None, Link]:
+    def _find(self, origin: Origin, chat: Chat, history: HashedMessages) -> tuple[Conversation | None, Link]:
+        caller, purpose = origin.caller, origin.purpose
         candidates = [known for known in reversed(self.kept) if known.caller == caller]
         if caller.conversation_id is None:
             model = _model_of(chat)
@@ -163,7 +163,7 @@ class Conversations:
         if link:
             return closest, link
 
-        summarised = purpose == "turn" and opens_with_summary(chat.messages)
+        summarised = purpose == "turn" and origin.opens_with_summary
         if summarised:
             candidates.sort(key=lambda known: not known.awaits_summary)
         for known in candidates:
@@ -183,7 +183,7 @@ class Conversations:
         return self.kept[-1]
 
 
-def _closest(candidates: list[Conversation], history: History) -> tuple[Conversation | None, Link]:
+def _closest(candidates: list[Conversation], history: HashedMessages) -> tuple[Conversation | None, Link]:
     """The one that this history follows most surely, and of those the longest."""
     closest = None
     best = (Link.NONE, 0)
@@ -203,10 +203,10 @@ def _model_of(chat: Chat) -> str:
 
 def _is_beside(conversation: Conversation, chat: Chat) -> bool:
     """An agent's request that has its id, but neither its history nor its tools."""
-    return conversation.tools is not None and not chat.tools and not opens_with_summary(chat.messages)
+    return conversation.tools is not None and not chat.tools
 
 
-def _is_subagent(conversation: Conversation, chat: Chat, history: History) -> bool:
+def _is_subagent(conversation: Conversation, chat: Chat, history: HashedMessages) -> bool:
     """A subagent has its parent's id, and other tools or a task of its own."""
     if conversation.tools is None or not chat.tools:
         return False
@@ -219,10 +219,10 @@ def _tools_key(chat: Chat) -> int | None:
     return hash(tuple(map(tool_name, chat.tools))) if chat.tools else None
 
 
-def _was_compacted(conversation: Conversation, chat: Chat, history: History, link: Link) -> bool:
+def _was_compacted(conversation: Conversation, origin: Origin, history: HashedMessages, link: Link) -> bool:
     before = conversation.outline
     if before is None or link >= Link.REVISES:
         return False
     if len(history) < before.length * COMPACTED_SHARE:
         return True
-    return (conversation.awaits_summary or link is Link.NONE) and opens_with_summary(chat.messages)
+    return (conversation.awaits_summary or link is Link.NONE) and origin.opens_with_summary

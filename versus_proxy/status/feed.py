@@ -12,13 +12,12 @@ from cachetools import FIFOCache
 from structlog.typing import FilteringBoundLogger
 
 from versus_proxy.chat import Json
-from versus_proxy.clients.identify import Caller
 from versus_proxy.exchange import Exchange
 from versus_proxy.guard.decisions import Decision
 from versus_proxy.status.chat_log import frames_of
 from versus_proxy.status.conversations import Conversation, Conversations, Placed, Tally
 from versus_proxy.status.habits import STEADY_SHARE, PromptHashes, Sign
-from versus_proxy.status.results import Outcome
+from versus_proxy.status.results import Result
 from versus_proxy.status.turn_records import CUTS_OF_ONE_TURN, CutLists, TurnRecord, cuts_to_keep, fill_of, summary_of
 from versus_proxy.upstream.catalog import KEPT_MODELS
 from versus_proxy.upstream.model import Model
@@ -84,7 +83,7 @@ class Feed:
         self._last_turns: WeakKeyDictionary[Conversation, PromptHashes] = WeakKeyDictionary()
         self._backlog = Backlog(self._note_failure)
 
-    def add(self, exchange: Exchange, caller: Caller, placed: Placed | None, outcome: Outcome) -> None:
+    def add(self, exchange: Exchange, placed: Placed | None, result: Result) -> None:
         for tally in self._tallies(placed):
             tally.turns += 1
             if exchange.action == "trim":
@@ -92,7 +91,7 @@ class Feed:
             if exchange.repairs and exchange.ending == "done":
                 tally.mended += 1
         number = self._total.turns
-        record = TurnRecord(summary_of(exchange, number, caller, placed, outcome))
+        record = TurnRecord(summary_of(exchange, number, placed, result))
         self._turns[number] = record
         before = self._latest.get(placed.conversation) if placed else None
         if placed:
@@ -138,8 +137,8 @@ class Feed:
             self._models.pop(name, None)
             self._models[name] = {"model": name} | record.fill
 
-        if (chat := exchange.chat) and exchange.attempts and not chat.renders_only:
-            hashes = await asyncio.to_thread(PromptHashes.of, chat, exchange.attempts[0].fitted)
+        if (chat := exchange.chat) and exchange.outcomes and not chat.renders_only:
+            hashes = await asyncio.to_thread(PromptHashes.of, chat, exchange.outcomes[0].fitted)
             self._note_signs(exchange, placed, hashes, decision.model)
 
     def _note_signs(self, exchange: Exchange, placed: Placed, hashes: PromptHashes, model: Model) -> None:
@@ -201,6 +200,5 @@ def _tally_fields(tally: Tally) -> Json:
 
 def _cache_held(exchange: Exchange, model: Model) -> bool:
     """Go by the server's own count if it gives one. llama-server keeps other prompts in main memory."""
-    if exchange.cached_tokens is None:
-        return model.features.llama_server
-    return exchange.cached_tokens > (exchange.tokens or 0) * STEADY_SHARE
+    cached = exchange.finished.cached_tokens if exchange.finished else None
+    return model.features.llama_server if cached is None else cached > (exchange.tokens or 0) * STEADY_SHARE

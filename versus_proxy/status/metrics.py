@@ -29,9 +29,9 @@ class Metrics:
         model = exchange.guarded_model.name if exchange.guarded_model else ""
         self._requests.labels(model, exchange.dialect, exchange.action or "none", exchange.ending).inc()
         self._seconds.labels(model).observe(exchange.seconds)
-        prompts = [attempt.finished.prompt_tokens or 0 for attempt in exchange.attempts if attempt.finished]
+        prompts = [outcome.finished.prompt_tokens or 0 for outcome in exchange.outcomes if outcome.finished]
         self._tokens.labels(model, "prompt").inc(max(0, sum(prompts)))
-        self._tokens.labels(model, "reply").inc(max(0, sum(attempt.reply_tokens for attempt in exchange.attempts)))
+        self._tokens.labels(model, "reply").inc(max(0, sum(outcome.reply_tokens for outcome in exchange.outcomes)))
         for kind, count in exchange.repair_counts.items():
             self._repairs.labels(model, kind).inc(count)
         if exchange.abridged:

@@ -31,7 +31,7 @@ def leading_system(messages: list[Message]) -> int:
     return next((at for at, message in enumerate(messages) if message.get("role") != "system"), len(messages))
 
 
-class History:
+class HashedMessages:
     """The messages of one request after its system prompt, each hashed when it is first asked for."""
 
     def __init__(self, messages: list[Message]) -> None:
@@ -72,7 +72,7 @@ class Outline:
     # The first of those that the model wrote. What comes before it, two conversations may well share.
     first_reply: int | None
 
-    def link_to(self, later: History) -> Link:
+    def link_to(self, later: HashedMessages) -> Link:
         if self.length and len(later) >= self.length:
             changed = next((at for at, key in self.keys.items() if later.key(at) != key), None)
             if changed is None:
@@ -82,11 +82,11 @@ class Outline:
                 return Link.REVISES
         return Link.OVERLAPS if self._ends_within(later) else Link.NONE
 
-    def opens_like(self, other: History) -> bool:
+    def opens_like(self, other: HashedMessages) -> bool:
         opening = range(min(self.first_reply or self.length, FIRST_MESSAGES, len(other)))
         return all(self.keys[at] == other.key(at) for at in opening)
 
-    def _ends_within(self, later: History) -> bool:
+    def _ends_within(self, later: HashedMessages) -> bool:
         if self.first_reply is None or self.length < LAST_MESSAGES:
             return False
         start = self.length - LAST_MESSAGES

@@ -34,7 +34,7 @@ _KNOWN_WORDS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class Result:
     """One word for how a chat ended, and the sentence and remedy that go with it."""
 
     result: str
@@ -42,43 +42,43 @@ class Outcome:
     fix: str = ""
 
 
-def outcome_of(exchange: Exchange) -> Outcome:
+def result_of(exchange: Exchange) -> Result:
     decision = exchange.decision
     if isinstance(decision, Refusal) and exchange.error is decision.error:
-        return Outcome("refuse", decision.error.message[:LONGEST_NOTICE])
+        return Result("refuse", decision.error.message[:LONGEST_NOTICE])
     if exchange.ending == "error":
-        return Outcome("error", *_error_words(exchange))
+        return Result("error", *_error_words(exchange))
     if exchange.ending == "hang-up":
-        return Outcome("hang-up", "The client left before the reply was complete.")
+        return Result("hang-up", "The client left before the reply was complete.")
     if decision and exchange.clipped_from:
         return _clipped(exchange, decision)
     sentences = [_as_sentence(notice[:1].upper() + notice[1:]) for notice in exchange.notices]
     notices = " ".join([*sentences, failed_retry(exchange)]).strip()[:LONGEST_NOTICE]
     if exchange.ending != "done":
-        return Outcome(exchange.ending, notices)
+        return Result(exchange.ending, notices)
     if exchange.action == "unguarded":
-        return Outcome("unguarded", "It went to Ollama as it came, and nothing guarded it.")
-    return Outcome(exchange.action or "load", notices)
+        return Result("unguarded", "It went to Ollama as it came, and nothing guarded it.")
+    return Result(exchange.action or "load", notices)
 
 
 def failed_retry(exchange: Exchange) -> str:
     """Why asking again came to nothing, if Ollama failed at that."""
-    error = exchange.attempts[-1].failure if exchange.attempts else None
+    error = exchange.outcomes[-1].failure if exchange.outcomes else None
     if not error:
         return ""
     known = _known_error(error)
     return f"Asking again failed with status {error.status}. {known[0] if known else ''}".strip()
 
 
-def _clipped(exchange: Exchange, decision: Decision) -> Outcome:
+def _clipped(exchange: Exchange, decision: Decision) -> Result:
     left = f" to {exchange.prompt_tokens:,}" if exchange.prompt_tokens else ""
     whole = size_text(decision.size.tokens, decision.size.label)
     # Only an exact size proves that the prompt was larger than the window.
     clipped = "clipped" if decision.size.label == "exact" else "probably clipped"
     message = f"Ollama {clipped} this prompt from {whole}{left}, and told nobody."
     if exchange.unguarded:
-        return Outcome("clipped", message, "Turn off the client's web search, so that the proxy can guard its chats.")
-    return Outcome("clipped", message, 'Set on_overflow to "trim"; "observe" only watches.')
+        return Result("clipped", message, "Turn off the client's web search, so that the proxy can guard its chats.")
+    return Result("clipped", message, 'Set on_overflow to "trim"; "observe" only watches.')
 
 
 def _error_words(exchange: Exchange) -> tuple[str, str]:
@@ -94,7 +94,7 @@ def _error_words(exchange: Exchange) -> tuple[str, str]:
         return finding.message, finding.fix
     if error and (known := _known_error(error)):
         return known
-    if error and exchange.turn is None and status == HTTPStatus.NOT_FOUND:
+    if error and not exchange.decisions and status == HTTPStatus.NOT_FOUND:
         finding = reach_finding(error, exchange.upstream_address)
         return finding.message, finding.fix
     message = f"Ollama failed with status {status}. Only the client got its words, since they may quote the chat."

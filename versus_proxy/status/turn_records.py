@@ -6,12 +6,11 @@ from cachetools import LRUCache
 
 from versus_proxy.chat import Json
 from versus_proxy.chat.wire import LONGEST_NAME
-from versus_proxy.clients.identify import Caller
 from versus_proxy.diagnose.wording import CUT_WORDS, count_repairs
 from versus_proxy.exchange import Exchange
 from versus_proxy.guard.decisions import Decision, Refusal
 from versus_proxy.status.conversations import Placed
-from versus_proxy.status.results import Outcome
+from versus_proxy.status.results import Result
 from versus_proxy.trim.losses import FOR_GOOD, Cut
 
 KEPT_CUTS = 50_000
@@ -54,7 +53,7 @@ class CutLists:
         return [asdict(cut) | {"words": CUT_WORDS.get(cut.kind, cut.kind), "new": new} for cut, new in marked[:limit]]
 
 
-def summary_of(exchange: Exchange, number: int, caller: Caller, placed: Placed | None, outcome: Outcome) -> Json:
+def summary_of(exchange: Exchange, number: int, placed: Placed | None, result: Result) -> Json:
     model = exchange.guarded_model
     repairs = count_repairs(exchange.repairs)[:LISTED_NAMES]
     summary: Json = {
@@ -64,7 +63,7 @@ def summary_of(exchange: Exchange, number: int, caller: Caller, placed: Placed |
         "model": (model.name if model else exchange.model)[:LONGEST_NAME],
         "dialect": exchange.dialect,
         "profile": exchange.profile,
-        "client": caller.name,
+        "client": exchange.origin.caller.name,
         "conversation": placed.conversation.number if placed else None,
         "turn": placed.conversation.own_turns if placed and placed.purpose == "turn" else None,
         "purpose": placed.purpose if placed else None,
@@ -75,12 +74,12 @@ def summary_of(exchange: Exchange, number: int, caller: Caller, placed: Placed |
         "error": exchange.error and exchange.error.code,
         "tokens": exchange.tokens,
         "count": exchange.count,
-        "cached_tokens": exchange.cached_tokens,
-        "prompt_seconds": exchange.prompt_seconds,
+        "cached_tokens": exchange.finished and exchange.finished.cached_tokens,
+        "prompt_seconds": exchange.finished and exchange.finished.prompt_seconds,
         "hidden_tools": len(exchange.hidden_tools),
         "abridged_tools": len(exchange.abridged),
         "repairs": [asdict(replace(repair, tool=repair.tool[:LONGEST_TOOL_NAME])) for repair in repairs],
-        "generations": len(exchange.attempts),
+        "generations": len(exchange.outcomes),
     }
     if decision := exchange.decision:
         was_shortened = decision.cuts or decision.abridged or exchange.clipped_from
@@ -92,7 +91,7 @@ def summary_of(exchange: Exchange, number: int, caller: Caller, placed: Placed |
             "instructions_cut": sum(1 for cut in decision.cuts if cut.instruction),
             "would": decision.would,
         }
-    return summary | asdict(outcome)
+    return summary | asdict(result)
 
 
 def fill_of(exchange: Exchange, decision: Decision) -> Json:

@@ -6,7 +6,7 @@
 passages for the `logbook`, and the step itself if `keeping` finds that it can't be fetched again.
 """
 
-from versus_proxy.chat import Message
+from versus_proxy.history.steps import History
 from versus_proxy.history.summaries import sends_transcript
 from versus_proxy.settings import Policy
 from versus_proxy.tokens.costs import TokenCosts
@@ -19,7 +19,7 @@ __all__ = ["Cut", "CutKind", "Frames", "Limits", "Trimmed", "count_by_kind", "tr
 
 
 def trim(
-    messages: list[Message],
+    history: History,
     costs: TokenCosts,
     policy: Policy,
     frames: Frames,
@@ -30,6 +30,6 @@ def trim(
 
     A result that is over the `tighter` limits is cut further, and the cuts that it already had stay where they are.
     """
-    if sends_transcript(messages):
-        return trim_transcript(messages, costs, frames.now, min(limits.budget, (tighter or limits).budget))
-    return walk(messages, costs, policy, frames, limits, tighter)
+    if sends_transcript(history.messages):
+        return trim_transcript(history.messages, costs, frames.now, min(limits.budget, (tighter or limits).budget))
+    return walk(history, costs, policy, frames, limits, tighter)

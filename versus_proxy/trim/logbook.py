@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from versus_proxy.chat import to_json
-from versus_proxy.chat.messages import LOGBOOK_TAG, REMINDER_TAG, escape_closing_tag, is_continuation
+from versus_proxy.chat.messages import LOGBOOK_TAG, REMINDER_TAG, SYSTEM_ROLES, escape_closing_tag, is_continuation
 from versus_proxy.history import wordings
-from versus_proxy.history.steps import SYSTEM_ROLES, Action, Entry, Step
+from versus_proxy.history.steps import Action, Entry, Step
 from versus_proxy.tokens.costs import TokenCosts
 from versus_proxy.trim.archive import Archive, Note, Rank, Section, Subjects
 from versus_proxy.trim.clipping import clipped

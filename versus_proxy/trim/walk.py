@@ -10,8 +10,8 @@ from itertools import dropwhile, pairwise
 
 from versus_proxy.chat import Message
 from versus_proxy.chat.threads import stop_if_abandoned
-from versus_proxy.history.steps import Step, read_steps
-from versus_proxy.history.summaries import asks_for_summary, place_of_own_summary
+from versus_proxy.history.steps import History, Step
+from versus_proxy.history.summaries import place_of_own_summary
 from versus_proxy.settings import Policy
 from versus_proxy.tokens.costs import TokenCosts
 from versus_proxy.trim.cutting import Limits, cut, room_for
@@ -40,11 +40,11 @@ class Frames:
 
 
 def walk(
-    messages: list[Message], costs: TokenCosts, policy: Policy, frames: Frames, limits: Limits, tighter: Limits | None
+    history: History, costs: TokenCosts, policy: Policy, frames: Frames, limits: Limits, tighter: Limits | None
 ) -> Trimmed:
-    steps = read_steps(messages)
-    # That prompt comes once, so it may use all of the budget.
-    is_summary = asks_for_summary(messages)
+    messages, steps = history.messages, history.steps
+    # A request for a summary comes once, so it may use all of the budget.
+    is_summary = history.asks_for_summary
     start = _length_at(steps[-1]) if is_summary else _fresh_start(steps, costs, limits.budget - frames.first)
 
     def replay(tighter_from: int | None = None) -> Trimmed:

@@ -17,7 +17,7 @@ from jsonschema import Draft202012Validator, ValidationError, validators
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from versus_proxy.chat import Json
+from versus_proxy.chat import Json, Tool
 from versus_proxy.chat.repairs import MendKind
 from versus_proxy.guard.schemas import TYPES
 from versus_proxy.settings.values import is_found
@@ -252,3 +252,13 @@ _KEYWORDS: dict[str, Any] = {
 _Validator = validators.extend(  # type: ignore[no-untyped-call]
     Draft202012Validator, {name: _timed(keyword) for name, keyword in _KEYWORDS.items()}
 )
+
+
+def invented_arguments(arguments: Json, tool: Tool) -> list[Misfit]:
+    """A model that wasn't shown the optional arguments guesses their names, and most schemas let any name pass."""
+    schema = tool["function"].get("parameters") or {}
+    known = schema.get("properties")
+    if not known or schema.get("additionalProperties"):
+        return []
+    unknown = [key for key in arguments if key not in known]
+    return [Misfit(f"there is no argument {key[:DETAIL_LIMIT]!r}", missing=False, grave=False) for key in unknown]

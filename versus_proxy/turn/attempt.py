@@ -1,255 +1,265 @@
-"""One generation, and what came of it."""
+"""Runs one generation: passes on what the client may see, stops it if it runs away, and names its fault."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
+from http import HTTPStatus
 
-from versus_proxy.chat import Chat, ProxyError
-from versus_proxy.chat.events import Event, Finished, Text, ToolCall, joined
-from versus_proxy.chat.repairs import Repair
+from versus_proxy.chat import Chat, Json, ProxyError, Tool, to_json, tool_name
+from versus_proxy.chat.events import Event, Finished, Said, ToolCall, joined
+from versus_proxy.chat.threads import in_thread_if_large
 from versus_proxy.guard.decisions import Fitted
-from versus_proxy.guard.mending import mends
-from versus_proxy.history.steps import read_steps
-from versus_proxy.history.summaries import asks_for_summary
+from versus_proxy.guard.refusal import window_lever
 from versus_proxy.settings import Policy
 from versus_proxy.turn.faults import NOTHING_MORE, Fault
-from versus_proxy.turn.follow_ups.forcing import with_call_forced
-from versus_proxy.turn.judge import CallJudge
-from versus_proxy.turn.loops import LoopWatch
+from versus_proxy.turn.judge import tool_choices
+from versus_proxy.turn.mender import Mender
+from versus_proxy.turn.outcome import Outcome, Outcomes, Written
+from versus_proxy.turn.runaways import LoopWatch, ThoughtWatch
 from versus_proxy.turn.swallowed import wants_raw_tokens
-from versus_proxy.turn.watch.gate import CallGate
-from versus_proxy.turn.watch.mender import Mender
-from versus_proxy.turn.watch.shown import Shown
-from versus_proxy.turn.watch.thought import ThoughtWatch
-from versus_proxy.upstream.failures import PromptTooLongError, UnreadableCallError, UpstreamError
-from versus_proxy.upstream.protocol import Generation
+from versus_proxy.upstream.failures import PromptTooLongError, UnreadableCallError
+from versus_proxy.upstream.model import uses_jinja
+from versus_proxy.upstream.protocol import Generation, Upstream
 
 # A reply that ends in a parser's error comes with no count. By ours, this share of its limit is the whole of it.
 NEARLY_ALL = 0.9
 # The tags of an empty thought, and the token that ends a reply.
 TOKENS_OF_A_SILENCE = 6
-# The model is only asked whether it meant a call. Unless it makes one, its first reply stands.
-QUESTIONS = ("unclear_call", "announced_call")
+
+
+def mends_replies(chat: Chat, policy: Policy) -> bool:
+    return policy.mends and chat.route == "chat" and not chat.renders_only
 
 
 class Attempt:
-    """Watches one generation: passes on what the client may see of it, keeps its end back, and notes how it went."""
+    """Iterate over `run`, and then take the `outcome`."""
 
-    def __init__(self, fitted: Fitted, policy: Policy, shown: Shown, earlier: Sequence[Fault] = ()) -> None:
-        self.fitted = fitted
-        # The faults of the generations before this one.
-        self.earlier = earlier
-        # Those of them for which the model was corrected.
-        self.corrected = [fault for fault in earlier if not fault.thought]
-        self.chunks = 0
-        # The one that counts most: an earlier generation's, if this one did nothing about it.
-        self.fault: Fault | None = None
-        # Ollama's own end, and the events that came in one chunk with it.
-        self.finished: Finished | None = None
-        self.closing: list[Event] = []
-        self.too_long: PromptTooLongError | None = None
-        self.parser_error: UnreadableCallError | None = None
-        # Ollama failed when it was asked again.
-        self.failure: ProxyError | None = None
-        # It ended in mid-answer, and a second start can't be joined to that.
-        self.broke_off = False
-        self.said_more = False
+    def __init__(self, fitted: Fitted, policy: Policy, earlier: Outcomes) -> None:
+        self._fitted = fitted
+        self._chat = fitted.request.chat
+        self._policy = policy
+        self._earlier = earlier
+        self._mends = mends_replies(self._chat, policy)
+        self._mender = Mender(fitted, policy, earlier, mends=self._mends)
+        self._loops = LoopWatch(self._chat, is_on=policy.stop_loops and not fitted.observed)
+        self._thought = ThoughtWatch(fitted, policy, earlier.stopped_thoughts)
+        self._chunks = 0
+        self._finished: Finished | None = None
+        self._last_events: list[Event] = []
+        self._fault: Fault | None = None
+        self._failure: ProxyError | None = None
+        self._broke_off = False
 
-        chat = fitted.asked
-        self.mends = mends(policy) and chat.route == "chat" and not chat.renders_only
-        self._shown = shown
-        self._judge = CallJudge(fitted, policy, earlier)
-        self.gate = CallGate(shown, one_call=chat.one_call, is_retry=bool(self.corrected))
-        self._mender = Mender(fitted, self._judge, self.gate, shown, mends=self.mends)
-        self._loops = LoopWatch(chat) if policy.stop_loops and not fitted.observed else None
-        self._looped = False
-        self.thought = ThoughtWatch(fitted, policy, earlier)
-        self._thought_too_long = False
-        self.calls_only = any(_completes_the_text(fault, shown) for fault in earlier)
-        shown.begin_generation(calls_only=self.calls_only)
+    def outcome(self) -> Outcome:
+        """Describe the generation as far as it has come."""
+        return Outcome(
+            fitted=self._fitted,
+            written=self._mender.written(),
+            chunks=self._chunks,
+            reply_tokens=self._reply_tokens(),
+            thought_tokens=self._thought.tokens,
+            finished=self._finished,
+            last_events=self._last_events,
+            fault=self._fault,
+            failure=self._failure,
+            broke_off=self._broke_off,
+        )
 
-    @property
-    def faults(self) -> list[Fault]:
-        """Those of its calls, unless the whole generation went wrong."""
-        if not self.fault:
-            return []
-        return self.gate.faults if self.fault in self.gate.faults else [self.fault]
-
-    @property
-    def repairs(self) -> list[Repair]:
-        reported = [fault for fault in self.faults if self.mends or fault.kind in ("blocked_call", "long_thought")]
-        return [*self.gate.repairs, *(Repair(fault.kind, fault.tool) for fault in reported)]
-
-    @property
-    def reply_tokens(self) -> int:
-        """Ollama's count, or ours for a reply that it didn't finish."""
-        if self.finished:
-            return self.finished.reply_tokens or 0
-        return max(self.chunks, self._mender.swallowed.tokens, self.thought.tokens)
-
-    def request(self) -> Generation:
-        generation = self.fitted.outgoing()
-        return replace(generation, chat=self._with_our_demands(generation.chat))
-
-    def _with_our_demands(self, chat: Chat) -> Chat:
-        if not (self.mends and chat.tools) or chat.structured:
-            return chat
-        if wants_raw_tokens(self.fitted.model, asking_again=bool(self.corrected)):
-            chat = chat.with_fields(logprobs=True)
-        owes_a_call = chat.tool_choice == "required" and not self._shown.calls
-        if owes_a_call and self.corrected:
-            chat = with_call_forced(chat, self.fitted)
-        return chat
-
-    async def watch(self, reply: AsyncGenerator[list[Event]]) -> AsyncGenerator[list[Event]]:
-        reading = self._observe(reply) if self.fitted.observed else self._read(reply)
-        async with aclosing(reply), aclosing(reading):
-            async for events in reading:
-                if events:
-                    yield events
-
-    async def _observe(self, reply: AsyncGenerator[list[Event]]) -> AsyncGenerator[list[Event]]:
-        async for events in reply:
-            self.chunks += 1
-            if isinstance(events[-1], Finished):
-                self.finished = events[-1]
-                self.closing = events[:-1]
-            else:
-                yield events
-        if not self.finished:
-            raise _unfinished()
-
-    async def _read(self, reply: AsyncGenerator[list[Event]]) -> AsyncGenerator[list[Event]]:
+    async def run(self, upstream: Upstream) -> AsyncGenerator[list[Event]]:
+        """Yield each chunk's events, which may be none. The last chunk stays in the outcome."""
+        stopped_for: Fault | None = None
+        parser_error: UnreadableCallError | None = None
         try:
-            async for events in reply:
-                yield self._take(events)
-                if self._looped or self._thought_too_long:
-                    break
+            async with aclosing(upstream.generate(self._generation())) as reply:
+                async for events in reply:
+                    said = joined(events)
+                    yield await self._take(events, said)
+                    if stopped_for := self._runaway(said):
+                        break
+            if not (self._finished or stopped_for):
+                stopped_for = self._ended_by_ollama()
         except UnreadableCallError as error:
-            self.parser_error = error
-            if not (self.mends or self._can_tell_of_the_wall()):
+            parser_error = error
+            is_at_the_wall = self._was_cut_off(error) and self._fitted.capped and self._chat.takes_notices
+            if not (self._mends or is_at_the_wall):
                 raise
-        except UpstreamError as error:
+        except ProxyError as error:
             self._note_failure(error)
             return
-        if not (self.finished or self.parser_error or self._looped or self._thought_too_long):
-            if not (self._loops and self._loops.ends_in_one_token):
-                self._note_failure(_unfinished())
-                return
-            self._looped = True
 
-        cut_off = self._was_cut_off()
-        if late := self._mender.finish(self.finished, self.parser_error, cut_off=cut_off):
-            yield self.closing
-            self.closing = []
+        cut_off = self._was_cut_off(parser_error)
+        finish = partial(self._mender.finish, self._finished, parser_error, cut_off=cut_off)
+        if late := await in_thread_if_large(finish, self._chat.sent_bytes):
+            yield self._last_events
+            self._last_events = []
             yield late
-        self.said_more = self._shown.has_new_text
-        self.fault = self._diagnose(cut_off)
-        self.broke_off = self._broke_off(cut_off)
+        written = self._mender.written()
+        self._fault = self._diagnose(written, stopped_for, cut_off, parser_error)
+        self._broke_off = self._loops.in_answer if stopped_for else cut_off and self._was_cut_in_prose(written)
 
-    def _take(self, events: list[Event]) -> list[Event]:
-        self.chunks += 1
-        said = joined(events)
-        passed = self._mender.feed(events, said)
+    def _generation(self) -> Generation:
+        fitted, chat = self._fitted, self._fitted.chat
+        if fitted.capped:
+            # A reply that ran past the window would have the server drop the start of the prompt.
+            chat = chat.with_options(num_predict=fitted.room)
+        if self._mends and chat.tools and not chat.structured:
+            is_correction = bool(self._earlier.corrected)
+            if wants_raw_tokens(fitted.model, asking_again=is_correction):
+                chat = chat.with_fields(logprobs=True)
+            if is_correction and chat.tool_choice == "required" and not self._earlier.sent_calls:
+                chat = _with_call_forced(chat, fitted)
+        return Generation(
+            chat,
+            fitted.model,
+            fitted.window,
+            fitted.sizer.counter,
+            is_guarded=not fitted.observed,
+            may_be_trimmed_later=not self._earlier and self._policy.on_overflow == "trim",
+            original=fitted.request.original,
+        )
+
+    async def _take(self, events: list[Event], said: Said) -> list[Event]:
+        self._chunks += 1
+        # Judging a call can take a pass over the whole history.
+        work = self._chat.sent_bytes if said.calls else 0
+        passed = await in_thread_if_large(partial(self._mender.feed, events, said), work)
+        if not said.finished:
+            return passed
+        self._finished, self._last_events = said.finished, passed
+        return []
+
+    def _runaway(self, said: Said) -> Fault | None:
         if said.finished:
-            self.finished = said.finished
-            self.closing = passed
-            return []
-        if self._loops:
-            self._looped = self._loops.feed(said)
-        if said.thinking and self.thought.feed(said.thinking):
-            self._thought_too_long = self._has_only_thought()
-        return passed
+            return None
+        is_loop = self._loops.feed(said)
+        if said.thinking and self._thought.feed(said.thinking) and not is_loop and self._has_only_thought():
+            return Fault("long_thought", thought=self._mender.written().thinking)
+        return self._loop_fault() if is_loop else None
+
+    def _ended_by_ollama(self) -> Fault:
+        """Ollama ends a reply without a word when one token keeps coming. Any other such end is an error."""
+        if not self._loops.ends_in_one_token:
+            raise ProxyError("Ollama ended the reply without finishing it", HTTPStatus.BAD_GATEWAY.value)
+        return self._loop_fault()
+
+    def _loop_fault(self) -> Fault:
+        can_close = self._mends and self._thought.can_be_stopped and self._has_only_thought()
+        return Fault("loop", thought=self._loops.without_loop(self._mender.written().thinking) if can_close else "")
 
     def _has_only_thought(self) -> bool:
-        return not (self._shown.latest_text.strip() or self.gate.were_sound or self._shown.calls)
+        written = self._mender.written()
+        return not (written.text.strip() or written.were_sound or self._earlier.sent_calls)
 
     def _note_failure(self, error: ProxyError) -> None:
-        """Raises `error` unless the turn may have something better to do than to pass it on."""
-        if self.earlier:
-            self.failure = error
-            self.fault = self.earlier[-1]
-        elif isinstance(error, PromptTooLongError) and not self.chunks:
-            self.too_long = error
-        else:
+        """Raise `error`, unless there is an earlier reply to deliver or the prompt can be fitted again."""
+        if self._earlier.faults:
+            self._fault = self._earlier.faults[-1]
+        elif not isinstance(error, PromptTooLongError) or self._chunks or self._fitted.observed:
             raise error
+        self._failure = error
 
-    def _can_tell_of_the_wall(self) -> bool:
-        return self._was_cut_off() and self.fitted.capped and self.fitted.chat.takes_notices
+    def _reply_tokens(self) -> int:
+        if self._finished:
+            return self._finished.reply_tokens or 0
+        return max(self._chunks, self._mender.raw_tokens, self._thought.tokens)
 
-    def _was_cut_off(self) -> bool:
-        if self.finished:
-            return self.finished.reason == "length"
-        if not (self.parser_error and self.parser_error.unfinished):
+    def _was_cut_off(self, parser_error: UnreadableCallError | None) -> bool:
+        if self._finished:
+            return self._finished.reason == "length"
+        if not (parser_error and parser_error.unfinished):
             return False
         # The error quotes the call, if the parser is one that fails on a reply's end.
-        written = self._shown.latest_thinking + self._shown.latest_text + self.parser_error.message
-        tokens = self._mender.swallowed.tokens or max(self.chunks, self.fitted.sizer.costs.text(written))
-        limit = min(self.fitted.room, self.fitted.budget.reply_limit or self.fitted.room)
-        return tokens >= NEARLY_ALL * limit
+        written = self._mender.written()
+        text = written.thinking + written.text + parser_error.message
+        tokens = self._mender.raw_tokens or max(self._chunks, self._fitted.sizer.costs.text(text))
+        return tokens >= NEARLY_ALL * self._fitted.longest_reply
 
-    def _broke_off(self, cut_off: bool) -> bool:
-        if self._looped and self._loops and self._loops.in_answer:
-            return True
-        if not (cut_off and self.finished and self._shown.spoke) or self.gate.faults:
+    def _was_cut_in_prose(self, written: Written) -> bool:
+        if not self._finished or written.faults or not (written.spoke or self._earlier.spoke):
             return False
-        return not self.fitted.asked.tools or self._mender.was_cut_in_its_text(self.finished)
+        return not self._chat.tools or self._mender.was_cut_in_prose(self._finished)
 
-    def _diagnose(self, cut_off: bool) -> Fault | None:
-        made_a_call = self.gate.good_calls or any(isinstance(fault.fallback, ToolCall) for fault in self.gate.faults)
-        if self.corrected and self.corrected[-1].kind in QUESTIONS and not (made_a_call or self._thought_too_long):
-            return self.corrected[-1]
-        if self._looped and self._loops:
-            is_closed = self.mends and self.thought.can_be_stopped and self._has_only_thought()
-            return Fault("loop", thought=self._loops.without_loop(self._shown.latest_thinking) if is_closed else "")
-        if self._thought_too_long:
-            return Fault("long_thought", thought=self._shown.latest_thinking)
-        faults = self.gate.faults
-        if faults and cut_off and faults[-1].kind in ("unreadable_call", "unclear_call"):
-            return replace(faults[-1], kind="wall" if self.fitted.capped else "cut_call")
+    def _diagnose(
+        self, written: Written, stopped_for: Fault | None, cut_off: bool, parser_error: UnreadableCallError | None
+    ) -> Fault | None:
+        """Pick the one fault that decides what happens next."""
+        faults, corrected = written.faults, self._earlier.corrected
+        made_a_call = written.good_calls or any(isinstance(fault.original, ToolCall) for fault in faults)
+        was_only_asked = corrected and corrected[-1].remedy.then == "first reply"
+        if was_only_asked and not made_a_call and not (stopped_for and stopped_for.kind == "long_thought"):
+            return corrected[-1]
+        if stopped_for:
+            return stopped_for
+        cut_call = faults[-1] if cut_off and faults and faults[-1].kind in ("unreadable_call", "unclear_call") else None
+        if cut_off and self._fitted.capped and (cut_call or not faults):
+            return replace(cut_call or Fault("wall"), kind="wall", reason=self._wall_figures(parser_error))
+        if cut_call:
+            return replace(cut_call, kind="cut_call")
         if faults:
-            return next((fault for fault in faults if not fault.fallback), faults[0])
-        if cut_off and self.fitted.capped:
-            return Fault("wall")
-        if self.gate.good_calls:
+            return next((fault for fault in faults if not fault.original), faults[0])
+        return None if written.good_calls or self._earlier.sent_calls else self._what_is_lacking(written, cut_off)
+
+    def _what_is_lacking(self, written: Written, cut_off: bool) -> Fault | None:
+        """Judge a reply that has no call."""
+        if self._earlier.faults and not self._mender.has_new_text:
+            return self._earlier.faults[-1]
+        if cut_off or not (self._mends and self._chat.tools):
             return None
-        return self._what_is_lacking(cut_off)
+        if self._chat.tool_choice == "required":
+            spoke = written.spoke or self._earlier.spoke
+            return Fault("no_call", detail=tool_choices(self._chat), original=NOTHING_MORE if spoke else None)
+        if not self._mender.has_new_text:
+            return None if self._may_be_silent(written) else Fault("empty_reply", original=NOTHING_MORE)
+        is_prose = not self._chat.structured and not self._fitted.request.history.asks_for_summary
+        return Fault("announced_call", original=NOTHING_MORE) if is_prose and self._mender.ends_on_a_colon() else None
 
-    def _what_is_lacking(self, cut_off: bool) -> Fault | None:
-        if self.earlier and not self.said_more and not self._shown.calls:
-            return self.earlier[-1]
-        if cut_off or self._shown.calls:
-            return None
-        if self.fitted.asked.tool_choice == "required":
-            fallback = NOTHING_MORE if self._shown.spoke else None
-            return Fault("no_call", detail=self._judge.choices(), fallback=fallback)
-        if self.said_more:
-            return Fault("announced_call", fallback=NOTHING_MORE) if self._only_announces() else None
-        return None if self._may_be_silent() else Fault("empty_reply")
-
-    def _only_announces(self) -> bool:
-        chat = self.fitted.asked
-        if not (self.mends and chat.tools) or chat.structured or asks_for_summary(chat.clients_messages):
-            return False
-        return self._mender.ends_on_a_colon()
-
-    def _may_be_silent(self) -> bool:
-        chat = self.fitted.asked
+    def _may_be_silent(self, written: Written) -> bool:
         # A client that ends the history with the start of the reply may find that there is nothing to add.
-        if not (self.mends and chat.tools) or chat.messages[-1].get("role") == "assistant":
+        if self._chat.messages[-1].get("role") == "assistant":
             return True
-        if self._shown.thought.strip() or self.reply_tokens > TOKENS_OF_A_SILENCE:
+        if written.thinking.strip() or self._reply_tokens() > TOKENS_OF_A_SILENCE:
             return False
-        latest = read_steps(chat.clients_messages)[-1]
+        latest = self._fitted.request.history.steps[-1]
         return bool(latest.actions) and not latest.user_speaks
 
+    def _wall_figures(self, parser_error: UnreadableCallError | None) -> str:
+        fitted = self._fitted
+        counted = self._finished.prompt_tokens if self._finished else None
+        prompt = counted or fitted.size.tokens
+        took = "took" if counted or fitted.size.label == "exact" else "took about"
+        figures = f"The prompt {took} {prompt:,} of {fitted.window.tokens:,} tokens and the reply had {fitted.room:,}"
+        unused = fitted.window.tokens - prompt - fitted.room
+        if unused > 0:
+            figures += f"; {unused:,} were kept as a margin on the prompt's size"
+        what = "Ollama could not parse its end" if parser_error else "It stopped there"
+        return (
+            f"{figures}. {what}, so a tool call may have been cut off and not run. "
+            f"Ask for smaller steps, compact the conversation, or raise --reserve or {window_lever(fitted.window)}"
+        )
 
-def _completes_the_text(fault: Fault, shown: Shown) -> bool:
-    """Whether another generation can only add calls."""
-    if fault.kind == "wall":
-        return shown.spoke
-    return isinstance(fault.fallback, Text)
+
+def _with_call_forced(chat: Chat, fitted: Fitted) -> Chat:
+    """Have the reply be a call as JSON text, which is then found like any other call in text."""
+    model = fitted.model
+    # With Jinja, llama-server has a grammar of its own for the tools.
+    if uses_jinja(model) or model.speaks_openai:
+        return chat
+    # The prompt may show the tools abridged.
+    tools = [
+        tool for tool in fitted.request.chat.tools if tool_name(tool) in chat.chosen_tools or not chat.chosen_tools
+    ]
+    chat = chat.with_fields(format={"anyOf": [_call_schema(tool) for tool in tools]})
+    # Ollama applies a format only once the thinking is over, which a model may never reach.
+    if model.can("thinking") and model.features.formats_without_thinking:
+        return chat.with_fields(think=False)
+    return chat
 
 
-def _unfinished() -> ProxyError:
-    return ProxyError("Ollama ended the reply without finishing it", 502)
+def _call_schema(tool: Tool) -> Json:
+    arguments = tool["function"].get("parameters")
+    # A reference would point nowhere from inside this schema.
+    if not arguments or b'"$ref"' in to_json(arguments):
+        arguments = {"type": "object"}
+    properties = {"name": {"const": tool_name(tool)}, "arguments": arguments}
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}

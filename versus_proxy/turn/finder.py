@@ -11,8 +11,7 @@ import regex
 
 from versus_proxy.chat import Chat
 from versus_proxy.chat.events import Event, Text, Thinking, joined
-from versus_proxy.turn.notations import ANY_TAG, ARGUMENT_KEYS, NAME, PREFIX, Reading, read_calls
-from versus_proxy.upstream.model import PYTHON_STYLE
+from versus_proxy.turn.notations import ANY_TAG, ARGUMENT_KEYS, NAME, PREFIX, PYTHON_STYLE, Reading, read_calls
 
 # Only the end of a very long line is kept.
 LINE_LIMIT = 2000
@@ -149,11 +148,11 @@ def _is_a_thought(before: str, chat: Chat) -> bool:
 class CallFinder:
     """Passes text on at once, but holds it back from a possible opener until it proves to be prose."""
 
-    def __init__(self, is_offered: Callable[[str], bool], own_tags: tuple[str, ...] | None) -> None:
-        """`own_tags` open a call in the model's notation, if that is known."""
+    def __init__(self, is_offered: Callable[[str], bool], own_opener: str | None) -> None:
+        """`own_opener` is what the function of that name gives for the model."""
         self.prose = Prose()
-        self._own_tags = own_tags
-        self._first_opener = _FIRST_IN_PYTHON_STYLE if PYTHON_STYLE in (own_tags or ()) else _FIRST_OPENER
+        self._own_opener = own_opener
+        self._first_opener = _FIRST_IN_PYTHON_STYLE if own_opener == PYTHON_STYLE else _FIRST_OPENER
         self._is_offered = is_offered
         self._held = ""
         self._unread: list[str] = []
@@ -166,11 +165,15 @@ class CallFinder:
     @property
     def is_sure(self) -> bool:
         """Whether calls in the held text can only be meant as calls."""
-        return self.prose.blank or (self._own_tags is not None and not self.prose.leads_in())
+        return self.prose.blank or (self._own_opener is not None and not self.prose.leads_in())
 
     @property
     def is_in_own_notation(self) -> bool:
-        return self._held.lstrip().startswith(self._own_tags or ())
+        return self._opens_as_own(self._held)
+
+    def is_foreign_after_prose(self, call: str) -> bool:
+        """True if `call` follows prose, and opens in another way than this model's own."""
+        return bool(self._own_opener) and not self.prose.blank and not self._opens_as_own(call)
 
     def feed(self, text: str) -> str:
         """The text that may be shown."""
@@ -214,6 +217,9 @@ class CallFinder:
         self._gather()
         return self._release(len(self._held))
 
+    def _opens_as_own(self, text: str) -> bool:
+        return bool(self._own_opener and re.match(self._own_opener, text.lstrip()))
+
     def _gather(self) -> None:
         self._held += "".join(self._unread)
         self._unread.clear()
@@ -247,7 +253,7 @@ class CallFinder:
         return len(reading.rest) < LONGEST_HEAD and bool(_NEXT_HEAD.match(reading.rest))
 
     def _may_follow_prose(self) -> bool:
-        is_foreign = self._own_tags is not None and not self.is_in_own_notation
+        is_foreign = self._own_opener is not None and not self.is_in_own_notation
         return not (is_foreign or self.prose.is_quoting() or self.prose.is_mid_sentence())
 
     def _all_offered(self, reading: Reading) -> bool:

@@ -6,23 +6,26 @@ import secrets
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
-from versus_proxy.chat import Call, Json, Message, Tool, call_arguments, to_json, tool_name
+from versus_proxy.chat import Call, Chat, Json, Message, Tool, call_arguments, to_json, tool_name
 from versus_proxy.chat.events import ToolCall
 from versus_proxy.chat.messages import FREE_TEXT, LOGBOOK_TAG, MARKER_START, TOOL_SEARCH, strings_in
 from versus_proxy.chat.repairs import MendKind, Repair
 from versus_proxy.guard.decisions import Fitted
-from versus_proxy.guard.mending import mends
+from versus_proxy.guard.mending import REPEAT_NOTE
 from versus_proxy.history.files import effect_of
-from versus_proxy.history.steps import read_steps
+from versus_proxy.history.steps import History
 from versus_proxy.settings import Policy
 from versus_proxy.settings.schema import CallRule, matches
 from versus_proxy.settings.values import is_found
-from versus_proxy.turn.arguments import Checked, Misfit
 from versus_proxy.turn.faults import NOTHING_MORE, Fault
 from versus_proxy.turn.names import meant_tool
 from versus_proxy.turn.notations import WrittenCall
-from versus_proxy.turn.overwrites import blind_change
+from versus_proxy.turn.overwrites import FilesInView
+
+if TYPE_CHECKING:
+    from versus_proxy.turn.arguments import Misfit
 
 ID_BYTES = 4
 # What a correction may hold: so many characters of the call, so many misfits, and so many tools' names.
@@ -44,9 +47,10 @@ class CallJudge:
     """Withholds a call that would do damage or is forbidden. Any other fault is in the end the client's to judge."""
 
     def __init__(self, fitted: Fitted, policy: Policy, earlier: Iterable[Fault]) -> None:
-        self.copies = Copies(fitted)
+        self._copies = Copies(fitted)
+        self._files = FilesInView(fitted)
         self._fitted = fitted
-        self._chat = fitted.asked
+        self._chat = fitted.request.chat
         self._policy = policy
         self._tools = {tool_name(tool): tool for tool in self._chat.tools}
         shown_in_full = {fault.tool for fault in earlier if fault.kind in ("missing_argument", "wrong_argument")}
@@ -54,7 +58,7 @@ class CallJudge:
 
     def offered_name(self, name: str) -> str:
         """The tool that is meant, or "" if there is none."""
-        if name in self._chat.hidden_tools:
+        if name in self._fitted.request.hidden_tools:
             return ""
         return meant_tool(name, self._tools) or ""
 
@@ -63,59 +67,60 @@ class CallJudge:
 
     def judge(self, call: Call, *, strictly: bool = False) -> Accepted | Fault:
         """`strictly`, it must fit its schema in every point."""
-        if not mends(self._policy):
+        if not self._policy.mends:
             return self._forbidden(call) or Accepted(call, [])
         if unwanted := self._unwanted(tool_name(call)):
             return unwanted
         mended, fault = self._mended(call, strictly)
         fault = self._forbidden(mended.call) or self._damaging(mended.call) or fault
-        if fault and fault.fallback:
-            return replace(fault, fallback=ToolCall(call))
+        if fault and fault.remedy.then != "notice":
+            return replace(fault, original=ToolCall(call))
         return fault or mended
 
     def judge_written(self, written: WrittenCall, kind: MendKind) -> Accepted | Fault:
         """For a call that Ollama didn't itself find."""
         if written.ends_oddly and _may_be_cut_short(written):
-            return Fault("unreadable_call", self.offered_name(written.name), fallback=NOTHING_MORE)
+            return Fault("unreadable_call", self.offered_name(written.name), original=NOTHING_MORE)
         verdict = self.judge(as_call(written), strictly=True)
         if isinstance(verdict, Fault):
             return verdict
         return Accepted(verdict.call, [*verdict.repairs, Repair(kind, tool_name(verdict.call))])
 
-    def choices(self) -> str:
-        names = [name for name in self._tools if name in (self._chat.chosen_tools or self._tools)]
-        if not names:
-            return "Answer in words."
-        return f"The tools are: {', '.join(names)}." if len(names) <= MOST_NAMES else "Use a name from your tools."
-
     def _unwanted(self, written_name: str) -> Fault | None:
         if self._chat.tool_choice == "none":
             return Fault("unwanted_call", detail="Answer in words.")
         name = self.offered_name(written_name)
-        if not name and meant_tool(written_name, self._chat.hidden_tools):
+        if not name and meant_tool(written_name, self._fitted.request.hidden_tools):
             return self._unknown(written_name)
         if self._chat.chosen_tools and name not in self._chat.chosen_tools:
-            return Fault("unwanted_call", name, self.choices())
+            return Fault("unwanted_call", name, tool_choices(self._chat))
         return None
 
     def _unknown(self, written_name: str) -> Fault:
-        detail = f"It was {written_name[:QUOTE_LIMIT]!r}. {self.choices()}"
+        detail = f"It was {written_name[:QUOTE_LIMIT]!r}. {tool_choices(self._chat)}"
         if search := self.offered_name(TOOL_SEARCH):
             detail += f" If it is a deferred tool, load it with {search} first."
         return Fault("unknown_tool", detail=detail)
 
     def _mended(self, call: Call, strictly: bool) -> tuple[Accepted, Fault | None]:
-        """The call as far as it can be mended, and what is still wrong with it."""
+        """Mend the call as far as that is certain, and say what is still wrong with it."""
+        # jsonschema is slow to import.
+        from versus_proxy.turn.arguments import check_arguments, invented_arguments
+
         name = self.offered_name(tool_name(call))
         if not name:
             # Some clients describe their tools in the prompt, and leave it to the model's parser to find the calls.
-            unknown = replace(self._unknown(tool_name(call)), fallback=NOTHING_MORE) if self._tools else None
+            unknown = self._unknown(tool_name(call)) if self._tools else None
             return Accepted(call, []), unknown
         tool = self._tools[name]
-        checked = self._checked(call_arguments(call), tool)
+        schema: object = tool["function"].get("parameters", {})
+        if schema == FREE_TEXT and str(self._chat.translated_from).startswith("openai") and call_arguments(call):
+            # The client gets the text alone, whatever the model called it.
+            schema = {}
+        checked = check_arguments(call_arguments(call), schema)
         misfits = [misfit for misfit in checked.misfits if misfit.grave or strictly or name in self._abridged]
         if name in self._abridged:
-            misfits += _invented(checked.arguments, tool)
+            misfits += invented_arguments(checked.arguments, tool)
         fault = self._misfit_fault(call, tool, misfits) if misfits else None
 
         repairs = [Repair("tool_name", name)] if name != tool_name(call) else []
@@ -124,38 +129,37 @@ class CallJudge:
             call = {**call, "function": {**call["function"], "name": name, "arguments": checked.arguments}}
         return Accepted(call, repairs), fault
 
-    def _checked(self, arguments: Json, tool: Tool) -> Checked:
-        # jsonschema is slow to import.
-        from versus_proxy.turn.arguments import check_arguments
-
-        schema: object = tool["function"].get("parameters", {})
-        if schema == FREE_TEXT and str(self._chat.translated_from).startswith("openai") and arguments:
-            # The client gets the text alone, whatever the model called it.
-            schema = {}
-        return check_arguments(arguments, schema)
-
-    def _misfit_fault(self, call: Call, tool: Tool, misfits: list[Misfit]) -> Fault:
+    def _misfit_fault(self, call: Call, tool: Tool, misfits: "list[Misfit]") -> Fault:
         name = tool_name(tool)
         problems = "; ".join(misfit.description for misfit in misfits[:MOST_MISFITS])
         detail = f"{_quoted(call)} The trouble: {problems}."
         if name in self._abridged:
             detail += f" The tool's full definition: {to_json(tool['function']).decode()}"
         is_missing = any(misfit.missing for misfit in misfits)
-        return Fault("missing_argument" if is_missing else "wrong_argument", name, detail, fallback=NOTHING_MORE)
+        return Fault("missing_argument" if is_missing else "wrong_argument", name, detail)
 
     def _forbidden(self, call: Call) -> Fault | None:
         name = tool_name(call)
-        rule = broken_rule(self._policy.call_rules, name, call_arguments(call), self._chat.clients_messages)
+        rule = broken_rule(self._policy.call_rules, name, call_arguments(call), self._fitted.request.history)
         if not rule:
             return None
         return Fault("blocked_call", self.offered_name(name), f"{_quoted(call)} Find another way.", rule.reason)
 
     def _damaging(self, call: Call) -> Fault | None:
         name = self.offered_name(tool_name(call))
-        if self.copies.in_arguments(call_arguments(call)):
+        if self._copies.in_arguments(call_arguments(call)):
             return Fault("copied_call", name, "Such notes are never part of a file. Write all of the real text.")
-        fault = blind_change(effect_of(tool_name(call), call_arguments(call)), self._fitted)
+        fault = self._files.blind_change(effect_of(tool_name(call), call_arguments(call)))
         return replace(fault, tool=name) if fault else None
+
+
+def tool_choices(chat: Chat) -> str:
+    """Tell the model which tools it may call."""
+    names = list(dict.fromkeys(map(tool_name, chat.tools)))
+    names = [name for name in names if name in chat.chosen_tools] if chat.chosen_tools else names
+    if not names:
+        return "Answer in words."
+    return f"The tools are: {', '.join(names)}." if len(names) <= MOST_NAMES else "Use a name from your tools."
 
 
 def as_call(written: WrittenCall) -> Call:
@@ -171,23 +175,13 @@ def _may_be_cut_short(written: WrittenCall) -> bool:
     return len(last_value.split()) > 1 or bool(effect_of(written.name, written.arguments).edited)
 
 
-def _invented(arguments: Json, tool: Tool) -> list[Misfit]:
-    """A model that wasn't shown the optional arguments guesses their names, and most schemas let any name pass."""
-    schema = tool["function"].get("parameters") or {}
-    known = schema.get("properties")
-    if not known or schema.get("additionalProperties"):
-        return []
-    unknown = [key for key in arguments if key not in known]
-    return [Misfit(f"there is no argument {key[:QUOTE_LIMIT]!r}", missing=False, grave=False) for key in unknown]
-
-
 def _quoted(call: Call) -> str:
     text = to_json(call_arguments(call)).decode()
     ellipsis = "…" if len(text) > QUOTE_LIMIT else ""
     return f"You passed {text[:QUOTE_LIMIT]}{ellipsis}."
 
 
-def broken_rule(rules: Sequence[CallRule], name: str, arguments: Json, history: list[Message]) -> CallRule | None:
+def broken_rule(rules: Sequence[CallRule], name: str, arguments: Json, history: History) -> CallRule | None:
     rules = [rule for rule in rules if matches(name, rule.tools)]
     if not rules:
         return None
@@ -199,12 +193,12 @@ def broken_rule(rules: Sequence[CallRule], name: str, arguments: Json, history: 
     return None
 
 
-def _is_in_force(rule: CallRule, history: list[Message]) -> bool:
+def _is_in_force(rule: CallRule, history: History) -> bool:
     if rule.while_pattern is None:
         return True
-    actions = [action for step in read_steps(history) for action in step.actions]
+    actions = [action for step in history.steps for action in step.actions]
     answered = [action for action in actions if action.results and matches(action.tool, rule.while_tools)]
-    return bool(answered) and is_found(rule.while_pattern, answered[-1].result)
+    return bool(answered) and is_found(rule.while_pattern, answered[-1].result.removesuffix(REPEAT_NOTE))
 
 
 class Copies:
@@ -225,7 +219,7 @@ class Copies:
         return not self._was_supplied(MARKER_START) or _NUMBER.sub("", found) in self._notes_in_prompt
 
     def _was_supplied(self, text: str) -> bool:
-        messages = self._fitted.asked.clients_messages
+        messages = self._fitted.request.original
         return _holds((message for message in messages if message.get("role") != "assistant"), text)
 
     @cached_property

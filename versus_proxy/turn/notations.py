@@ -11,6 +11,7 @@ from itertools import islice
 
 from versus_proxy.chat import Json
 from versus_proxy.turn.lenient_json import UnfinishedError, UnreadableError, read_value, read_whole
+from versus_proxy.upstream.model import Model
 
 NAME = r"[\w.:/-]{1,128}"
 ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
@@ -41,6 +42,40 @@ _NAMED_VALUE_TAG = re.compile(rf"<{PREFIX}parameter |</{PREFIX}parameter>")
 _INVOKE_END = re.compile(rf"\s*+</{PREFIX}invoke>")
 _BEGUN_TAG = re.compile(r"(?:\s*+</parameter>|\s*+<arg_key>[^<>]*+</arg_key>)*+\s*+(?:<[^>]*+|<arg_key>[^>]*+)?\Z")
 
+# How a call opens in each family's own notation, as patterns.
+_XML = rf"(?:<tool_call>\s*+)?<function={NAME}>\s*+(?!\{{)"
+_TAGGED_JSON = r"<tool_call>\s*+[\[{]"
+_PAIRS = rf"<tool_call>\s*+{NAME}\s*+<"
+_GEMMA = r"<\|tool_call>"
+_MISTRAL = r"\[TOOL_CALLS\]"
+PYTHON_STYLE = r"<\|tool_call_start\|>"
+_MINIMAX = r"<minimax:tool_call>|<invoke "
+# By the start of the name of a parser, a renderer or an architecture. The first that matches counts.
+_BY_FAMILY = {
+    ("qwen3-coder", "qwen3.", "qwen35", "ornith", "nemotron"): _XML,
+    ("qwen",): _TAGGED_JSON,
+    ("glm", "laguna", "poolside"): _PAIRS,
+    ("gemma4",): _GEMMA,
+    ("ministral", "mistral"): _MISTRAL,
+    ("lfm",): PYTHON_STYLE,
+    ("minimax",): _MINIMAX,
+    ("deepseek",): r"<｜DSML｜|<invoke |<function_calls>",
+    ("glimmer",): r"<atem:",
+}
+# By a text in the model's template. The first that matches counts, since several notations share a tag.
+_BY_TEMPLATE = {
+    "<parameter=": _XML,
+    "<arg_key>": _PAIRS,
+    "<tool_call>": _TAGGED_JSON,
+    "<function=": rf"<function={NAME}>\s*+\{{",
+    "<|tool_call>": _GEMMA,
+    "[TOOL_CALLS]": _MISTRAL,
+    "<|tool_call_start|>": PYTHON_STYLE,
+    "<｜DSML｜": "<｜DSML｜",
+    "<invoke ": _MINIMAX,
+    **{tag: re.escape(tag) for tag in ("<|python_tag|>", "<tool_calls>", "<function_call")},
+}
+
 # The list's end may also stand inside a string, so several are tried.
 MOST_ENDS = 50
 
@@ -65,6 +100,18 @@ class Reading:
     # Set when the rest is a call that can't be read: its tool's name, or "" if even that is unclear.
     broken: str | None = None
     unfinished: bool = False
+
+
+def own_opener(model: Model) -> str | None:
+    """Give the pattern that opens a call in the model's own notation.
+
+    It is None if that notation is unknown, and empty if it is known and is none of those above.
+    """
+    built_in = model.parser or model.renderer
+    if not built_in and (opener := next((_BY_TEMPLATE[text] for text in _BY_TEMPLATE if text in model.template), None)):
+        return opener
+    name = built_in or model.architecture
+    return next((opener for starts, opener in _BY_FAMILY.items() if name.startswith(starts)), "" if built_in else None)
 
 
 def read_calls(text: str) -> Reading:

@@ -4,15 +4,16 @@ Clients make a model read a file before it rewrites it. They can't know that the
 """
 
 import re
+from functools import cached_property
 from typing import NamedTuple
 
 from versus_proxy.chat import Message, call_arguments, marker
 from versus_proxy.chat.messages import strings_in, with_content
 from versus_proxy.guard.decisions import Fitted
-from versus_proxy.history.files import Effect, is_same_file
-from versus_proxy.history.steps import Action, Step, read_steps
+from versus_proxy.history.files import Effect, base_name, is_same_file
+from versus_proxy.history.steps import Action, Step
 from versus_proxy.history.wordings import says_unchanged, sounds_like_a_failure
-from versus_proxy.turn.faults import NOTHING_MORE, Fault
+from versus_proxy.turn.faults import Fault
 
 _READING_TOOL = re.compile(r"read|view|open|get_?file", re.IGNORECASE)
 _PRINTS_ALL = re.compile(r"(?:^|[;&\n])\s*(?:cat|nl|Get-Content)\s[^|;&\n]*(?:$|[;&\n])")
@@ -29,31 +30,52 @@ class _Sighting(NamedTuple):
     action: Action
 
 
-def blind_change(effect: Effect, fitted: Fitted) -> Fault | None:
-    if not fitted.cuts or not (effect.replaced or effect.old_text):
-        return None
-    history = fitted.asked.clients_messages
-    if not effect.replaced and _has_lines_of(effect.old_text, history):
-        return None
-    steps = read_steps(history)
-    prompt = _all_text(fitted.chat.messages)
-    unseen: list[_Sighting] = []
-    for path in effect.replaced or effect.edited:
-        sightings = _since_last_whole(path, steps)
-        if not all(text.strip() in prompt for sighting in sightings for text in _evidence(sighting.action)):
-            unseen += sightings
-    if not unseen:
-        return None
-    if effect.replaced:
-        return Fault("blind_overwrite", unseen=_steps_again(unseen))
-    return Fault("blind_edit", unseen=_steps_again(unseen), fallback=NOTHING_MORE)
+class FilesInView:
+    """Knows what one prompt still shows of the files that its history read or edited."""
+
+    def __init__(self, fitted: Fitted) -> None:
+        self._fitted = fitted
+        self._history = fitted.request.history
+
+    def blind_change(self, effect: Effect) -> Fault | None:
+        if not self._fitted.cuts or not (effect.replaced or effect.old_text):
+            return None
+        # Line by line, since clients number the lines of a file.
+        if not effect.replaced and all(line.strip() in self._history_text for line in effect.old_text.splitlines()):
+            return None
+        unseen: list[_Sighting] = []
+        for path in effect.replaced or effect.edited:
+            sightings = _since_last_whole(path, self._by_file.get(base_name(path), []))
+            if not all(text.strip() in self._prompt_text for one in sightings for text in _evidence(one.action)):
+                unseen += sightings
+        if not unseen:
+            return None
+        return Fault("blind_overwrite" if effect.replaced else "blind_edit", unseen=_steps_again(unseen))
+
+    @cached_property
+    def _prompt_text(self) -> str:
+        return _all_text(self._fitted.chat.messages)
+
+    @cached_property
+    def _history_text(self) -> str:
+        return _all_text(self._history.messages)
+
+    @cached_property
+    def _by_file(self) -> dict[str, list[_Sighting]]:
+        """The answered calls on each file, by its base name."""
+        sightings: dict[str, list[_Sighting]] = {}
+        for step in self._history.steps:
+            for action in step.actions:
+                paths = action.effect.shown + action.effect.edited + action.effect.removed if action.results else ()
+                for name in set(map(base_name, paths)):
+                    sightings.setdefault(name, []).append(_Sighting(step, action))
+        return sightings
 
 
-def _since_last_whole(path: str, steps: list[Step]) -> list[_Sighting]:
+def _since_last_whole(path: str, answered: list[_Sighting]) -> list[_Sighting]:
     """Find the calls since the model last had all of the file. Empty if its text was never in the history."""
     sightings: list[_Sighting] = []
     had_text = False
-    answered = [_Sighting(step, action) for step in steps for action in step.actions if action.results]
     for step, action in reversed(answered):
         effect = action.effect
         # A read that may have failed still counts, but settles nothing: a log can start like an error.
@@ -120,12 +142,6 @@ def _shows_all(read: Action) -> bool:
         return bool(_PRINTS_ALL.search(read.effect.command))
     length = read.outcome.output.count("\n") + 1
     return all(value <= 1 if _FIRST_LINE.search(name) else value > length for name, value in numbers.items())
-
-
-def _has_lines_of(text: str, messages: list[Message]) -> bool:
-    """Line by line, since clients number the lines of a file."""
-    known = _all_text(messages)
-    return all(line.strip() in known for line in text.splitlines())
 
 
 def _all_text(messages: list[Message]) -> str:

@@ -1,25 +1,29 @@
-"""The loop: fit, generate, watch, and again if that can help."""
+"""The loop that answers one request: fit -> generate and watch -> outcome -> decide -> again, or conclude."""
 
+import asyncio
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import replace
 
-from versus_proxy.chat import Chat
-from versus_proxy.chat.events import Event
+from versus_proxy.chat import Chat, ProxyError
+from versus_proxy.chat.events import Event, Finished
 from versus_proxy.chat.repairs import Repair
-from versus_proxy.guard.decisions import Fitted, Refusal
+from versus_proxy.guard.decisions import Fitted, Refusal, Rejection
 from versus_proxy.guard.guard import Guard
-from versus_proxy.turn.attempt import Attempt
-from versus_proxy.turn.endings import Conclusion, Ending
+from versus_proxy.turn.attempt import Attempt, mends_replies
+from versus_proxy.turn.decide import Conclusion, conclude, decide_next
+from versus_proxy.turn.faults import Ending
 from versus_proxy.turn.finder import with_thought_moved
-from versus_proxy.turn.follow_ups.closing import with_thought_ended
-from versus_proxy.turn.follow_ups.correction import with_correction
-from versus_proxy.turn.follow_ups.retries import is_worth_another_try
-from versus_proxy.turn.follow_ups.too_long import after_rejection
-from versus_proxy.turn.follow_ups.wall import with_more_room
-from versus_proxy.turn.usage import shown_end, shown_prompt_tokens
-from versus_proxy.turn.watch.shown import Shown
+from versus_proxy.turn.outcome import Outcomes
+from versus_proxy.turn.retries import with_correction, with_more_room, with_thought_ended
+from versus_proxy.upstream.failures import PromptTooLongError
 from versus_proxy.upstream.protocol import Upstream
+
+_RETRIES = {"correction": with_correction, "more room": with_more_room, "end the thought": with_thought_ended}
+
+# The range in which `steady_vscode` keeps the extension's ratio.
+FEWEST_CHARACTERS_PER_TOKEN = 3.1
+MOST_CHARACTERS_PER_TOKEN = 5.4
 
 
 class Turn:
@@ -28,80 +32,127 @@ class Turn:
     def __init__(self, guard: Guard[Upstream], chat: Chat) -> None:
         self.chat = chat
         self.decisions: list[Fitted | Refusal] = []
-        self.attempts: list[Attempt] = []
-        self.ending: Ending | None = None
-        # What the user is told. They quote nothing of the prompt or the reply.
-        self.notices: list[str] = []
         self._guard = guard
-        self._shown = Shown()
+        self._attempts: list[Attempt] = []
+        self._conclusion: Conclusion | None = None
+        self._last_repairs: list[Repair] = []
+
+    @property
+    def outcomes(self) -> Outcomes:
+        """While the turn runs, the last one is unfinished."""
+        return Outcomes(attempt.outcome() for attempt in self._attempts)
+
+    @property
+    def ending(self) -> Ending | None:
+        return self._conclusion.ending if self._conclusion else None
+
+    @property
+    def notices(self) -> list[str]:
+        """What the user is told. None of it quotes the prompt or the reply."""
+        if self._conclusion:
+            return self._conclusion.notices
+        return list(self.outcomes[-1].fitted.notices) if self._attempts else []
 
     @property
     def repairs(self) -> list[Repair]:
-        of_history = self.decisions[0].asked.mended if self.decisions else ()
-        return [*of_history, *(repair for attempt in self.attempts for repair in attempt.repairs)]
+        repairs = list(self.decisions[0].request.repairs) if self.decisions else []
+        mends = mends_replies(self.chat, self._guard.settings)
+        for outcome in self.outcomes:
+            repairs += outcome.written.repairs
+            repairs += [Repair(one.kind, one.tool) for one in outcome.faults if mends or one.remedy.without_repair]
+        return repairs + self._last_repairs
 
     @property
     def expected_prompt_tokens(self) -> int:
-        """Our own count, for a dialect that reports usage before Ollama has."""
-        if not self.attempts:
-            return 0
-        fitted = self.attempts[-1].fitted
-        return shown_prompt_tokens(fitted, fitted.size.tokens)
+        """Our own count, for a dialect that reports usage before the server has."""
+        fitted = self.decisions[-1] if self.decisions else None
+        return self._prompt_tokens_for_client(fitted, fitted.size.tokens) if isinstance(fitted, Fitted) else 0
 
     async def run(self) -> AsyncGenerator[list[Event]]:
-        """The reply's events, of which the last is the only `Finished`. A refusal or a failure raises."""
+        """Yield the reply's events, of which the last is the only `Finished`. A refusal or a failure raises."""
         guard = self._guard
         decision: Fitted | Refusal | None = await guard.fit(self.chat)
         while decision:
-            attempt = self._begin(decision)
-            async with aclosing(attempt.watch(self._generate(attempt))) as reply:
+            self.decisions.append(decision)
+            if isinstance(decision, Refusal):
+                raise decision.error
+            self._attempts.append(Attempt(decision, guard.settings, self.outcomes))
+            async with aclosing(self._attempts[-1].run(guard.upstream)) as reply:
                 async for events in reply:
-                    yield events
-            # A prompt with a correction in it will never be seen again.
-            if attempt.finished and attempt.finished.prompt_tokens and not attempt.earlier:
-                guard.learn(attempt.fitted, attempt.finished.prompt_tokens)
-            decision = await self._follow_up(attempt)
-            if decision and attempt.closing:
-                yield attempt.closing
+                    if events:
+                        yield events
+            outcomes = self.outcomes
+            self._learn(outcomes)
+            decision = await self._ask_again(outcomes)
+            if decision and outcomes[-1].last_events:
+                yield outcomes[-1].last_events
 
-        conclusion = Conclusion(self.attempts, self._shown)
-        self.ending = conclusion.ending
-        self.notices = conclusion.notices
-        for events in conclusion.last_events(await shown_end(self.attempts, guard.settings)):
-            yield events
+        self._conclusion = conclusion = conclude(outcomes)
+        if conclusion.error:
+            raise conclusion.error
+        end = replace(await self._usage(outcomes), reason=conclusion.finish_reason)
+        last_events = outcomes[-1].last_events
+        # The server's last chunk may hold text or a call of its own, which must come before what was held back.
+        if last_events and conclusion.events:
+            yield last_events
+        for event in conclusion.events:
+            yield [event]
+        yield [end] if conclusion.events else [*last_events, end]
 
     async def whole_reply(self) -> list[Event]:
         """For a client that doesn't stream, so that nothing has been sent before all is known."""
         events = [event async for together in self.run() for event in together]
-        if self.attempts[-1].mends and (moved := with_thought_moved(events, self.chat)):
-            self.attempts[-1].gate.repairs.append(Repair("thinking_from_text"))
+        if mends_replies(self.chat, self._guard.settings) and (moved := with_thought_moved(events, self.chat)):
+            self._last_repairs.append(Repair("thinking_from_text"))
             return moved
         return events
 
-    def _begin(self, decision: Fitted | Refusal) -> Attempt:
-        self.decisions.append(decision)
-        if isinstance(decision, Refusal):
-            raise decision.error
-        self.notices = list(decision.notices)
-        faults = [attempt.fault for attempt in self.attempts if attempt.fault]
-        self.attempts.append(Attempt(decision, self._guard.settings, self._shown, faults))
-        return self.attempts[-1]
+    def _learn(self, outcomes: Outcomes) -> None:
+        *earlier, last = outcomes
+        # A prompt with a correction in it will never be seen again.
+        if last.finished and last.finished.prompt_tokens and not Outcomes(earlier).faults:
+            self._guard.learn(last.fitted, last.finished.prompt_tokens)
 
-    def _generate(self, attempt: Attempt) -> AsyncGenerator[list[Event]]:
-        request = attempt.request()
-        if len(self.attempts) == 1 and self._guard.settings.on_overflow == "trim":
-            request = replace(request, may_be_trimmed_later=True)
-        return self._guard.upstream.generate(request)
+    async def _ask_again(self, outcomes: Outcomes) -> Fitted | Refusal | None:
+        retry = decide_next(outcomes, self._guard.settings)
+        if retry == "refit":
+            failed = [(outcome.fitted, outcome.failure) for outcome in outcomes]
+            rejections = [Rejection(fitted, error) for fitted, error in failed if isinstance(error, PromptTooLongError)]
+            return await self._guard.fit(self.chat, rejections)
+        # If the server fails meanwhile, the reply that we have still stands.
+        with suppress(ProxyError):
+            return await _RETRIES[retry](self._guard, outcomes) if retry else None
+        return None
 
-    async def _follow_up(self, attempt: Attempt) -> Fitted | Refusal | None:
-        """The decision on the next generation, if there is to be one."""
-        if attempt.too_long:
-            return await after_rejection(self._guard, self.chat, self.attempts)
-        fault = attempt.fault
-        if not fault or not is_worth_another_try(attempt, fault, self._shown):
-            return None
-        if fault.thought:
-            return await with_thought_ended(self._guard, self.attempts)
-        if fault.kind == "wall":
-            return await with_more_room(self._guard, attempt, self._shown)
-        return await with_correction(self._guard, attempt, self._shown)
+    async def _usage(self, outcomes: Outcomes) -> Finished:
+        """Make one end for the turn: the first prompt, and all that was generated. Clients compact on these counts."""
+        ran = [outcome for outcome in outcomes if not outcome.was_rejected]
+        fitted = ran[0].fitted
+        end = ran[0].finished or Finished(None, fitted.size.tokens, ran[0].reply_tokens)
+        if len(ran) > 1:
+            chunk = ran[-1].finished.chunk if ran[-1].finished else {}
+            end = replace(end, reply_tokens=sum(outcome.reply_tokens for outcome in ran), chunk=chunk)
+        if end.prompt_tokens is None:
+            return end
+        is_from_vscode = "_capturingTokenCorrelationId" in self.chat.options
+        if self._guard.settings.steady_vscode and is_from_vscode and not fitted.observed:
+            # With no count of the reply, the extension calibrates on this figure and doesn't hand it to the host.
+            visible = await asyncio.to_thread(_tokens_visible_to_vscode, fitted)
+            return replace(end, prompt_tokens=visible, reply_tokens=None, cached_tokens=None)
+        return replace(end, prompt_tokens=self._prompt_tokens_for_client(fitted, end.prompt_tokens))
+
+    def _prompt_tokens_for_client(self, fitted: Fitted, counted: int) -> int:
+        """After a trim, give the size of the client's own history, up to the window that the client believes in."""
+        if fitted.action != "trim":
+            return counted
+        return max(counted, min(fitted.untrimmed, self._guard.settings.client_window or fitted.window.tokens))
+
+
+def _tokens_visible_to_vscode(fitted: Fitted) -> int:
+    """The extension divides the characters that it can see by the count of a prompt that is mostly tool text."""
+    messages = fitted.request.chat.messages
+    texts = [message.get("content", "") if message.get("role") != "tool" else "" for message in messages]
+    characters = sum(map(len, texts)) + len(texts) - 1
+    tokens = sum(map(fitted.sizer.costs.text, texts))
+    visible = min(max(tokens, characters / MOST_CHARACTERS_PER_TOKEN), characters / FEWEST_CHARACTERS_PER_TOKEN)
+    return max(1, round(visible))

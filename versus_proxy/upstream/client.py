@@ -14,6 +14,7 @@ from versus_proxy.upstream.chunks import parse_answer
 from versus_proxy.upstream.failures import UnreachableError, error_from_response
 
 CONNECT_SECONDS = 10
+JSON_BODY = {"Content-Type": "application/json"}
 
 # Is shown the status and each piece of a reply.
 Tap = Callable[[int, bytes], None]
@@ -106,7 +107,7 @@ class Client:
     async def call(self, path: str, body: Json | None = None) -> Json:
         """GET `path`, or POST `body` to it."""
         method, data = ("GET", None) if body is None else ("POST", self.encoded(body))
-        async with self.open(method, path, data, {"Content-Type": "application/json"}, repeatable=True) as response:
+        async with self.open(method, path, data, JSON_BODY, repeatable=True) as response:
             raw = await self.accepted(response)
         return await in_thread_if_large(lambda: parse_answer(raw, self.address), len(raw))
 

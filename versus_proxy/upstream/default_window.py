@@ -42,7 +42,7 @@ class Windows:
         if expected.source == "request":
             self._asked[model.weights] = expected.tokens
         asked = self._asked.get(model.weights)
-        if not expected.servers or not asked or asked != await self._loaded(ollama, model):
+        if not expected.is_servers_default or not asked or asked != await self._loaded(ollama, model):
             return None
         if expected.source == "server default":
             is_enough = asked > expected.tokens
@@ -52,7 +52,7 @@ class Windows:
         return Window(asked, "loaded") if is_enough else None
 
     async def real(self, ollama: Client, model: Model, chat: Chat, expected: Window, *, doubt: bool) -> Window:
-        if not expected.servers or not model.features.reports_window:
+        if not expected.is_servers_default or not model.features.reports_window:
             return expected
         if expected.source != "assumed" and not doubt and await self._loaded(ollama, model) == expected.tokens:
             return expected

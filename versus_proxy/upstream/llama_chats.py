@@ -4,12 +4,12 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator
-from datetime import UTC, datetime
 
 from versus_proxy.chat import Chat, Json, Message, ProxyError, call_arguments, to_json, tool_name
-from versus_proxy.chat.messages import is_continuation
+from versus_proxy.chat.events import Event, Finished, Logprobs, Text, Thinking, ToolCall, envelope
+from versus_proxy.chat.messages import CalledFunction, is_continuation
 from versus_proxy.settings.schema import RUNNER_OPTIONS
-from versus_proxy.upstream.failures import UnreachableError
+from versus_proxy.upstream.failures import UnreachableError, UnreadableCallError, error_from
 from versus_proxy.upstream.model import Model
 
 _TRANSLATED = ("messages", "options", "format", "think", "prompt", "system", "images", "raw")
@@ -125,54 +125,54 @@ def _message(message: Message, with_images: bool) -> Json:
     return written | {name: value for name, value in more.items() if value}
 
 
-class ReplyTranslator:
-    """Holds each call until it is whole, as Ollama does."""
+class EventReader:
+    """Reads llama-server's stream. It holds each call until that is whole, as Ollama does. An error raises."""
 
-    def __init__(self, chat: Chat) -> None:
-        self._chat = chat
+    def __init__(self, model: str) -> None:
+        self._model = model
         self._call: Json = {}
         self._reason: str | None = None
         self._usage: Json = {}
         self._timings: Json = {}
 
-    def chunks(self, line: bytes) -> Iterator[Json]:
+    def feed(self, line: bytes) -> Iterator[list[Event]]:
         kind, _, data = line.strip().partition(b": ")
-        if data == b"[DONE]":
-            yield from self._end()
-        elif kind in (b"data", b"error"):
-            try:
-                event = json.loads(data)
-                yield from self._read({"error": event} if kind == b"error" else event)
-            except (ValueError, LookupError, TypeError, AttributeError):
-                raise UnreachableError("llama-server sent a piece of a reply that can't be read", 502) from None
+        try:
+            if data == b"[DONE]":
+                yield from self._end()
+            elif kind in (b"data", b"error"):
+                yield from self._read({"error": json.loads(data)} if kind == b"error" else json.loads(data))
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise UnreachableError("llama-server sent a piece of a reply that can't be read", 502) from None
 
-    def _read(self, event: Json) -> Iterator[Json]:
-        if "error" in event:
-            yield {"error": event["error"]["message"]}
-            return
-        self._usage = event.get("usage") or self._usage
-        self._timings = event.get("timings") or self._timings
-        for choice in event["choices"]:
+    def _read(self, piece: Json) -> Iterator[list[Event]]:
+        if "error" in piece:
+            raise error_from(str(piece["error"]["message"]), 500)
+        self._usage = piece.get("usage") or self._usage
+        self._timings = piece.get("timings") or self._timings
+        for choice in piece["choices"]:
             self._reason = choice.get("finish_reason") or self._reason
             delta = choice.get("delta", {})
-            chunk = self._chunk(delta.get("content") or choice.get("text") or "", delta.get("reasoning_content"))
-            if choice.get("logprobs"):
-                chunk["logprobs"] = choice["logprobs"]["content"]
-            yield chunk
-            for piece in delta.get("tool_calls") or ():
-                yield from self._add_to_call(piece)
+            events: list[Event] = [Thinking(delta["reasoning_content"])] if delta.get("reasoning_content") else []
+            if text := delta.get("content") or choice.get("text"):
+                events.append(Text(text))
+            if tokens := (choice.get("logprobs") or {}).get("content"):
+                events.append(Logprobs(tokens))
+            yield events or [Text("")]
+            for part in delta.get("tool_calls") or ():
+                yield from self._add_to_call(part)
 
-    def _add_to_call(self, piece: Json) -> Iterator[Json]:
-        if self._call.get("index", piece["index"]) != piece["index"]:
+    def _add_to_call(self, part: Json) -> Iterator[list[Event]]:
+        if self._call.get("index", part["index"]) != part["index"]:
             yield from self._whole_call()
-        call = self._call or {"index": piece["index"], "id": "", "name": "", "pieces": []}
-        function = piece.get("function", {})
-        call["id"] = piece.get("id") or call["id"]
+        call = self._call or {"index": part["index"], "id": "", "name": "", "pieces": []}
+        function = part.get("function", {})
+        call["id"] = part.get("id") or call["id"]
         call["name"] = function.get("name") or call["name"]
         call["pieces"].append(function.get("arguments", ""))
         self._call = call
 
-    def _whole_call(self) -> Iterator[Json]:
+    def _whole_call(self) -> Iterator[list[Event]]:
         call, self._call = self._call, {}
         if not call:
             return
@@ -182,34 +182,22 @@ class ReplyTranslator:
         except (ValueError, RecursionError):
             arguments = None
         if isinstance(arguments, dict):
-            function = {"index": call["index"], "name": call["name"], "arguments": arguments}
-            yield self._chunk("", calls=[{"id": call["id"], "function": function}])
+            function = CalledFunction(index=call["index"], name=call["name"], arguments=arguments)
+            yield [ToolCall({"id": call["id"], "function": function})]
         elif not was_cut_off:
-            yield {"error": "llama-server gave a tool call whose arguments are not a JSON object"}
+            raise UnreadableCallError("llama-server gave a tool call whose arguments are not a JSON object")
 
-    def _end(self) -> Iterator[Json]:
+    def _end(self) -> Iterator[list[Event]]:
         yield from self._whole_call()
         totals = self._usage | self._timings
         reading = round(totals.get("prompt_ms", 0) * NANOSECONDS_PER_MILLISECOND)
         writing = round(totals.get("predicted_ms", 0) * NANOSECONDS_PER_MILLISECOND)
-        yield self._chunk("") | {
-            "done": True,
-            "done_reason": "length" if self._reason == "length" else "stop",
-            "total_duration": reading + writing,
-            "prompt_eval_count": totals.get("prompt_tokens"),
-            "prompt_eval_cached_count": totals.get("cache_n"),
-            "prompt_eval_duration": reading,
-            "eval_count": totals.get("completion_tokens"),
-            "eval_duration": writing,
-            "timings": self._timings,
-        }
-
-    def _chunk(self, text: str, thinking: str | None = None, calls: list[Json] | None = None) -> Json:
-        more = {name: value for name, value in (("thinking", thinking), ("tool_calls", calls)) if value}
-        if self._chat.route == "chat":
-            return envelope(self._chat) | {"message": {"role": "assistant", "content": text} | more}
-        return envelope(self._chat) | {"response": text} | more
-
-
-def envelope(chat: Chat) -> Json:
-    return {"model": chat.model, "created_at": datetime.now(UTC).isoformat().replace("+00:00", "Z"), "done": False}
+        times = {"total_duration": reading + writing, "prompt_eval_duration": reading, "eval_duration": writing}
+        end = Finished(
+            reason="length" if self._reason == "length" else "stop",
+            prompt_tokens=totals.get("prompt_tokens"),
+            reply_tokens=totals.get("completion_tokens"),
+            cached_tokens=totals.get("cache_n"),
+            chunk=envelope(self._model) | times | {"done": True, "timings": self._timings},
+        )
+        yield [end]

@@ -4,21 +4,22 @@ import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass
+from http import HTTPStatus
 from typing import Self
 
 from cachetools import LRUCache, TTLCache
 from structlog.typing import FilteringBoundLogger
 
 from versus_proxy.chat import Chat, Json, ProxyError
-from versus_proxy.chat.events import Event
+from versus_proxy.chat.events import Event, Finished, as_chunk, envelope
 from versus_proxy.chat.wire import to_line
 from versus_proxy.tokens.counter import TokenCounter
 from versus_proxy.upstream.catalog import KEPT_MODELS, VERSION_SECONDS, Catalog
-from versus_proxy.upstream.chunks import ReplyReader
-from versus_proxy.upstream.client import Client, Tap
+from versus_proxy.upstream.client import JSON_BODY, Client, Tap
 from versus_proxy.upstream.counters import Counters
+from versus_proxy.upstream.failures import UpstreamError
 from versus_proxy.upstream.live import LiveUpstream
-from versus_proxy.upstream.llama_chats import ReplyTranslator, envelope, request_for
+from versus_proxy.upstream.llama_chats import EventReader, request_for
 from versus_proxy.upstream.llama_models import LlamaClient
 from versus_proxy.upstream.model import Model, model_from_show
 from versus_proxy.upstream.protocol import KEPT_RENDERINGS, Generation, Rendering, Window, is_small, render_key
@@ -58,7 +59,7 @@ class LlamaUpstream(LiveUpstream):
         if doubt:
             self.models.clear()
         slot = (await self.describe(chat.model)).slot or expected.tokens
-        return expected if expected.ours and expected.tokens < slot else Window(slot, "slot")
+        return expected if expected.is_chosen_by_proxy and expected.tokens < slot else Window(slot, "slot")
 
     def counter(self, model: Model, named: str | None, rule: str | None) -> asyncio.Future[TokenCounter]:
         return self.counters.get(self.client, model, named, rule)
@@ -78,41 +79,43 @@ class LlamaUpstream(LiveUpstream):
     async def generate(self, generation: Generation) -> AsyncGenerator[list[Event]]:
         chat = generation.native
         tap = self.listener(chat) if self.listener else None
-        reader = ReplyReader(self.client.address)
         try:
-            async with aclosing(self._chunks(chat, generation.model, tap)) as chunks:
-                async for chunk in chunks:
-                    line = to_line(chunk) + b"\n"
+            async with aclosing(self._events(chat, generation.model, tap)) as reply:
+                async for events in reply:
                     if tap:
-                        tap(200, line)
-                    for events in reader.feed(line):
-                        yield events
+                        # Recordings hold every generation in Ollama's form.
+                        tap(HTTPStatus.OK.value, to_line(as_chunk(events, chat.model, chat.route)) + b"\n")
+                    yield events
         except ProxyError:
-            # It may come back with another model.
+            # The server may come back with another model.
             self.models.clear()
             raise
 
     async def load_or_unload(self, model: Model, chat: Chat) -> Json:
-        """Describing it has loaded it, and the server decides when it goes."""
-        words = {"message": {"role": "assistant", "content": ""}} if chat.route == "chat" else {"response": ""}
-        return envelope(chat) | words | {"done": True, "done_reason": "load"}
+        """Describing the model has loaded it, and the server decides when it goes."""
+        return as_chunk([Finished("load")], chat.model, chat.route)
 
-    async def _chunks(self, chat: Chat, model: Model, tap: Tap | None) -> AsyncGenerator[Json]:
+    async def _events(self, chat: Chat, model: Model, tap: Tap | None) -> AsyncGenerator[list[Event]]:
         if chat.renders_only:
-            yield envelope(chat) | {"_debug_info": {"rendered_template": (await self.render(model, chat)).text}}
+            debug_info = {"rendered_template": (await self.render(model, chat)).text}
+            yield [Finished(None, chunk=envelope(chat.model) | {"_debug_info": debug_info})]
             return
         request = request_for(chat, model) | {"stream_options": {"include_usage": True}}
         path = "/v1/chat/completions" if "messages" in request else "/v1/completions"
-        translator = ReplyTranslator(chat)
+        reader = EventReader(chat.model)
         pending = b""
-        headers = {"Content-Type": "application/json"}
-        async with self.client.open("POST", path, self.client.encoded(request), headers) as response:
-            if response.status != 200:
+        async with self.client.open("POST", path, self.client.encoded(request), JSON_BODY) as response:
+            if response.status != HTTPStatus.OK:
                 await self.client.accepted(response, tap)
-            async for data in self.client.read(response):
-                *lines, pending = (pending + data).split(b"\n")
-                for chunk in (chunk for line in lines for chunk in translator.chunks(line)):
-                    yield chunk
-                    if chunk.get("done"):
-                        return
+            try:
+                async for data in self.client.read(response):
+                    *lines, pending = (pending + data).split(b"\n")
+                    for events in (events for line in lines for events in reader.feed(line)):
+                        yield events
+                        if isinstance(events[-1], Finished):
+                            return
+            except UpstreamError as error:
+                if tap:
+                    tap(response.status, to_line({"error": error.message}) + b"\n")
+                raise
         raise self.client.went_away()

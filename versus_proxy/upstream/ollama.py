@@ -1,23 +1,22 @@
 """A real Ollama as the guard's upstream."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, asynccontextmanager, suppress
+from collections.abc import AsyncGenerator
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from http import HTTPStatus
 from typing import Self
 
-import aiohttp
 from structlog.typing import FilteringBoundLogger
 
 from versus_proxy.chat import Chat, Json, to_json
 from versus_proxy.chat.events import Event
-from versus_proxy.chat.request import HISTORY_FIELD, REPLAY_HEADER
 from versus_proxy.state import StateFolder
 from versus_proxy.tokens.counter import TokenCounter
 from versus_proxy.upstream.catalog import Catalog
 from versus_proxy.upstream.checkpoints import Checkpoints
 from versus_proxy.upstream.chunks import ReplyReader
-from versus_proxy.upstream.client import Client, Tap
+from versus_proxy.upstream.client import JSON_BODY, Client
 from versus_proxy.upstream.counters import Counters
 from versus_proxy.upstream.default_window import Windows
 from versus_proxy.upstream.failures import UpstreamError
@@ -25,34 +24,6 @@ from versus_proxy.upstream.live import LiveUpstream
 from versus_proxy.upstream.model import Model
 from versus_proxy.upstream.protocol import Generation, Rendering, Window
 from versus_proxy.upstream.side_requests import Renderer, load
-
-
-async def stream(ollama: Client, chat: Chat, tap: Tap | None) -> AsyncGenerator[list[Event]]:
-    """The events of each chunk. An error raises, whether it came as a status or as a line."""
-    async with _response(ollama, chat) as response:
-        if response.status != 200:
-            await ollama.accepted(response, tap)
-        reader = ReplyReader(ollama.address)
-        async for data in ollama.read(response):
-            if tap:
-                tap(response.status, data)
-            for events in reader.feed(data):
-                yield events
-        for events in reader.end():
-            yield events
-
-
-@asynccontextmanager
-async def _response(ollama: Client, chat: Chat) -> AsyncIterator[aiohttp.ClientResponse]:
-    path = f"/api/{chat.route}"
-    headers = {"Content-Type": "application/json"}
-    async with ollama.open("POST", path, to_json(chat.body), headers) as response:
-        if REPLAY_HEADER not in response.headers:
-            yield response
-            return
-    with_history = chat.body | {HISTORY_FIELD: chat.clients_messages}
-    async with ollama.open("POST", path, to_json(with_history), headers) as response:
-        yield response
 
 
 @dataclass(frozen=True)
@@ -85,7 +56,7 @@ class OllamaUpstream(LiveUpstream):
             return loaded
         await self.checkpoints.forget_if_unloaded(self.client, model)
         window = await self.windows.real(self.client, model, chat, expected, doubt=doubt)
-        if self.counters.is_building(model) and not window.servers:
+        if self.counters.is_building(model) and not window.is_servers_default:
             # The model loads while its tokenizer is built. Finding the server's window has loaded it already.
             await load(self.client, chat)
         return window
@@ -103,10 +74,23 @@ class OllamaUpstream(LiveUpstream):
             # It only saves time. If something is really wrong, the chat itself will say so.
             with suppress(UpstreamError):
                 await self.checkpoints.plant(self.client, generation.model, chat, generation.window, generation.counter)
-        async with aclosing(stream(self.client, chat, self.listener(chat) if self.listener else None)) as reply:
-            async for events in reply:
+        tap = self.listener(chat) if self.listener else None
+        body = to_json(self._body(generation))
+        async with self.client.open("POST", f"/api/{chat.route}", body, JSON_BODY) as response:
+            if response.status != HTTPStatus.OK:
+                await self.client.accepted(response, tap)
+            reader = ReplyReader(self.client.address)
+            async for data in self.client.read(response):
+                if tap:
+                    tap(response.status, data)
+                for events in reader.feed(data):
+                    yield events
+            for events in reader.end():
                 yield events
 
     async def load_or_unload(self, model: Model, chat: Chat) -> Json:
         await self.checkpoints.forget_if_unloaded(self.client, model)
         return await self.client.call(f"/api/{chat.route}", chat.body)
+
+    def _body(self, generation: Generation) -> Json:
+        return generation.native.body

@@ -2,11 +2,11 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from versus_proxy.chat import Chat, to_json
+from versus_proxy.chat import Chat, Message, to_json
 from versus_proxy.chat.events import Event
 from versus_proxy.tokens.counter import TokenCounter
 from versus_proxy.upstream.model import Model
@@ -35,12 +35,12 @@ class Window:
     source: Source
 
     @property
-    def ours(self) -> bool:
-        """Ollama only knows of this window if we send it."""
+    def is_chosen_by_proxy(self) -> bool:
+        """True if Ollama knows of this window only when we send it."""
         return self.source in ("model setting", "context-length", "loaded")
 
     @property
-    def servers(self) -> bool:
+    def is_servers_default(self) -> bool:
         return self.source in ("server default", "assumed")
 
 
@@ -65,6 +65,8 @@ class Generation:
     is_guarded: bool
     # A later turn may keep its system prompt and tools, and change all that follows them.
     may_be_trimmed_later: bool = False
+    # The messages as the client sent them.
+    original: Sequence[Message] = ()
 
     @property
     def native(self) -> Chat:

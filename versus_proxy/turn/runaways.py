@@ -1,10 +1,13 @@
-"""Watches one generation for loops: in its thinking, in its answer and in a call that the parser holds back."""
+"""Notices a generation that runs away: in a loop, or in a thought that leaves no room to act."""
 
 import re
 from dataclasses import dataclass
 
 from versus_proxy.chat import Chat
 from versus_proxy.chat.events import Said
+from versus_proxy.guard.decisions import Fitted
+from versus_proxy.settings import Policy
+from versus_proxy.turn.faults import REMEDIES
 
 # All lengths are in characters.
 CHECK_EVERY = 128
@@ -12,6 +15,12 @@ SMALLEST_SPAN = 1024
 LARGEST_SPAN = 2**20
 # However long a stretch is, it must come this often running.
 REPEATS = 4
+
+# A quarter of the room is kept to act in, within these bounds, but never more than half.
+LEAST_TO_ACT = 320
+MOST_TO_ACT = 2048
+# For a model that starts to think again when its thought has been closed.
+SECOND_THOUGHT = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,7 +95,10 @@ _COUNT = re.compile(r"(?<![\w.])(?:\d{1,2},\d{3}|\d{1,5})(?!\d)", re.ASCII)
 class LoopWatch:
     """Gives each part of a reply to a detector with the patience that suits it."""
 
-    def __init__(self, chat: Chat) -> None:
+    def __init__(self, chat: Chat, *, is_on: bool) -> None:
+        self._is_on = is_on
+        # Data may well repeat itself, and is of no use in part.
+        self._watches_answer = not chat.structured
         requests = (message.get("content", "") for message in reversed(chat.messages) if message.get("role") == "user")
         request = next(requests, "")[-REQUEST_LIMIT:]
         # Any number in it may say how often to repeat something.
@@ -108,13 +120,62 @@ class LoopWatch:
         return thinking[: len(thinking) - self._thinking.repeated]
 
     def feed(self, said: Said) -> bool:
+        if not self._is_on:
+            return False
         raw = "".join(token["token"] for token in said.logprobs)
         if written := raw or said.thinking + said.text:
             self._same_tokens = self._same_tokens + 1 if written.strip() == self._last_token else 1
             self._last_token = written.strip()
             self.in_answer = bool(said.text)
         if said.text:
-            return self._answer.feed(said.text)
+            return self._watches_answer and self._answer.feed(said.text)
         if said.thinking:
             return self._thinking.feed(said.thinking)
         return self._unseen.feed(raw)
+
+
+class ThoughtWatch:
+    """Says when a thought has had its share of the reply's tokens."""
+
+    def __init__(self, fitted: Fitted, policy: Policy, stops: int) -> None:
+        """`stops` is how many thoughts this turn has stopped already."""
+        self.can_be_stopped = stops < REMEDIES["long_thought"].retries and _can_act_on_a_thought(fitted)
+        self._limit = _limit(fitted, policy) if self.can_be_stopped else None
+        if self._limit and stops:
+            self._limit = min(self._limit, SECOND_THOUGHT)
+        self._count = fitted.sizer.counter.count
+        self._chunks = 0
+        self._counted = 0
+        self._uncounted = ""
+
+    @property
+    def tokens(self) -> int:
+        """A chunk is one token, unless the server drafts or joins them."""
+        return max(self._chunks, self._counted)
+
+    def feed(self, thinking: str) -> bool:
+        if not self._limit:
+            return False
+        self._chunks += 1
+        self._uncounted += thinking
+        # Hardly a token is shorter than a character, so until then there is no need to count.
+        if self._counted + len(self._uncounted) >= self._limit:
+            self._counted += self._count(self._uncounted)
+            self._uncounted = ""
+        return self.tokens >= self._limit
+
+
+def _can_act_on_a_thought(fitted: Fitted) -> bool:
+    chat = fitted.request.chat
+    if chat.route != "chat" or fitted.observed or chat.messages[-1].get("role") == "assistant":
+        return False
+    return not chat.structured or fitted.model.features.formats_without_thinking
+
+
+def _limit(fitted: Fitted, policy: Policy) -> int | None:
+    limits = [policy.thinking_budget, fitted.request.chat.thinking_budget]
+    room = fitted.longest_reply
+    to_act = min(max(room // 4, LEAST_TO_ACT), MOST_TO_ACT, room // 2)
+    if policy.mends and to_act:
+        limits.append(room - to_act)
+    return min(filter(None, limits), default=None)

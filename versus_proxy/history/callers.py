@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from versus_proxy.chat import Chat
-from versus_proxy.history.summaries import asks_for_summary
+from versus_proxy.history.summaries import asks_for_summary, opens_with_summary
 
 # A side request is one that a client makes beside a conversation, such as for its title.
 Purpose = Literal["turn", "summary", "side"]
@@ -44,6 +44,22 @@ class Caller:
     conversation_id: int | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Who sent a request, and what for."""
+
+    caller: Caller
+    purpose: Purpose = "turn"
+    # The client has replaced the start of its history with a summary.
+    opens_with_summary: bool = False
+
+
+def origin_of(headers: Mapping[str, str], chat: Chat | None) -> Origin:
+    """Slow on a chat with large messages."""
+    caller = caller_of(headers, chat)
+    return Origin(caller, _purpose_of(chat), opens_with_summary(chat.messages)) if chat else Origin(caller)
+
+
 def caller_of(headers: Mapping[str, str], chat: Chat | None) -> Caller:
     given = chat.options.get("_conversationId") if chat else None
     for header in _ID_HEADERS:
@@ -51,7 +67,7 @@ def caller_of(headers: Mapping[str, str], chat: Chat | None) -> Caller:
     return Caller(_client_name(headers.get("User-Agent", ""), chat), hash(str(given)) if given else None)
 
 
-def purpose_of(chat: Chat) -> Purpose:
+def _purpose_of(chat: Chat) -> Purpose:
     latest = chat.messages[-1].get("content", "") if chat.messages else ""
     if _system_prompt(chat).startswith(_SIDE_PROMPTS) or latest.startswith(_SIDE_REQUESTS):
         return "side"

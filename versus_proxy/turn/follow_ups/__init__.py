@@ -1,1 +1,0 @@
-"""What a turn does after a generation that was of no use."""
