@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
+from itertools import accumulate
 from operator import attrgetter
 
 from versus_proxy.history.steps import Entry
@@ -35,7 +36,7 @@ SHARES = {
     Section.ANSWERS: 0.65,
     Section.STATE: 0.65,
     Section.FINDINGS: 0.08,
-    Section.REASONING: 0.08,
+    Section.REASONING: 0.09,
     Section.OUTPUTS: 0.04,
     Section.CALLS: 0.03,
 }
@@ -43,6 +44,8 @@ SHARES = {
 LEAST_SHARE = 200
 # Each of the user's messages keeps this many tokens before any keeps more.
 SHORT_WORDS = 250
+# Of the room for the user's words, the share in which very short messages come before newer ones.
+FOR_ONE_LINERS = 0.25
 
 
 class Rank(IntEnum):
@@ -191,7 +194,12 @@ class Archive:
         """Long messages are clipped before any short one goes."""
         chosen: dict[Note, int] = {}
         left = self.allowances[Section.WORDS]
-        for note in self._ranked(Section.WORDS, 0):
+        ranked = self._ranked(Section.WORDS, 0)
+        # A rule of one line must not go for the sake of one more clipped paste.
+        short = [note for note in ranked if note.tokens <= SHORTEST_CLIP]
+        totals = accumulate(note.tokens for note in short)
+        go_first = {note for note, total in zip(short, totals, strict=True) if total <= left * FOR_ONE_LINERS}
+        for note in sorted(ranked, key=lambda note: (note.rank, note not in go_first)):
             first_share = min(note.tokens, max(SHORT_WORDS, left // 2 if note.rank is Rank.TASK else 0))
             if first_share <= left or (not chosen and left >= SHORTEST_CLIP):
                 chosen[note] = min(first_share, left)

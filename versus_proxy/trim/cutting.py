@@ -19,6 +19,8 @@ RECENT_STEPS = 3
 # Shares of the room beside the system prompt and tools.
 # A cut goes down to this, because each one has the server read the rest of the prompt again.
 GOAL = 0.52
+# A cut can end this many tokens below its goal, and must still leave half of the room in use.
+UNDERSHOOT = 256
 # The user's earlier words all stay while the steps have the first share. Past that, they get the second.
 STEPS_AND_WORDS = (0.25, 0.75)
 STEPS_AND_WORDS_OF_A_PLAIN_CHAT = (0.65, 0.3)
@@ -163,7 +165,8 @@ class _Cut:
             return max(int(room * GOAL), self._left(0))
         # Calls that share a line take much less than they are charged.
         slack = self._draft.archive.allowances[Section.CALLS] // 2
-        return max(self._left() - int(room * (1 - GOAL)) + slack, self._left(LEAST_GOAL))
+        freed = min(int(room * (1 - GOAL)), room // 2 - UNDERSHOOT)
+        return max(self._left() - freed + slack, self._left(LEAST_GOAL))
 
     def _make_newest_fit(self) -> None:
         """Its thinking goes if it must. The step itself goes only if the user has spoken since."""
