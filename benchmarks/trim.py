@@ -83,7 +83,7 @@ async def from_recording(path: Path) -> tuple[Conversation, int]:
     recording = Recording(path)
     verifier = Verifier(recording, Settings())
     records = (record for record in recording if record.facts and record.dialect)
-    longest = max(records, key=lambda record: len(verifier.restage(record)[1].messages), default=None)
+    longest = max(records, key=lambda record: len(verifier.guard_and_chat(record)[1].messages), default=None)
     if longest is None:
         raise ProxyError("it holds no chats")
     decision = (await verifier.decide(longest)).decision

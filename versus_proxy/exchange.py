@@ -127,14 +127,14 @@ class Exchange:
 
     @property
     def count(self) -> Label | None:
-        """What kind of figure `tokens` is."""
+        """The kind of figure that `tokens` is."""
         if self.prompt_tokens:
             return "exact"
         return self.decision.size.label if self.decision else None
 
     @property
     def clipped_from(self) -> int | None:
-        """The size of a prompt that went to Ollama whole though the window can't hold it."""
+        """The size of a prompt that went to Ollama whole though it is larger than the window."""
         decision = self.decision
         went_whole = self.unguarded or (isinstance(decision, Fitted) and decision.observed)
         # Ollama never clips for MLX.

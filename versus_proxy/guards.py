@@ -26,7 +26,7 @@ PATIENCE_SECONDS = 2
 
 
 class Guards:
-    """Makes a guard for each request. They share all that is learned."""
+    """Makes a guard for each request. All guards share what is learned."""
 
     def __init__(self, client: Client, state: StateFolder, log: FilteringBoundLogger) -> None:
         self._client = client
@@ -39,7 +39,7 @@ class Guards:
     async def guard(
         self, settings: Settings, headers: Mapping[str, str] | None = None, listener: Listener | None = None
     ) -> LiveGuard:
-        """A server that gives no sign is taken for Ollama, and asked again the next time."""
+        """Make a guard. A server that can't be identified is taken for Ollama, and asked again the next time."""
         if not self._found:
             with suppress(ProxyError, TimeoutError):
                 async with asyncio.timeout(PATIENCE_SECONDS):
@@ -47,7 +47,7 @@ class Guards:
         return Guard((self._found or self._ollama).on_behalf(headers or {}, listener), self._calibration, settings)
 
     def note(self, error: ProxyError | None) -> None:
-        """After a failure of the server's, another may have taken its place."""
+        """Forget the server's kind after it fails, since another server may take its place."""
         if isinstance(error, UnreachableError | UpstreamError):
             self._found = None
 

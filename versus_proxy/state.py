@@ -27,7 +27,7 @@ class ServerDefault:
     tokens: Annotated[int, Field(ge=1)]
     # Seen on a model that was trained for no more, so the default may be larger.
     at_least: bool = False
-    # By digest, the smaller window of a model for which Ollama ran out of memory.
+    # The smaller window of each model for which Ollama ran out of memory, by digest.
     lowered: dict[str, Annotated[int, Field(ge=1)]] = field(default_factory=dict)
 
 
@@ -79,7 +79,7 @@ class Verdict:
 
 @dataclass(frozen=True, slots=True)
 class CommandUses:
-    """For each run of one of our commands: until when it may have used a model."""
+    """When each run of one of our commands may last have used a model."""
 
     until: dict[str, float]
 
@@ -105,13 +105,16 @@ class Store(Generic[T]):
         return TypeAdapter(_Entry[self._kind])  # type: ignore[name-defined]
 
     def get(self, key: str) -> T | None:
-        """A fact that is still unknown is looked for again, because another process may have learned it."""
+        """Return a fact from memory.
+
+        An unknown one is looked for on disk, since another process may have learned it.
+        """
         if self._known.get(key) is None:
             self._known[key] = self.read(key)
         return self._known[key]
 
     def read(self, key: str) -> T | None:
-        """What is on disk now, which another process may have written."""
+        """Read a fact from disk, where another process may have changed it."""
         path = self._path(key)
         try:
             entry = self._codec.validate_json(path.read_bytes())

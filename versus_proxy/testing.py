@@ -114,12 +114,12 @@ def keep(scratch: Path, path: Path, *, replacing: bool, test: str | None) -> Non
 
 
 def _has_failed(record: Record) -> bool:
-    """An Ollama that failed must not fail later runs. A refusal is worth keeping."""
+    """True for an error of Ollama's, which must not fail later runs. A refusal is worth keeping."""
     return record.ending == "error" and record.response.status != HTTPStatus.BAD_REQUEST
 
 
 def _of_other_tests(path: Path, test: str | None) -> tuple[list[Record], bool]:
-    """The records that stay, and whether any go. One that names no test may be this test's, so it goes."""
+    """Return the records that stay, and whether any go. A record that names no test may be this test's, so it goes."""
     if test is None:
         return [], True
     records = list(Recording(path))
@@ -134,7 +134,7 @@ def _lock_for(path: Path) -> FileLock:
 
 
 def _write(path: Path, records: list[Record], vocabularies: Iterable[Path]) -> None:
-    """Each file appears whole, since other tests may be reading."""
+    """Write each file atomically, since other tests may be reading it."""
     with tempfile.TemporaryDirectory(dir=path.parent) as beside:
         for vocabulary in vocabularies:
             Path(shutil.copy(vocabulary, beside)).replace(path.with_name(vocabulary.name))

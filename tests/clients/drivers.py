@@ -12,7 +12,7 @@ import pytest
 
 from tests.clients.rig import AGENTS, MODEL, PATIENCE_SECONDS
 from tests.fixtures import until
-from versus_proxy.clients.extension import FIRST_MENDED
+from versus_proxy.clients.vscode import FIRST_MENDED
 
 EXTENSION = AGENTS / "ollama-vscode"
 # For an interface to draw the answer, and take keys again.

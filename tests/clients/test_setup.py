@@ -9,9 +9,9 @@ import yaml
 from tests.cli.helpers import run_command
 from tests.fixtures import post
 from versus_proxy.cli.setup import NAMES
-from versus_proxy.clients.extension import older_extension
 from versus_proxy.clients.setups import CLIENTS, setup_for
 from versus_proxy.clients.target import Target
+from versus_proxy.clients.vscode import older_extension
 from versus_proxy.clients.windows import clients_by_fit
 from versus_proxy.guard.budget import Budget
 
@@ -23,7 +23,7 @@ PARSERS = {"json": json.loads, "toml": tomllib.loads, "yml": yaml.safe_load, "ya
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     monkeypatch.setattr("pathlib.Path.home", lambda: tmp_path)
-    monkeypatch.setattr("versus_proxy.clients.extension.WINDOWS_HOMES", tmp_path / "Users")
+    monkeypatch.setattr("versus_proxy.clients.vscode.WINDOWS_HOMES", tmp_path / "Users")
     return tmp_path
 
 

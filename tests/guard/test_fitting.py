@@ -45,7 +45,7 @@ async def test_refuse_and_observe_send_no_trim(guard):
     observing = guard.with_settings(on_overflow="observe")
     observed = await observing.fit(chat)
     assert (observed.action, observed.would, observed.capped, observed.chat.body) == ("pass", "trim", False, chat.body)
-    assert (await observing.acting().fit(chat)).cuts == observed.cuts
+    assert (await observing.without_observe().fit(chat)).cuts == observed.cuts
 
 
 async def test_one_rejection_tightens_the_fit_and_a_second_is_final(guard):

@@ -5,9 +5,8 @@ from tokenizers import Regex, Tokenizer, models, pre_tokenizers
 
 from versus_proxy.tokens import counter as counter_module
 from versus_proxy.tokens.counter import TokenCounter, TokenizerError
-from versus_proxy.tokens.named import from_name
 from versus_proxy.tokens.split_rules import RULES, likely_rule
-from versus_proxy.tokens.vocabulary import from_vocabulary
+from versus_proxy.tokens.vocabulary import from_name, from_vocabulary
 from versus_proxy.upstream.model import features_of
 
 OLD, NEW = (features_of(version).llama_server for version in ("0.24.0", "0.33.0"))

@@ -1,7 +1,7 @@
-"""What a reply is made of.
+"""The events of which a reply is made.
 
-Events travel in lists, each list holding those that arrived together, so that a good reply reaches the client chunk for
-chunk. An event keeps the chunk of Ollama's that it came from; that is empty for one that we made.
+Events that arrived together travel in one list, so that a good reply reaches the client chunk for chunk. An event keeps
+the chunk of Ollama's that it came from. That chunk is empty for an event that we made.
 """
 
 from collections.abc import Sequence
@@ -59,7 +59,7 @@ Event = Text | Thinking | ToolCall | Logprobs | Finished
 
 @dataclass(frozen=True, slots=True)
 class Said:
-    """Some events, each kind joined."""
+    """The text, thinking and calls of several events, each kind joined."""
 
     text: str
     thinking: str

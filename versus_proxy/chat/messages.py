@@ -59,7 +59,7 @@ class Tool(TypedDict):
 
 
 class Continuation(dict[str, Any]):
-    """A message that, for the client, is a further part of the one before it."""
+    """A message that the client sent as a further part of the message before it."""
 
 
 def as_continuation(message: Message) -> Message:
@@ -76,7 +76,7 @@ def with_content(message: Message, content: str) -> Message:
 
 
 def without_billing_line(system_prompt: str) -> str:
-    """Claude Code can open its system prompt with a line that is meant for Anthropic and changes on each request."""
+    """Drop the first line of Claude Code's system prompt, which changes on each request."""
     if system_prompt.startswith("x-anthropic-billing-header:"):
         return system_prompt.partition("\n")[2].lstrip("\n")
     return system_prompt
@@ -92,12 +92,12 @@ def escape_closing_tag(text: str, tag: str) -> str:
 
 
 def loaded_note(tool: str) -> str:
-    """The result with which a client loads a deferred tool."""
+    """Word the result with which a client loads a deferred tool."""
     return f"{tool}{IS_LOADED}"
 
 
 def marker(text: str) -> str:
-    """Text that we add to a prompt or a reply."""
+    """Wrap text that we add to a prompt or a reply, so that it is known as ours."""
     return f"{MARKER_START} {text}]"
 
 
@@ -154,7 +154,7 @@ def checked_call(given: object, where: str, arguments: Kind = dict) -> Call:
 
 
 def _models_call(given: object, where: str) -> Call:
-    """A client may keep what the model once wrote as it is, and would send it with every later turn."""
+    """Check a call in the history. Unreadable arguments pass, since the client would send them on every turn."""
     call = checked_call(given, where, object)
     if "arguments" in call["function"]:
         call["function"]["arguments"] = read_arguments(call["function"]["arguments"], f"{where}.function.arguments")
@@ -162,7 +162,7 @@ def _models_call(given: object, where: str) -> Call:
 
 
 def read_arguments(given: object, where: str) -> Json:
-    """The arguments of a call in the history, from an object or from its JSON text."""
+    """Read a call's arguments from an object or its JSON text. Unreadable ones are quoted."""
     try:
         if not isinstance(given, str):
             return expect(given or {}, dict, where)
@@ -174,7 +174,7 @@ def read_arguments(given: object, where: str) -> Json:
 
 
 def unreadable_because(call: Call) -> str | None:
-    """Why `read_arguments` could only quote this call's arguments."""
+    """Return the reason that `read_arguments` could only quote this call's arguments, if so."""
     arguments = call_arguments(call)
     return str(arguments.get("problem")) if _UNREADABLE in arguments else None
 

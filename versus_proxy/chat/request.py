@@ -38,7 +38,7 @@ class Chat:
 
     @property
     def runner(self) -> str:
-        """Ollama 0.40 may hold a model in one form for each of its runners."""
+        """The runner that the request names. Ollama 0.40 may hold a model in one form for each runner."""
         return str(self.body.get("runner", ""))
 
     @property
@@ -69,7 +69,7 @@ class Chat:
 
     @property
     def renders_only(self) -> bool:
-        """Whether the client asks for the prompt itself, and not for a reply."""
+        """True if the client asks for the rendered prompt, and not for a reply."""
         return bool(self.body.get("_debug_render_only"))
 
     @property
@@ -78,7 +78,7 @@ class Chat:
 
     @property
     def takes_notices(self) -> bool:
-        """Whether a person reads the reply. Structured output, raw text and code completions go to a program."""
+        """True if a person reads the reply. Structured output, raw text and code completions go to a program."""
         return not (self.structured or self.body.get("raw") or self.body.get("suffix"))
 
     @property

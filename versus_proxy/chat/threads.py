@@ -21,12 +21,12 @@ _abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default
 
 
 async def in_thread_if_large(work: Callable[[], T], size: int, large: int = LARGE_JSON) -> T:
-    """`work` goes over `size` bytes of JSON."""
+    """Run `work` in a thread if `size`, the bytes of JSON that it goes over, is above `large`."""
     return await asyncio.to_thread(work) if size > large else work()
 
 
 class AbandonedError(Exception):
-    """Nobody waits for this count any more."""
+    """The request that wanted this work was cancelled."""
 
 
 @contextmanager

@@ -32,7 +32,7 @@ _NAMES = {
 MOST_MESSAGES = 20_000
 MOST_TOOLS = 2_000
 MOST_VALUES = 500_000
-# Of a name that a client chose, such as a model's or a tool's, no more is kept or shown.
+# The most that is kept or shown of a name that a client chose, such as a model's or a tool's.
 LONGEST_NAME = 200
 
 _LISTS = {"messages": MOST_MESSAGES, "input": MOST_MESSAGES, "tools": MOST_TOOLS}
@@ -47,7 +47,7 @@ def to_json(value: object) -> bytes:
 
 
 def to_line(value: object) -> bytes:
-    """For a stream. Clients that split it with `str.splitlines` would also break it at these three characters."""
+    """Write one line of a stream, escaping three more characters at which `str.splitlines` breaks."""
     line = to_json(value)
     for character in () if line.isascii() else "\u2028\u2029\u0085":
         line = line.replace(character.encode(), b"\\u%04x" % ord(character))
@@ -102,7 +102,7 @@ def expect(value: object, kind: type[T], where: str) -> T:
 
 
 def fields(value: object, kinds: Mapping[str, Kind], where: str) -> Json:
-    """An object with its known keys in their usual case and of the right types, and without their nulls.
+    """Check an object's known keys for their types, put them in their usual case, and drop their nulls.
 
     Go matches keys in any case, so a second spelling could otherwise carry text past the count.
     """

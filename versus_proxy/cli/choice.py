@@ -39,7 +39,7 @@ class Choice:
 
 
 async def find_target(choice: Choice, settings: Settings, url: str, *, ask_proxy: bool) -> Target:
-    """The numbers come from the proxy at `url` if it is to be asked and runs, and else from the settings."""
+    """Get the numbers from the proxy at `url` if it is to be asked and runs, and else from the settings."""
 
     async with connected(settings) as link:
 

@@ -1,4 +1,4 @@
-"""For the commands that talk to Ollama."""
+"""Connects a command to Ollama."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, nullcontext
@@ -32,7 +32,7 @@ class Connection:
 
 @asynccontextmanager
 async def connected(settings: Settings, *, slow: bool = False, loads: bool = True) -> AsyncIterator[Connection]:
-    """Progress is a spinner on a terminal. Elsewhere it is lines on stderr, and only for `slow` work.
+    """Connect, and show progress: as a spinner on a terminal, and elsewhere on stderr for `slow` work.
 
     A command that `loads` a model says so, lest a running proxy take it for a client that goes past it.
     """

@@ -56,13 +56,13 @@ class Explanation:
 async def explain_request(guard: Guard[Upstream], chat: Chat) -> Explanation:
     if unguarded := await guard.unguarded(chat):
         return _explain(unguarded, unguarded.size.tokens, unguarded.size.label)
-    decision = await guard.acting().fit(chat)
+    decision = await guard.without_observe().fit(chat)
     size = (await guard.count(chat)).size
     return _explain(decision, size.tokens, size.label)
 
 
 async def explain_turn(recording: Recording, turn: int | None, verifier: Verifier) -> Explanation:
-    """With no `turn`, the last one that reached the guard."""
+    """Explain a recorded turn. With no `turn`, take the last one that reached the guard."""
     record = _chosen(recording, turn)
     again = await verifier.decide(record, never_observe=True)
     decision = again.decision

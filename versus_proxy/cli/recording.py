@@ -152,7 +152,7 @@ def _value_text(value: object) -> str:
 
 
 def verifier_for(recording: Recording, flags: dict[str, Any]) -> Verifier:
-    """Only the command line counts, so that a recording gives the same result on every machine."""
+    """Make a verifier from the command line alone, so that every machine gets the same result."""
 
     overrides = watched_settings(flags, None).settings
     return Verifier(recording, overrides, overrides.context_length if flags["context_length"] else None)

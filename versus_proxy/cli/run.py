@@ -106,7 +106,7 @@ async def _run(
 
 @asynccontextmanager
 async def _private_proxy(watch: SettingsWatch) -> AsyncIterator[str]:
-    """A proxy on a free port, so that no other client comes to depend on it. Yields its URL."""
+    """Start a proxy on a free port, so that no other client comes to depend on it, and yield its URL."""
 
     settings = watch.settings
     # The terminal is the agent's.
@@ -123,7 +123,7 @@ async def _private_proxy(watch: SettingsWatch) -> AsyncIterator[str]:
 
 
 async def _exit_status(command: list[str], variables: dict[str, str]) -> int:
-    """Negative if a signal ended the program."""
+    """Run a program and return its status, which is negative if a signal ended it."""
     with _caught_signals() as caught:
         try:
             process = await asyncio.create_subprocess_exec(*command, env=os.environ | variables)
@@ -138,7 +138,7 @@ async def _exit_status(command: list[str], variables: dict[str, str]) -> int:
 
 @contextmanager
 def _caught_signals() -> Iterator[asyncio.Queue[int]]:
-    """Signals go to a queue, and don't stop us: the proxy must last as long as the agent does."""
+    """Queue signals rather than stop on them, since the proxy must last as long as the agent does."""
     loop = asyncio.get_running_loop()
     caught: asyncio.Queue[int] = asyncio.Queue()
     earlier = {}

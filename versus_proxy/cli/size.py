@@ -69,7 +69,7 @@ class Sizing:
 
 
 async def size_model(guard: LiveGuard, name: str, limit: int | None, progress: Progress) -> Sizing:
-    """Afterwards the same models are loaded as before, with the same windows."""
+    """Load the model with growing windows, and then restore the models and windows that were loaded before."""
     upstream = guard.upstream
     model = await guard.local_model(name)
     if model.mlx:
@@ -146,7 +146,7 @@ def _why_stopped(model: Model, steps: list[Step], failure: str | None) -> Stop:
 
 
 def _window_within(whole: list[Step], memory: int) -> int | None:
-    """Between two steps, memory grows in line with the window."""
+    """Find the largest window that fits in `memory`, which grows in line with the window between two steps."""
     below = [step for step in whole if step.bytes <= memory]
     if not below:
         return None
@@ -159,7 +159,7 @@ def _window_within(whole: list[Step], memory: int) -> int | None:
 
 
 async def _restore(upstream: LiveUpstream, model: Model, found: list[Json]) -> list[str]:
-    """Our loads may also have pushed other models out. Gives the names of those that are not as they were."""
+    """Load again what our loads pushed out, and name the models that are not as they were."""
     failed = []
     try:
         await _unload(upstream, model)

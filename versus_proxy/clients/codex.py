@@ -1,4 +1,4 @@
-"""Codex's set-up. It offers a model `apply_patch` only if a catalog says so, and its usual prompt demands that tool."""
+"""Codex's set-up. Codex offers `apply_patch` only if a catalog lists it, and its usual prompt demands that tool."""
 
 from versus_proxy.chat import Json
 from versus_proxy.clients.target import Setup, Target, as_json

@@ -32,7 +32,7 @@ class Agent:
     program: str
     # Is given a private folder that lasts for the run.
     overrides: Callable[[Target, Path], Overrides]
-    # With these it goes on with its last conversation.
+    # The arguments with which it resumes its last conversation.
     resume: tuple[str, ...] = ()
 
 
@@ -64,7 +64,7 @@ def _qwen_code(target: Target, folder: Path) -> Overrides:
 
 def _cline(target: Target, folder: Path) -> Overrides:
     path = _write(folder / "providers.json", _only_file(setups.cline(target)))
-    # Its shared background process would keep the settings of an earlier run.
+    # Cline's shared background process would keep the settings of an earlier run.
     return Overrides(variables={"CLINE_PROVIDER_SETTINGS_PATH": path, "CLINE_SESSION_BACKEND_MODE": "local"})
 
 
@@ -91,7 +91,7 @@ AGENTS = {
 
 
 def agent_named(name: str) -> str:
-    """The `setup` name of an agent, which may also be given by its program's name."""
+    """Return an agent's `setup` name. It may also be given by its program's name."""
     for client, agent in AGENTS.items():
         if name.lower() in (client, agent.program):
             return client
@@ -110,7 +110,7 @@ def _write(path: Path, text: str) -> str:
 
 
 def _dotted(table: Json, prefix: str = "") -> Json:
-    """Nested tables as one, with keys such as `a.b.c`."""
+    """Flatten nested tables into one, with keys such as `a.b.c`."""
     flat: Json = {}
     for key, value in table.items():
         if isinstance(value, dict):

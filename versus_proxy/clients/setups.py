@@ -14,7 +14,7 @@ PATIENCE_MS = 30 * 60 * 1000
 
 
 def setup_for(client: str, target: Target) -> Setup:
-    """A client's files, with which window it is told and why."""
+    """Make a client's files, with a note on which window it is told and why."""
     own = CLIENTS[client](target)
     window = f"{target.model} runs with a window of {target.budget.window:,} tokens."
     warnings = [*window_warnings(client, target), *own.warnings]

@@ -14,12 +14,12 @@ def profile_url(proxy_url: str, profile: str | None) -> str:
 
 
 def reply_limit(budget: Budget) -> int:
-    """For clients that both stop a reply at their output limit and compact that far from the window's end."""
+    """Choose the output limit of a client that also compacts that far from the window's end."""
     return max(budget.reserve, min(budget.window // 4, LONGEST_REPLY))
 
 
 def as_json(value: object) -> str:
-    """A JSON string is also a TOML and a YAML one."""
+    """Write JSON. A string written so is also valid in TOML and YAML."""
     return json.dumps(value, indent=2, ensure_ascii=False)
 
 
@@ -45,7 +45,7 @@ class Target:
 
     @property
     def key(self) -> str:
-        """Clients insist on one, even when the proxy doesn't."""
+        """The API key to configure. Clients insist on one, even when the proxy has none."""
         return self.api_key or "ollama"
 
     @property

@@ -78,7 +78,7 @@ HABITS = {
 
 
 def clients_by_fit(budget: Budget) -> dict[Fit, list[str]]:
-    """The `setup` names of the clients, by how a real window suits them."""
+    """Group the clients' `setup` names by how a real window suits them."""
     fits: dict[Fit, list[str]] = {"honest": [], "managed": [], "too small": []}
     for client, habits in HABITS.items():
         if not _holds(habits.least_prompt, budget):
@@ -91,7 +91,7 @@ def clients_by_fit(budget: Budget) -> dict[Fit, list[str]]:
 
 
 def best_profile(client: str, target: Target) -> str | None:
-    """The built-in profile that suits a client, for a user who has chosen none."""
+    """Choose the built-in profile that suits a client, for a user who has chosen none."""
     habits = HABITS[client]
     if habits.compacts_at is None:
         return STRICT_PROFILE
@@ -107,7 +107,7 @@ def compaction_point(client: str, target: Target) -> int | None:
 
 
 def explain_choice(client: str, target: Target) -> str:
-    """Which window the client is told, and why."""
+    """Say which window the client is told, and why."""
     habits = HABITS[client]
     told = f"{habits.title} is told {target.told_window:,} tokens"
     if habits.compacts_at is None:
@@ -158,7 +158,7 @@ def _holds(own_prompt: int, budget: Budget) -> bool:
 
 
 def _room(habits: Habits, budget: Budget) -> int | None:
-    """The tokens of work between two summaries, for a client that is told the real window."""
+    """Estimate the tokens of work between two summaries, for a client that is told the real window."""
     if habits.compacts_at is None:
         return None
     return max(0, habits.compacts_at(budget, reply_limit(budget)) - habits.own_prompt - habits.kept_after_summary)

@@ -43,7 +43,7 @@ _KEY = "uses"
 
 
 class BypassWatch:
-    """Looks at ps once after our own requests, and when somebody asks. It has no clock of its own."""
+    """Looks at ps once after our own requests, and when somebody asks. It never polls."""
 
     def __init__(self, log: FilteringBoundLogger) -> None:
         self._log = log
@@ -60,16 +60,16 @@ class BypassWatch:
 
     @property
     def models(self) -> list[str]:
-        """Those that were last used past the proxy."""
+        """The models that were last used past the proxy."""
         return list(self._bypassed.values())
 
     def begin(self) -> None:
-        """A request of ours may be using a model, until `end`."""
+        """Note that a request of ours may be using a model, until `end`."""
         self._running += 1
         self._begun += 1
 
     def withdraw(self) -> None:
-        """In place of `end`, for a request that never reached Ollama."""
+        """Undo `begin`, for a request that never reached Ollama."""
         self._running -= 1
         self._begun -= 1
 
@@ -82,11 +82,11 @@ class BypassWatch:
         self._timer = asyncio.get_running_loop().call_later(self._quiet_from - time.monotonic(), self._settled, guard)
 
     def guarded(self, model: Model) -> None:
-        """A conversation with this model came through us."""
+        """Clear the warning for a model, since a conversation with it came through us."""
         self._bypassed.pop(_weights(model), None)
 
     def look(self, guard: LiveGuard) -> asyncio.Task[None]:
-        """The look that is under way, or a new one."""
+        """Start a look at ps, or return the one that is under way."""
         if self._looking is None or self._looking.done():
             self._looking = asyncio.create_task(self._look(guard))
         return self._looking
@@ -140,7 +140,7 @@ def _weights(model: Model) -> str:
 
 @contextmanager
 def command_using_models(store: Store[CommandUses]) -> Iterator[None]:
-    """Several commands may run at once, so each has its own entry."""
+    """Tell a running proxy that this command may use models. Each run has its own entry."""
     run = uuid.uuid4().hex
     _announce(store, run, LONGEST_COMMAND_SECONDS)
     try:

@@ -7,7 +7,7 @@ from typing import Any
 
 from versus_proxy.chat import Chat, Json, ProxyError
 from versus_proxy.chat.events import joined
-from versus_proxy.clients.extension import older_extension, steady_advice
+from versus_proxy.clients.vscode import older_extension, steady_advice
 from versus_proxy.clients.windows import clients_by_fit
 from versus_proxy.diagnose.findings import CountCheck, Finding, ModelReport, findings_of, reach_finding
 from versus_proxy.guard.budget import Budget
@@ -15,8 +15,7 @@ from versus_proxy.guard.calibration import learned_about
 from versus_proxy.guards import LiveGuard
 from versus_proxy.state import StateFolder
 from versus_proxy.tokens.counter import TokenizerError
-from versus_proxy.tokens.named import from_name
-from versus_proxy.tokens.vocabulary import Vocabulary
+from versus_proxy.tokens.vocabulary import Vocabulary, from_name
 from versus_proxy.upstream.model import Model, clips_long_prompts
 from versus_proxy.upstream.protocol import Generation
 
@@ -39,11 +38,11 @@ class Architecture:
 
     @property
     def needs_verbose(self) -> bool:
-        """A plain show leaves lists out."""
+        """True if the figures for each layer are lists, which a plain show leaves out."""
         return any(self.info.get(f"{self.name}.{key}", 0) in (None, []) for key in PER_LAYER_KEYS)
 
     def kv_bytes(self, tokens: int) -> int | None:
-        """Only layers with full attention grow with the context."""
+        """Estimate the cache's size. Only layers with full attention grow with the context."""
         layers, heads = self._get("block_count"), self._get("attention.head_count")
         if not (layers and heads):
             return None
@@ -83,7 +82,7 @@ class Report:
         return any(finding.level == "problem" for finding in self.grouped())
 
     def grouped(self) -> dict[Finding, list[str]]:
-        """Each finding once, with its models, the gravest first."""
+        """List each finding once, with its models, the gravest first."""
         found: dict[Finding, list[str]] = {finding: [] for finding in self.findings}
         for model in self.models:
             for finding in model.findings:
@@ -180,7 +179,7 @@ class Doctor:
         return Architecture(await shown(verbose=True)) if self.sizes_cache and plain.needs_verbose else plain
 
     async def _check_count(self, model: Model) -> CountCheck | None:
-        """Counting is also what learns the server's default window."""
+        """Compare our count of a sample with the server's. This also learns the server's default window."""
         chat = Chat({"model": model.name, "messages": [{"role": "user", "content": SAMPLE}], "stream": False})
         ours = await self.guard.count(chat)
         one_token = Generation(ours.chat.with_options(num_predict=1), ours.model, ours.window, ours.sizer.counter, True)

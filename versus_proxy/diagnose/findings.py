@@ -108,7 +108,7 @@ def _window_findings(report: ModelReport, model: Model) -> Iterator[Finding]:
 
 
 def reach_finding(error: ProxyError, address: str) -> Finding:
-    """For an error of a request that every Ollama answers, such as that for its models. It quotes no answer."""
+    """Explain the failure of a request that every Ollama answers, without quoting the answer."""
     if isinstance(error, UnusableError):
         return Finding("problem", error.cause, error.fix)
     if isinstance(error, UnreachableError) and not isinstance(error, NotJsonError):

@@ -21,13 +21,13 @@ from versus_proxy.upstream.model import Model
 
 
 def usual_url(settings: Settings) -> str:
-    """Where a proxy with these settings is reached from this machine."""
+    """Give the address at which this machine reaches a proxy with these settings."""
     return parse_upstream(str(URL.build(scheme="http", host=settings.host, port=settings.port)))
 
 
 @asynccontextmanager
 async def running_proxy(url: str, settings: Settings) -> AsyncIterator[Client | None]:
-    """A client of the proxy at `url`, or None if none runs there that reaches its Ollama."""
+    """Connect to the proxy at `url`. Yield None if none runs there, or it can't reach its server."""
     key = {"Authorization": f"Bearer {settings.api_key.get_secret_value()}"} if settings.api_key else {}
     async with Client.connect(url) as proxy:
         try:
@@ -38,14 +38,14 @@ async def running_proxy(url: str, settings: Settings) -> AsyncIterator[Client | 
 
 
 async def served_budgets(url: str, settings: Settings) -> dict[str, Budget]:
-    """The real ones by model, loading none. Empty if no proxy runs there."""
+    """Ask the proxy for each model's real budget, loading none. Empty if no proxy runs there."""
     async with running_proxy(url, settings) as proxy:
         listed = (await proxy.call(f"/p/{MONITOR_PROFILE}/v1/models"))["data"] if proxy else []
     return {m["id"]: Budget(m["context_length"], m["max_output_tokens"]) for m in listed if "context_length" in m}
 
 
 async def target_from_proxy(url: str, settings: Settings, name: str | None, profile: str | None) -> Target | None:
-    """None if no proxy runs there."""
+    """Ask the proxy for the numbers that a client needs. None if no proxy runs there."""
     async with running_proxy(profile_url(url, profile), settings) as proxy:
         if not proxy:
             return None
@@ -101,7 +101,7 @@ class ProxyReport:
 
 
 async def ask_proxy(url: str, settings: Settings, *, for_budgets: bool) -> ProxyReport | None:
-    """None if no proxy runs there."""
+    """Ask the proxy for its warnings. None if no proxy runs there."""
     async with running_proxy(url, settings) as proxy:
         if not proxy:
             return await _without_ollama(url, settings)
@@ -115,7 +115,7 @@ async def ask_proxy(url: str, settings: Settings, *, for_budgets: bool) -> Proxy
 
 
 async def _without_ollama(url: str, settings: Settings) -> ProxyReport | None:
-    """For a proxy that is up and has no Ollama behind it. None if there is no such proxy."""
+    """Report a proxy that is up and has no Ollama behind it. None if there is no such proxy."""
     try:
         async with Client.connect(url) as proxy:
             health = await proxy.call("/versus/health")

@@ -1,4 +1,4 @@
-"""Which dialect a path speaks, however it is spelt."""
+"""Finds which dialect a path speaks, however the path is spelt."""
 
 import posixpath
 import re
@@ -42,14 +42,14 @@ class Address:
         return cls(unquote(prefix[1]) if prefix else None, target, route)
 
     def dialect(self) -> Dialect:
-        """On a route that isn't a chat, the dialect whose errors its clients can read."""
+        """Make the route's dialect. A route that isn't a chat gets the one whose errors its clients can read."""
         if self.route.startswith("/v1/messages"):
             return Anthropic()
         return DIALECTS.get(self.route, OpenAIChat if self.route.startswith("/v1/") else NativeChat)()
 
 
 def guess_dialect(body: Json) -> Dialect:
-    """For a request that comes without its route."""
+    """Guess the dialect from a body's shape, for a request that comes without its route."""
 
     def objects(value: object) -> list[Json]:
         return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

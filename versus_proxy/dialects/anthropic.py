@@ -68,7 +68,7 @@ def read_messages(request: Json, left_out: list[str]) -> list[Message]:
 
 
 def read_tools(request: Json, left_out: list[str]) -> list[Tool]:
-    """A deferred tool is shown once a search has found it."""
+    """Read the tools. A deferred tool is included only once a search has found it."""
     kinds: dict[str, Kind] = {"type": str, "name": str, "description": object, "input_schema": object}
     given = {f"tools[{i}]": tool for i, tool in enumerate(request.get("tools", ()))}
     tools = {where: fields(tool, kinds, where) for where, tool in given.items()}

@@ -19,30 +19,30 @@ class Dialect(ABC):
         self._is_llama_server = False
 
     def begin_reply(self, prompt_tokens: Callable[[], int], *, is_llama_server: bool) -> None:
-        """`prompt_tokens` gives our own count, for a dialect that reports usage before the server has."""
+        """Take what encoding needs to know. `prompt_tokens` gives our count, for usage that precedes the server's."""
         self._prompt_tokens = prompt_tokens
         self._is_llama_server = is_llama_server
 
     @abstractmethod
     def decode(self, body: Json) -> Chat:
-        """The native request that `body` means."""
+        """Translate `body` into a native request."""
 
     @abstractmethod
     def encode_events(self, events: Sequence[Event]) -> bytes:
-        """Events that arrived together, as this dialect streams them. May be empty."""
+        """Encode events that arrived together, for a stream. The result may be empty."""
 
     @abstractmethod
     def encode_reply(self, events: Sequence[Event]) -> Json:
-        """All the events of a reply, as one body."""
+        """Encode all the events of a reply as one body."""
 
     @abstractmethod
     def encode_error(self, error: ProxyError) -> Json:
-        """The body of an error status."""
+        """Encode the body of an error status."""
 
     @abstractmethod
     def encode_stream_error(self, error: ProxyError) -> bytes:
-        """An error after the stream has started."""
+        """Encode an error that comes after the stream has started."""
 
     @abstractmethod
     def keep_alive(self) -> bytes:
-        """An event that adds nothing to the reply, and that the client counts as a sign of life."""
+        """Encode an event that adds nothing to the reply, and that the client counts as a sign of life."""

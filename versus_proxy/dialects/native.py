@@ -73,7 +73,7 @@ class NativeGenerate(NativeChat):
 
 
 def checked_chat(body: Json) -> Chat:
-    """Every dialect's request passes through here, so the guard can rely on its shape."""
+    """Check a native chat's types. Every dialect's request passes through here, so the guard can rely on them."""
     body = _request(body, _CHAT)
     if "messages" in body:
         body["messages"] = [checked_message(message, f"messages[{i}]") for i, message in enumerate(body["messages"])]

@@ -45,7 +45,7 @@ class Declared:
 
 
 class Tools:
-    """Those of the request, and those that items of its input add."""
+    """The request's tools, and those that items of its input add."""
 
     def __init__(self, given: list[object], left_out: list[str]) -> None:
         self._declared: dict[str, Declared] = {}
@@ -56,13 +56,13 @@ class Tools:
         self._defers = False
 
     def load(self, given: list[object], where: str) -> list[str]:
-        """Gives their names."""
+        """Add tools, and return their names."""
         loaded = [tool for i, one in enumerate(given) for tool in self._read(one, "", f"{where}[{i}]")]
         self.native = list({tool_name(tool): tool for tool in [*self.native, *loaded]}.values())
         return list(map(tool_name, loaded))
 
     def declared(self, called: str) -> Declared:
-        """Models sometimes leave the namespace out."""
+        """Find a tool by the name that the model called, which may lack its namespace."""
         by_own_name = [tool for tool in self._declared.values() if tool.name == called]
         return self._declared.get(called) or (by_own_name[0] if len(by_own_name) == 1 else Declared(called))
 
@@ -151,7 +151,7 @@ def _add_item(messages: list[Message], item: Json, where: str, tools: Tools, lef
 
 
 def _item(given: object, where: str) -> Json:
-    """An item of another type may use the same names for other things."""
+    """Check an item's fields by its type, since other types use the same names for other things."""
     item = fields(given, {"type": str}, where)
     return fields(item, _ITEM, where) if item.get("type", "message") in _KNOWN_ITEMS else item
 
@@ -165,7 +165,7 @@ def _add_message(messages: list[Message], role: str, text: str, images: list[str
 
 
 def _add_marker(messages: list[Message], text: str) -> None:
-    """It joins the message before it, so that roles keep their order and no call is parted from its result."""
+    """Join a marker to the message before it, so that roles keep their order and calls stay by their results."""
     if not messages or messages[-1]["role"] in ("system", "developer"):
         messages.append(native_message("user", text))
     # A model imitates what stands in its own messages.

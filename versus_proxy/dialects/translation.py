@@ -43,7 +43,7 @@ def native_tool(name: object, description: object, parameters: object, kind: str
 
 
 def free_text_tool(name: str, tool: Json, where: str) -> Tool:
-    """OpenAI's custom tool. A model can only give its text as an argument."""
+    """Make a function of OpenAI's custom tool, since a model can only give its text as an argument."""
     given = fields(tool.get("format"), {"grammar": dict}, f"{where}.format")
     description = tool.get("description")
     if grammar := fields(given.get("grammar", given), {"definition": str}, f"{where}.format").get("definition"):
@@ -106,7 +106,7 @@ class Translation(Dialect):
         return self.request
 
     def native(self, options: Json, **given: object) -> Json:
-        """The native body. Ollama's own options count wherever the client put them."""
+        """Assemble the native body. Ollama's own options count wherever the client put them."""
         request = self.request
         options = {name: request.get(name) for name in OPTION_NAMES} | present(options) | request.get("options", {})
         if isinstance(options.get("stop"), str):
@@ -138,7 +138,7 @@ class Translation(Dialect):
 
 
 def _without_developer(messages: list[Message]) -> list[Message]:
-    """Most templates skip this role. At the start its text joins the system prompt; later it is a system message."""
+    """Turn developer messages, which most templates skip, into system text."""
     opening = list(takewhile(lambda message: message["role"] in ("system", "developer"), messages))
     rest = messages[len(opening) :]
     if any(message["role"] == "developer" for message in opening):
@@ -148,7 +148,7 @@ def _without_developer(messages: list[Message]) -> list[Message]:
 
 
 def _names_in(choice: object) -> Iterator[str]:
-    """The dialects nest a chosen tool's name in five ways, all under `name`."""
+    """Yield the tools that a `tool_choice` names. The dialects nest them in five ways, all under `name`."""
     if isinstance(choice, dict):
         if isinstance(name := choice.get("name"), str):
             yield f"{choice['namespace']}.{name}" if choice.get("namespace") else name
@@ -159,12 +159,12 @@ def _names_in(choice: object) -> Iterator[str]:
 
 
 def calls_of(said: Said) -> list[tuple[str, str, Json]]:
-    """Each call's id, name and arguments. Older Ollamas give no id."""
+    """List each call's id, name and arguments. A call that Ollama gave no id gets one."""
     return [(call.get("id") or new_id("call_"), tool_name(call), call_arguments(call)) for call in said.calls]
 
 
 def free_text(arguments: Json) -> str:
-    """The input of a custom tool. Models rename its one argument."""
+    """Return the input of a custom tool, whatever the model named its one argument."""
     values = [arguments["input"]] if "input" in arguments else list(arguments.values())
     return values[0] if len(values) == 1 and isinstance(values[0], str) else json_text(arguments)
 

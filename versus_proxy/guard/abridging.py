@@ -12,7 +12,7 @@ from itertools import takewhile
 from versus_proxy.chat import Json, Message, Tool, marker, tool_name
 from versus_proxy.guard.sizing import Frame
 from versus_proxy.guard.template import SEAM
-from versus_proxy.guard.tools import each_schema, opening, server_of_each
+from versus_proxy.guard.tools import each_schema, server_of_each, start_of
 from versus_proxy.guard.trimming import Prompt, Trimmer
 from versus_proxy.tokens.costs import as_go_json
 
@@ -51,7 +51,7 @@ class ShortTools:
         self.whole_cost = sum(costs[Form.WHOLE] for costs in self._costs)
 
     def within(self, target: int, used: Collection[str]) -> list[Tool]:
-        """As near to `target` as can be. Tools that are `used` are shortened last."""
+        """Shorten the tools to `target` tokens, or as near as can be. The `used` tools are shortened last."""
         chosen = [Form.WHOLE] * len(self._names)
         unused = [at for at, name in enumerate(self._names) if name not in used]
         in_use = [at for at, name in enumerate(self._names) if name in used]
@@ -64,7 +64,7 @@ class ShortTools:
         return _with_note(tools, chosen)
 
     def _shorten(self, chosen: list[Form], places: list[int], shortest: Form, excess: int) -> int:
-        """One step at a time, always in the server that costs most by then. Returns the excess that is left."""
+        """Shorten one tool at a time, in whichever MCP server costs most by then. Return the excess that is left."""
         steps: dict[str, deque[int]] = {}
         costs: dict[str, int] = {}
         for at in sorted(places, key=lambda at: -self._costs[at][chosen[at]]):
@@ -105,7 +105,7 @@ def in_form(tool: Tool, form: Form) -> Tool:
 
 
 def _with_note(tools: list[Tool], chosen: list[Form]) -> list[Tool]:
-    """One note for all, since each would cost more than a short tool does."""
+    """Tell the model once that tools are shortened. A note in each would cost more than a short tool does."""
     first = next((at for at, form in enumerate(chosen) if form != Form.WHOLE), None)
     if first is not None:
         function = tools[first]["function"].copy()
@@ -117,7 +117,7 @@ def _with_note(tools: list[Tool], chosen: list[Form]) -> list[Tool]:
 def _first_sentence(description: str) -> str:
     text = description.strip()
     end = _SENTENCE_END.search(text, 0, LONGEST_SENTENCE)
-    return text[: end.end()].rstrip() if end else opening(text, LONGEST_SENTENCE)
+    return text[: end.end()].rstrip() if end else start_of(text, LONGEST_SENTENCE)
 
 
 def _without_prose(schema: Json) -> Json:
@@ -181,7 +181,7 @@ class Abridger:
         return replace(prompt, chat=chat, size=size, untrimmed=self._frame.tokens + history, abridged=tools.names)
 
     async def _within(self, target: int, used: Collection[str] = ()) -> Abridged:
-        """Tools that bring the frame down to `target`, or as near as they can."""
+        """Shorten the tools until the frame is down to `target`, or as near as it can be."""
         chat = self._whole.chat
         aim = self._short.whole_cost * target / self._frame.tokens
         for _ in range(AIMS):
@@ -194,7 +194,7 @@ class Abridger:
         return Abridged(tools, tuple(tool_name(short) for short, whole in pairs if short != whole), frame)
 
     def _used_tools(self, settled: int) -> set[str]:
-        """The tools that had been called when the prompt last changed anyway: at a cut, or when it first overflowed.
+        """Name the tools that had been called by the last cut, or when the history first overflowed.
 
         Later calls don't count yet, because each change of the tools costs Ollama's whole cache.
         """

@@ -1,4 +1,4 @@
-"""Learning from the server's own counts."""
+"""Learns from the server's own counts: a margin for each model, and the sizes of recent prompts."""
 
 import math
 from dataclasses import replace
@@ -40,7 +40,7 @@ class Calibration:
         key = model.counting_key(tokenizer)
         keys = await in_thread_if_large(lambda: prefix_keys(chat, key), chat.sent_bytes)
         prefix = self._prefixes.longest(keys)
-        if prefix and not bounds(prefix, chat, model):
+        if prefix and not _is_bound_for(prefix, chat, model):
             prefix = None
         known = self._store.get(key)
         return Recalled(_margin_in(known), prefix, keys[-1], known.rule if known else None)
@@ -64,7 +64,7 @@ class Calibration:
     def _remember_prefix(self, fitted: Fitted, actual: int) -> None:
         sizer = fitted.sizer
         # Some runners leave cached tokens out of their figure, which must not pass for the prompt's size.
-        if fitted.chat is fitted.request.chat and actual >= sizer.plausible(fitted.chat):
+        if fitted.chat is fitted.request.chat and actual >= sizer.least_count(fitted.chat):
             self._prefixes.remember(sizer.recalled.history_key, actual)
 
 
@@ -89,7 +89,7 @@ def _margin_in(known: StoredCorrections | None) -> Margin:
 
 
 def learned_about(store: Store[StoredCorrections], model: Model, tokenizer: str | None) -> list[str]:
-    """What has been learned of a model's counts, as sentences for the user."""
+    """Describe for the user what has been learned of a model's counts."""
     known = store.read(model.counting_key(tokenizer))
     sentences = []
     if ratio := _margin_in(known).ratio:
@@ -120,8 +120,8 @@ class CountedPrefixes:
         self._tokens[key] = tokens
 
 
-def bounds(prefix: CountedPrefix, chat: Chat, model: Model) -> bool:
-    """Whether the prompt of `chat` is no more than the prefix's and its new messages.
+def _is_bound_for(prefix: CountedPrefix, chat: Chat, model: Model) -> bool:
+    """True if the prefix's count and the new messages together are an upper bound for `chat`.
 
     Some templates write the tools or the system prompt into a user's message only while that is the last one.
     """

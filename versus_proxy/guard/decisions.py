@@ -23,7 +23,7 @@ Action = Literal["pass", "trim", "refuse", "unguarded"]
 
 @dataclass(frozen=True, slots=True)
 class Parts:
-    """`kinds` adds up to the prompt's size. `tools` divides its "tools" entry, largest first."""
+    """Where a prompt's tokens go. `kinds` adds up to its size, and `tools` divides the "tools" entry."""
 
     kinds: dict[str, int]
     tools: dict[str, int]

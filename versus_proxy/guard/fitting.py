@@ -81,10 +81,10 @@ class Fitting:
         )
 
     async def _size_up(self, exactly: bool) -> PromptSize:
-        """The cheapest count that settles whether the chat fits."""
+        """Take the cheapest count that settles whether the chat fits."""
         sizing = partial(self.sizer.bound, self.chat)
         bound, slack = await in_thread_if_large(sizing, self.chat.sent_bytes, LARGE_TO_COUNT)
-        if not exactly and bound.tokens <= self.budget.prompt and not self._hides_room(bound, slack):
+        if not exactly and bound.tokens <= self.budget.prompt and not self._is_too_loose(bound, slack):
             return bound
         at_least = await asyncio.to_thread(self.sizer.costs.at_least, self.chat.messages)
         figure_is_shown = not self._trims or self._observes
@@ -95,8 +95,8 @@ class Fitting:
             return bound
         return await self.sizer.exact(self.chat)
 
-    def _hides_room(self, bound: PromptSize, slack: int) -> bool:
-        """The reply is capped by our count, so a loose one takes room from it."""
+    def _is_too_loose(self, bound: PromptSize, slack: int) -> bool:
+        """True if the bound is so loose that capping the reply by it would waste much of the window."""
         room = self.budget.window - bound.tokens
         if self.budget.reply_limit and self.budget.reply_limit <= room:
             return False
@@ -146,7 +146,7 @@ class Fitting:
 
 
 async def warier_sizer(rejection: Rejection, window: Window) -> PromptSizer:
-    """A sizer whose margin is large enough to have foreseen the rejection."""
+    """Make a sizer whose margin is large enough to have foreseen the rejection."""
     sent = rejection.fitted
     exact = await sent.sizer.exact(sent.chat)
     actual = _size_of_rejected(rejection, exact, window)
@@ -155,7 +155,7 @@ async def warier_sizer(rejection: Rejection, window: Window) -> PromptSizer:
 
 
 def as_refusal(rejection: Rejection) -> Refusal:
-    """Ollama's own error, in the words that clients understand."""
+    """Reword the server's rejection so that clients understand it."""
     sent = rejection.fitted
     tokens = _size_of_rejected(rejection, sent.size, sent.window)
     return Refusal(

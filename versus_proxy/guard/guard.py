@@ -42,8 +42,8 @@ class Guard(Generic[U_co]):
     def with_settings(self, **changes: object) -> "Guard[U_co]":
         return Guard(self.upstream, self.experience, self.settings.model_copy(update=changes))
 
-    def acting(self) -> "Guard[U_co]":
-        """The guard whose decision `observe` reports."""
+    def without_observe(self) -> "Guard[U_co]":
+        """Return a guard that trims where this one only observes."""
         return self.with_settings(on_overflow="trim") if self.settings.on_overflow == "observe" else self
 
     async def model(self, name: str, runner: str = "") -> Model:
@@ -58,14 +58,14 @@ class Guard(Generic[U_co]):
         return model
 
     def expected_window(self, model: Model, options: Json | None = None) -> Window:
-        """The window, as far as it is known without loading anything."""
+        """Choose the window, as far as it is known without loading anything."""
         return choose_window(model, options or {}, self.settings, self.upstream.default_window(model))
 
     def expected_budget(self, model: Model) -> Budget:
         return budget_for(self.expected_window(model), model, {}, self.settings)
 
     async def fit(self, chat: Chat, rejections: Sequence[Rejection] = ()) -> Fitted | Refusal:
-        """`rejections` are Ollama's, of earlier forms of this same chat."""
+        """Decide what to send for `chat`. `rejections` are the server's, of earlier prompts for the same chat."""
         with stopped_on_cancel():
             if not rejections:
                 return await (await self._fitting(chat)).decide()
@@ -84,7 +84,7 @@ class Guard(Generic[U_co]):
         return decision if isinstance(decision, Fitted) and decision.room > fitted.room else fitted
 
     async def count(self, chat: Chat) -> Sized:
-        """The exact size of a chat with nothing cut. The margin is for deciding, so it isn't added."""
+        """Count a chat exactly, with nothing cut and no margin added."""
         fitting = await self._fitting(chat)
         sizer = fitting.sizer.with_margin(Margin())
         with stopped_on_cancel():
@@ -109,7 +109,7 @@ class Guard(Generic[U_co]):
         return _with_window(chat, self.expected_window(model, chat.options))
 
     async def unguarded(self, chat: Chat) -> Unguarded | None:
-        """For a chat that offers web search, which goes as it came to Ollama's own route. None for any other."""
+        """Estimate a chat that offers web search, which only Ollama's own route can run. None for any other."""
         if not chat.offers_search:
             return None
         model = await self.local_model(chat.model, chat.runner)

@@ -43,7 +43,7 @@ _ID_OR_TIME = re.compile(
 
 
 def mended_history(messages: list[Message], model: Model, policy: Policy) -> tuple[History, list[Repair]]:
-    """Each mend depends only on the messages up to its place, so the next turn's prompt starts the same."""
+    """Mend the messages and read them. No mend depends on later messages, so the next prompt starts the same."""
     repairs = _broken_arguments(messages, policy)
     if not policy.mends:
         return History(messages), []
@@ -56,7 +56,7 @@ def mended_history(messages: list[Message], model: Model, policy: Policy) -> tup
 
 
 def _broken_arguments(messages: list[Message], policy: Policy) -> list[Repair]:
-    """Decoding has marked them already, but it doesn't know whether they may pass."""
+    """Report the arguments that decoding could not read, or refuse them if repairs are off."""
     repairs = []
     for message in messages:
         for call in message.get("tool_calls", ()):
@@ -70,7 +70,7 @@ def _broken_arguments(messages: list[Message], policy: Policy) -> list[Repair]:
 
 
 def _without_billing_line(messages: list[Message]) -> list[Message]:
-    """A gateway may have put Claude Code's request into another API's form."""
+    """Drop Claude Code's billing line, also where a gateway has put its request into another API."""
     first = messages[0]
     kept = without_billing_line(first.get("content", ""))
     if first.get("role") != "system" or kept == first.get("content", ""):
@@ -94,7 +94,7 @@ def _without_image(message: Message) -> Message:
 
 
 def _with_user_message(messages: list[Message], model: Model) -> tuple[list[Message], list[Repair]]:
-    """A client's summary may stand where the user's first message was."""
+    """Add a user's message if the template demands one. A client's summary may have replaced the only one."""
     first = next((at for at, message in enumerate(messages) if message.get("role") != "system"), len(messages))
     has_none = all(message.get("role") != "user" for message in messages)
     opens_without = first == len(messages) or messages[first].get("role") != "user"

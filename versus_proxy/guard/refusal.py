@@ -16,7 +16,7 @@ _LIKE_A_STATUS = re.compile("429|50[0234]|524")
 def too_long(
     chat: Chat, tokens: int, limit: int, parts: Parts, window: Window, budget: Budget, *, for_one_message: bool = False
 ) -> ProxyError:
-    """The wording that makes a client compact its history and try again."""
+    """Word the refusal that makes a client compact its history and try again."""
     sentences = [
         f"prompt is too long: {tokens} tokens > {limit} maximum (context_length_exceeded).",
         f"{chat.model} runs with a window of {budget.window:,}, less {budget.window - limit:,} for the reply.",
@@ -29,7 +29,7 @@ def too_long(
 
 
 def fixed_too_large(chat: Chat, tokens: int, limit: int, parts: Parts, window: Window, total: int = 0) -> ProxyError:
-    """Compacting can't help here, so this avoids every phrase that clients take as a cue to compact."""
+    """Word the refusal that compacting can't cure, without any phrase that clients take as a cue for it."""
     tools = "1 tool" if len(chat.tools) == 1 else f"{len(chat.tools)} tools"
     subject = f"The system prompt and {tools} need" if chat.tools else "The system prompt needs"
     fits_alone = tokens <= limit < total

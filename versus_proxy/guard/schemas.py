@@ -34,7 +34,7 @@ _writing = threading.Lock()
 
 
 def spelled_out(parameters: Json) -> Json:
-    """The same schema, or `parameters` itself if Ollama drops nothing of it."""
+    """Spell out the keywords that Ollama would drop. Return `parameters` itself if it has none."""
     text = to_json(parameters)
     if not any(keyword in text for keyword in _DROPPED) and "anyOf" not in parameters:
         return parameters
@@ -55,7 +55,7 @@ class _Speller:
         self._sizes: dict[str, int] = {}
 
     def schema(self, given: Any, inside: tuple[str, ...], depth: int) -> Any:
-        """`inside` holds the references that are being copied around this place."""
+        """Rewrite one schema. `inside` holds the references that are being copied around this place."""
         if isinstance(given, list):
             return [self.schema(one, inside, depth + 1) for one in given]
         if not isinstance(given, dict):
@@ -93,7 +93,7 @@ class _Speller:
         return _merged(schema, self.schema(target, (*inside, reference), depth + 1))
 
     def _target(self, reference: str) -> Json | None:
-        """Only references into the same schema are followed."""
+        """Follow a reference, but only into the same schema."""
         from referencing import Registry, Resource
 
         try:
@@ -109,7 +109,7 @@ def _is_list_of_schemas(value: object) -> bool:
 
 
 def _merged(own: Json, other: Json) -> Json:
-    """A schema for values that fit both. Where both say the same kind of thing, `own` is kept."""
+    """Make a schema for values that fit both. Where both have a keyword, that of `own` is kept."""
     both = other | own
     ours = own.get("properties")
     theirs = other.get("properties")
@@ -124,7 +124,7 @@ def _merged(own: Json, other: Json) -> Json:
 
 
 def _with_properties_of_choices(parameters: Json) -> Json:
-    """At the top Ollama drops `anyOf` too, so the arguments of every choice are listed there."""
+    """List every choice's arguments at the top, where Ollama drops `anyOf`."""
     if not _is_list_of_schemas(parameters.get("anyOf")) or not isinstance(parameters.get("properties", {}), dict):
         return parameters
     forms: dict[str, dict[bytes, object]] = {}
@@ -155,7 +155,7 @@ def all_repaired(tools: list[Tool]) -> list[Tool]:
 
 
 def repaired(tool: Tool) -> Tool:
-    """Equal to `tool` if Ollama can take it as it is."""
+    """Rewrite a tool so that Ollama can take it. A tool that needs nothing comes back equal."""
     function = tool["function"].copy()
     if not isinstance(function.get("description", ""), str):
         function["description"] = _as_text(function["description"])
@@ -266,7 +266,7 @@ def _repair_properties(schema: Json, where: str) -> None:
 
 
 def _move_to_description(schema: Json, key: str) -> None:
-    """No validator gives this shape a meaning, but the model may."""
+    """Put a malformed keyword into the description, where the model may still make sense of it."""
     schema["description"] = f"{schema.get('description') or ''} ({key}: {_as_text(schema.pop(key))})".lstrip()
 
 

@@ -29,7 +29,7 @@ class Request:
 
 
 def read_request(chat: Chat, model: Model, settings: Settings) -> Request:
-    """Slow on a large chat."""
+    """Apply the settings, and mend and read the history. Slow on a large chat."""
     shaped, hidden = with_settings(chat, model, settings)
     if chat.route != "chat":
         return Request(shaped, History(chat.messages), chat.messages)
@@ -56,7 +56,7 @@ def with_settings(chat: Chat, model: Model, settings: Settings) -> tuple[Chat, l
 
 
 def within_abilities(chat: Chat, model: Model) -> Chat:
-    """A translated chat without what this Ollama or this model can't do."""
+    """Take out of a translated chat what this server or this model can't do."""
     if model.speaks_openai:
         chat = _with_own_fields(chat)
     if not chat.translated_from:
@@ -83,7 +83,7 @@ def _with_own_fields(chat: Chat) -> Chat:
 
 
 def _nearest_level(wanted: str, values: Sequence[str | bool]) -> str | bool:
-    """Of two that are as near, the higher."""
+    """Pick the model's level of thinking that is nearest to `wanted`. A tie goes to the higher."""
     if wanted in values:
         return wanted
     known = [level for level in reversed(LEVELS) if level in values]
@@ -93,7 +93,7 @@ def _nearest_level(wanted: str, values: Sequence[str | bool]) -> str | bool:
 
 
 def _with_tool_choice(chat: Chat, *, can_demand: bool) -> Chat:
-    """Ollama knows nothing of these demands. The turn holds the reply to those that stay in the chat."""
+    """Keep the demands on calls that the turn can enforce, and report the others as left out."""
     offered = {tool_name(tool) for tool in chat.tools}
     chosen = offered & chat.chosen_tools if chat.chosen_tools else offered
     demands = chat.tool_choice != "auto" or bool(chat.chosen_tools)

@@ -62,7 +62,7 @@ class CountedPrefix:
 
 @dataclass(frozen=True, slots=True)
 class Recalled:
-    """What earlier turns have taught us that bears on one chat."""
+    """What earlier turns have taught us about one chat and its model."""
 
     margin: Margin = field(default_factory=Margin)
     prefix: CountedPrefix | None = None
@@ -103,7 +103,7 @@ class PromptSizer:
         return TokenCosts(self.counter, UNKNOWN_FAMILY_TOKENS, pricing=pricing_for(self.model.architecture))
 
     def with_margin(self, margin: Margin) -> "PromptSizer":
-        """The same sizer with `margin` in place of all that was learned."""
+        """Copy the sizer, with `margin` in place of all that was learned."""
         return replace(self, recalled=replace(self.recalled, margin=margin, prefix=None))
 
     def margin(self, method: Method) -> Margin:
@@ -119,7 +119,7 @@ class PromptSizer:
         return PromptSize(with_margin, label, method, tokens)
 
     def bound(self, chat: Chat) -> tuple[PromptSize, int]:
-        """An upper bound that needs nothing from Ollama, and how much of it is allowance and may be slack."""
+        """Find an upper bound without asking the server. Also return by how much it may be too high."""
         costs = self.costs
         known = self.recalled.prefix
         slack = 0
@@ -131,8 +131,8 @@ class PromptSizer:
         slack += costs.allowance.message * len(new) + size.tokens - size.without_margin
         return size, slack
 
-    def plausible(self, chat: Chat) -> int:
-        """The least that Ollama could count for the whole of `chat`."""
+    def least_count(self, chat: Chat) -> int:
+        """Find the least that the server could count for the whole of `chat`."""
         least = self.costs.at_least(chat.messages)
         return least if self.counter.exact else least // ESTIMATE_ERROR
 

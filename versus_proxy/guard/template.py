@@ -34,7 +34,7 @@ def sample_history() -> list[Message]:
 
 
 def thinking_sample() -> list[Message]:
-    """Thoughts before a later request, and since."""
+    """Make a history with thoughts both before and after the user's last message."""
     first, _, second, *work = sample_history()[:-2]
     thought: Message = {"thinking": EARLIER_THOUGHT}
     earlier = [first, work[0] | thought, work[1], thought | {"role": "assistant", "content": "."}]

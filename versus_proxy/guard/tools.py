@@ -24,7 +24,7 @@ _VERB = re.compile(
 
 
 def tools_for_model(chat: Chat, policy: Policy) -> tuple[list[Tool], list[str]]:
-    """The tools to send, and the names of those that the user's rules hide."""
+    """Return the tools to send, and the names of those that the user's rules hide."""
     hidden = [name for name in map(tool_name, chat.tools) if _is_ruled_out(name, policy)]
     if hidden:
         called = {tool_name(call) for message in chat.messages for call in message.get("tool_calls", ())}
@@ -37,7 +37,7 @@ def tools_for_model(chat: Chat, policy: Policy) -> tuple[list[Tool], list[str]]:
 
 
 def by_server(tools: dict[str, int]) -> dict[str, int]:
-    """Costs under globs that `deny_tools` takes, largest first."""
+    """Sum the tools' costs by MCP server, largest first, under globs that `deny_tools` takes."""
     servers = Counter[str]()
     for name, server in server_of_each(tools).items():
         servers[server] += tools[name]
@@ -45,7 +45,7 @@ def by_server(tools: dict[str, int]) -> dict[str, int]:
 
 
 def server_of_each(names: Collection[str]) -> dict[str, str]:
-    """Each tool's MCP server, as a glob. An agent's own tools, such as read_file and read_notebook, belong to none."""
+    """Name each tool's MCP server, as a glob. An agent's own tools, such as read_file, belong to none."""
     prefixes = {name: _prefix(name) for name in names}
     members = Counter(prefixes.values())
     servers = {}
@@ -68,13 +68,13 @@ def _is_ruled_out(name: str, policy: Policy) -> bool:
 def _with_short_descriptions(tool: Tool, limit: int) -> Tool:
     def shortened(schema: Json) -> Json:
         text = schema.get("description")
-        return schema | {"description": opening(text, limit)} if isinstance(text, str) else schema
+        return schema | {"description": start_of(text, limit)} if isinstance(text, str) else schema
 
     return {**tool, "function": each_schema(tool["function"], shortened)}
 
 
 def each_schema(schema: Any, change: Callable[[Json], Json]) -> Any:
-    """A function or a schema, with `change` applied to it and to each schema inside it."""
+    """Apply `change` to a function or a schema, and to each schema inside it."""
     if isinstance(schema, list):
         return [each_schema(one, change) for one in schema]
     if not isinstance(schema, dict):
@@ -88,8 +88,8 @@ def each_schema(schema: Any, change: Callable[[Json], Json]) -> Any:
     return changed
 
 
-def opening(text: str, limit: int) -> str:
-    """Whole sentences if they fill half of the limit, else whole words."""
+def start_of(text: str, limit: int) -> str:
+    """Shorten a text to whole sentences if those fill half of the limit, and else to whole words."""
     if len(text) <= limit:
         return text
     head = text[: limit + 1]

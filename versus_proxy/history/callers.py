@@ -20,7 +20,7 @@ _BY_USER_AGENT = {
     "codex": "Codex",
     "githubcopilotchat/": "VS Code",
 }
-# These send the User-Agent of a library.
+# These clients send the User-Agent of a library.
 _BY_SYSTEM_PROMPT = {
     "You are Cline": "Cline",
     "Summarize the provided coding session": "Cline",
@@ -55,7 +55,7 @@ class Origin:
 
 
 def origin_of(headers: Mapping[str, str], chat: Chat | None) -> Origin:
-    """Slow on a chat with large messages."""
+    """Identify a request's sender and purpose. Slow on a chat with large messages."""
     caller = caller_of(headers, chat)
     return Origin(caller, _purpose_of(chat), opens_with_summary(chat.messages)) if chat else Origin(caller)
 

@@ -1,4 +1,4 @@
-"""What a call sets out to do to files, going by the shape of its arguments."""
+"""Finds which files a call sets out to read or change, going by the shape of its arguments."""
 
 import re
 import shlex
@@ -156,12 +156,12 @@ def effect_of(tool: str, arguments: Json) -> Effect:
 
 
 def base_name(path: str) -> str:
-    """One file is written relative to many folders."""
+    """Drop a path's folders, since calls name one file relative to many folders."""
     return path.replace("\\", "/").rpartition("/")[2]
 
 
 def is_same_file(one: str, other: str) -> bool:
-    """Whether one path is the other, or may be so from a folder that we don't know."""
+    """True if two paths are equal, or one is absolute and ends with the other."""
     shorter, longer = sorted((path.replace("\\", "/").removeprefix("./") for path in (one, other)), key=len)
     return shorter == longer or (bool(_ABSOLUTE.match(longer)) and longer.endswith(f"/{shorter}"))
 

@@ -1,4 +1,4 @@
-"""Keys by which a message or a prefix is known when it comes again. They hold no text, and last for one process."""
+"""Hashes by which a message or a prefix is known when it comes again. They hold no text, and last for one process."""
 
 import marshal
 
@@ -9,7 +9,7 @@ _WITHOUT_REFERENCES = 2
 
 
 def message_key(message: Message) -> int:
-    """Without ids and thinking, which clients change or drop as they send a message again."""
+    """Hash a message without its ids and thinking, which clients change or drop when they send it again."""
     key = hash((message.get("role"), message.get("content", "")))
     for call in message.get("tool_calls", ()):
         texts = [value for value in call_arguments(call).values() if isinstance(value, str)]
@@ -18,7 +18,7 @@ def message_key(message: Message) -> int:
 
 
 def prefix_keys(chat: Chat, model_key: str) -> list[int]:
-    """One key for each prefix of the history, covering all that shapes its rendering."""
+    """Hash each prefix of the history, together with all else that shapes its rendering."""
     shape = {name: chat.body.get(name) for name in ("think", "tools", "raw", "context", "chat_template_kwargs")}
     key = hash((model_key, chat.route, _hashable(shape)))
     keys = []

@@ -17,7 +17,7 @@ _FENCE = re.compile(r"^```[\w-]*[ \t]*$", re.MULTILINE)
 
 @dataclass(eq=False, slots=True)
 class Entry:
-    """One message, parted by who wrote what."""
+    """One message, with its text split by who wrote it."""
 
     position: int
     message: Message
@@ -74,7 +74,7 @@ class History:
 
 
 def _read_steps(messages: list[Message]) -> list[Step]:
-    """The first step is the opening: all that comes before the first reply, if anything."""
+    """Group messages into steps. The first step is the opening: all before the first reply, if anything."""
     steps = [Step()]
     for position, message in enumerate(messages):
         step = steps[-1]
@@ -145,7 +145,7 @@ def _actions_of(step: Step) -> list[Action]:
 
 
 def _written_command(reply: str, results: list[Entry]) -> Action:
-    """An agent without tool calls runs the reply's code block."""
+    """Take the reply's code block as the command, for an agent that makes no tool calls."""
     fences = list(_FENCE.finditer(reply))
     if len(fences) < 2:
         return Action(results[0].message.get("tool_name", "a tool"), {}, results)

@@ -1,4 +1,4 @@
-"""A client's request for the summary that will replace its history, and the summary when it comes back."""
+"""Recognises a client's request for a summary of its history, and that summary when it comes back."""
 
 import re
 
@@ -40,7 +40,7 @@ def asks_for_summary(messages: list[Message]) -> bool:
 
 
 def sends_transcript(messages: list[Message]) -> bool:
-    """Whether the last message asks for a summary, and holds the whole history as its text."""
+    """True if the last message asks for a summary, and holds the whole history as its text."""
     if not messages or messages[-1].get("role") != "user":
         return False
     if any(message.get("role") == "assistant" for message in messages):
@@ -57,7 +57,7 @@ def opens_with_summary(messages: list[Message]) -> bool:
 
 
 def place_of_own_summary(messages: list[Message]) -> int | None:
-    """Continue and OpenCode send their summary as the model's first reply, and then the task is nowhere else."""
+    """Find a summary that stands as the model's first reply, as Continue and OpenCode send it."""
     for position, message in enumerate(messages):
         if message.get("role") == "assistant":
             return None if message.get("tool_calls") else position

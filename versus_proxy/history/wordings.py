@@ -73,12 +73,12 @@ _FOOTER_LENGTH = 200
 
 class Unwrapped(NamedTuple):
     text: str
-    # Each with its tags.
+    # The client's blocks, each with its tags.
     blocks: tuple[str, ...] = ()
 
 
 def unwrap(text: str, tags: tuple[str, ...] | None = None) -> Unwrapped:
-    """Take the blocks off both ends. One in the midst of a text is part of it."""
+    """Take a client's tagged blocks off both ends of a text. A block in the middle stays part of the text."""
     if "</" not in text:
         return Unwrapped(text)
     tags = tags or (_VSCODE_TAGS if "<userRequest>" in text else _COMMON_TAGS)
@@ -123,7 +123,7 @@ def _block_before(text: str, end: int, tags: tuple[str, ...]) -> slice | None:
 
 
 def _is_in_a_sentence(text: str, start: int, tag: str) -> bool:
-    """A client puts no space or quote before its block, or else it breaks the line after the tag."""
+    """True if a tag is only mentioned. A client puts no space or quote before one, or ends the line after it."""
     return text.endswith((" ", "`", '"', "'"), 0, start) and not text.startswith(f"{tag}\n", start)
 
 
@@ -149,22 +149,22 @@ def quotes_user(reminder: str) -> bool:
 
 
 def sounds_like_a_failure(result: str) -> bool:
-    """A guess, since a log may start the same way. It may make us more careful, and is never told to the model."""
+    """Guess whether a call failed. A log may start the same way, so the model is never told this."""
     return result.startswith(_NOT_CARRIED_OUT)
 
 
 def says_unchanged(result: str) -> bool:
-    """Whether the client answered a repeated read by pointing at the earlier one."""
+    """True if the client answered a repeated read by pointing at the earlier one."""
     return bool(_UNCHANGED.match(result))
 
 
 def is_instructions(text: str) -> bool:
-    """Whether a whole message or result is a skill, or a project's instructions."""
+    """True if a whole message or result is a skill, or a project's instructions."""
     return text.startswith(_LASTING_MESSAGE)
 
 
 def lasting_subject(reminder: str) -> str | None:
-    """Name what a notice of the environment, a mode, a skill or instructions shares with one that replaces it."""
+    """Name the subject of a notice that stays in force. A later notice on that subject replaces it."""
     if is_instructions(reminder):
         return reminder.partition("\n")[0]
     headings = "\n".join(_LASTING_REMINDER.findall(reminder))

@@ -7,7 +7,7 @@ from versus_proxy.recording.record import MASK, VERSION, Json
 
 
 def upgraded(record: Json, version: int) -> Json:
-    """`record` as it came from a file of `version`. It is changed in place."""
+    """Convert a record from a file of `version`, in place."""
     for step in range(version, VERSION):
         _CONVERTERS[step](record)
     return record
@@ -15,13 +15,13 @@ def upgraded(record: Json, version: int) -> Json:
 
 def _from_version_1(record: Json) -> None:
     record["version"] = 1
-    # It didn't say which errors came from a lost connection, so any but a refusal may have.
+    # Version 1 didn't say which errors came from a lost connection, so any but a refusal may have.
     failed = record["ending"] == "error" and record["response"]["status"] != HTTPStatus.BAD_REQUEST
     record["interrupted"] = failed or record["ending"] == "hang-up"
     for sent in record["upstream"]:
         sent["masked"] = any(MASK in text for _, text in sent["response"]["chunks"])
     if record["facts"]:
-        # The proxy that wrote it did neither, and its turns are verified as they ran.
+        # Its proxy had neither of these settings, and its turns are verified as they ran.
         record["facts"]["policy"] |= {"repair": False, "shrink_tools": False}
 
 

@@ -1,4 +1,4 @@
-"""From the guard's own types to the stored ones, and back."""
+"""Converts between the guard's own types and the stored ones."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -40,7 +40,7 @@ def stored_repairs(repairs: Iterable[Repair]) -> list[stored.Repair]:
 
 
 def facts_of(decisions: Sequence[Decision], settings: Settings, vocabulary: str | None) -> stored.Facts:
-    """What was known at a turn's first decision, and all that Ollama rendered for it."""
+    """Collect what was known at a turn's first decision, and all that the server rendered for the turn."""
     first = decisions[0]
     sizer = first.sizer
     renderings = {render_key(chat): found for one in decisions for chat, found in one.sizer.renderings}
@@ -73,7 +73,7 @@ def recalled_from(facts: stored.Facts) -> Recalled:
 
 
 def _stored_corrections(sizer: PromptSizer) -> stored.Corrections:
-    """The format names each way of counting to which the margin was added."""
+    """Store the margin under each way of counting to which it was added, as the format has it."""
     margin = stored.Margin(sizer.recalled.margin.ratio)
     corrections = stored.Corrections({"parts": margin} if margin.ratio else {}, rule=sizer.counter.rule)
     if sizer.recalled.margin.is_confirmed:

@@ -61,7 +61,7 @@ class FileWriter:
         self._append(FRAME.pack(len(frame), zlib.crc32(frame)) + frame)
 
     def is_intact(self) -> bool:
-        """Whether the file is still there, and ends where the last write did."""
+        """True if the file is still there, and ends where the last write did."""
         return self.path.is_file() and self.path.stat().st_size == self.size
 
     def _append(self, data: bytes) -> None:
@@ -91,7 +91,7 @@ class Recording:
                 raise RecordingError(f"{path}: {error.strerror}") from None
 
     def chats(self) -> Iterator[tuple[int, Record]]:
-        """With the turn numbers that every command uses."""
+        """Yield each chat with its turn number, which every command uses."""
         return enumerate((record for record in self if record.dialect), 1)
 
     def vocabulary(self, name: str) -> Json:
@@ -130,7 +130,7 @@ class _UnfinishedError(Exception):
 
 
 def _frames(file: BinaryIO) -> Iterator[bytes]:
-    """Raises ValueError at a damaged frame."""
+    """Yield each frame's bytes, and raise ValueError at a damaged one."""
     while head := file.read(FRAME.size):
         if len(head) < FRAME.size:
             raise _UnfinishedError
@@ -153,7 +153,7 @@ def _ends_with_frame(data: bytes) -> bool:
 
 
 def save_vocabulary(folder: Path, vocabulary: Json) -> str:
-    """One copy serves every recording in the folder. Returns its name."""
+    """Save a vocabulary once for all recordings in the folder, and return its file's name."""
     data = to_json(vocabulary)
     path = folder / f"vocabulary-{hashlib.sha256(data).hexdigest()[:16]}.json.zst"
     if not path.exists():

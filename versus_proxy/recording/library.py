@@ -18,7 +18,7 @@ class Library:
     """Finds the answer to a request in one recording."""
 
     def __init__(self, recording: Recording, test: str | None = None) -> None:
-        """Where several tests recorded the same request, `test` gets its own replies."""
+        """Index a recording. Where several tests recorded the same request, `test` gets its own replies."""
         self.chats = 0
         self._recording = recording
         self._test = test
@@ -31,7 +31,7 @@ class Library:
             self._add(record)
 
     def answer(self, method: str, route: str, body: Json | str, *, for_proxy: bool = False) -> Take:
-        """A proxy gets Ollama's side of the recording, and any other client the proxy's."""
+        """Find the reply. A proxy gets what Ollama sent, and any other client what the recording proxy sent."""
         index = self._generated if for_proxy else self._answered
         meaning = meaning_for_ollama(method, route, body) if for_proxy else meaning_of(method, route, body)
         fields = body if isinstance(body, dict) else {}
@@ -125,7 +125,7 @@ class Histories:
 
 
 def _meaning(sent: Json, history: object, was_trimmed: bool) -> Meaning:
-    """After a trim only the tools' names count, since the trim also decides which of them are abridged."""
+    """Describe a generation by the client's history. A trim may abridge tools, so then only their names count."""
     tools = expect(sent.get("tools") or [], list, "tools")
     names = [tool_name(checked_tool(tool, "tools")) for tool in tools]
     return meaning_for_ollama(

@@ -30,7 +30,7 @@ _STRING = re.compile(rf'(?:"({_STREAMED_KEYS})":\s*+)?({JSON_STRING})')
 # A call's arguments are the only numbers of a reply that aren't Ollama's counts, times or vectors.
 _ARGUMENTS = re.compile(r'"(?:arguments|input)":\s*+(?=\{)')
 _LOGPROBS = re.compile(r'"logprobs":\s*+(?=\[)')
-# They spell the reply a second time, token by token and byte by byte.
+# Logprobs spell the reply a second time, token by token and byte by byte.
 _TOKEN = re.compile(rf'"token":\s*+{JSON_STRING}')
 _TOKEN_LIST = re.compile(rf'"(bytes|tokens)":\s*+\[(?:[\d,\s]|{JSON_STRING})*+\]?')
 # The ids of all the tokens of a generate request's prompt and reply.
@@ -107,7 +107,7 @@ def _without_secrets(renderings: dict[str, str | None], secrets: Secrets) -> dic
 
 
 def _without_context(body: Json | str) -> Any:
-    """A generate request's `context` spells earlier prompts as token ids, which no pattern can read."""
+    """Empty a generate request's `context`, which spells earlier prompts as ids that no pattern can read."""
     if isinstance(body, dict) and body.get("context"):
         return body | {"context": []}
     return body
@@ -134,7 +134,7 @@ def _without_made_texts(value: Any, given: set[str], key: str = "") -> Any:
 
 
 def masked_reply(response: Response, secrets: Secrets) -> Response:
-    """`response` itself if it holds no secret."""
+    """Mask a reply's bytes. Return `response` itself if it holds no secret."""
     chunks = _whole_lines(response.chunks)
     texts = [text for _, text in chunks]
     masked = [_with_masked_arguments(text, secrets) for text in texts]
@@ -215,7 +215,7 @@ def _without_tokens(text: str) -> str:
 
 
 def _values_after(key: re.Pattern[str], text: str) -> Iterator[tuple[int, int, Any]]:
-    """The start, the end and the value of the JSON that follows each match."""
+    """Yield the start, the end and the value of the JSON that follows each match."""
     end = 0
     while match := key.search(text, end):
         try:

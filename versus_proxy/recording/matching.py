@@ -66,7 +66,7 @@ def _places(body: Json) -> Json:
 
 
 def _with_ids_numbered(value: Any, ids: dict[str, int]) -> Any:
-    """Ids differ from run to run, but which result answers which call does not."""
+    """Number the ids of calls, which differ from run to run. Which result answers which call is kept."""
     if isinstance(value, list):
         return [_with_ids_numbered(item, ids) for item in value]
     if not isinstance(value, dict):
@@ -106,7 +106,7 @@ class Index:
         self._masked: list[_Entry] = []
 
     def add(self, label: str, meaning: Meaning, take: Take, *, preferred: bool = False) -> None:
-        """A request that has preferred replies gets no others."""
+        """Add a reply. A request that has preferred replies gets no others."""
         entry = self._entries.setdefault(frozenset(meaning.items()), _Entry(label, meaning))
         if not entry.takes and any(MASK in text for text in meaning.values()):
             self._masked.append(entry)
@@ -117,7 +117,7 @@ class Index:
             entry.takes.append(take)
 
     def take(self, meaning: Meaning) -> Take | None:
-        """Repeats come in order, and the last one stays."""
+        """Return the next reply to a request. Repeats come in order, and the last one stays."""
         entry = self._entries.get(frozenset(meaning.items())) or self._masked_entry_for(meaning)
         if entry is None:
             return None
@@ -152,7 +152,7 @@ def _differing(recorded: Meaning, asked: Meaning) -> list[str]:
 
 
 def _agrees(recorded: str, asked: str) -> bool:
-    """A mask stands for any text."""
+    """True if the texts are equal, where a mask stands for any text."""
     if MASK not in recorded:
         return recorded == asked
     first, *middle, last = _MASK_WITH_QUOTES.split(recorded)

@@ -54,7 +54,7 @@ class Recorder:
         self._failed_folders: TTLCache[Path, bool] = TTLCache(1, PAUSE_SECONDS)
 
     async def record(self, exchange: Exchange, settings: Settings, ollama: Client) -> None:
-        """Returns once the exchange is in the file. A hang-up meanwhile doesn't stop that."""
+        """Write the exchange to the file. A hang-up meanwhile doesn't stop that."""
         if not (exchange.transcript and settings.record):
             return
         task = asyncio.create_task(self._record(exchange, exchange.transcript, settings.record, settings, ollama))
@@ -160,7 +160,7 @@ def _reason(error: Exception) -> str:
             return error.message
         case SlowMaskError():
             return "record_masks took too long"
-    # Its message may quote a prompt.
+    # Another error's message may quote a prompt.
     return type(error).__name__
 
 
@@ -190,7 +190,7 @@ class RecordingFolder:
         self._writer: FileWriter | None = None
 
     def write(self, record: Record, limit: int | None) -> None:
-        """`limit` is the most bytes that the folder's recordings may take."""
+        """Add a record, and delete old files until the folder takes at most `limit` bytes."""
         largest = min(LARGEST_FILE, limit // FILES_PER_LIMIT) if limit else LARGEST_FILE
         writer = self._writer_below(largest)
         # If this write fails, the file's stream is broken.

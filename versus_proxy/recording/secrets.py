@@ -45,7 +45,7 @@ class Secrets:
         self._masked: dict[str, str] = {}
 
     def value(self, value: Any) -> Any:
-        """Any JSON value. A number with a match in it becomes the mask."""
+        """Mask any JSON value. A number with a match in it becomes the mask."""
         if isinstance(value, dict):
             return {self.text(key): self._entry(key, inner) for key, inner in value.items()}
         if isinstance(value, list):
@@ -57,7 +57,7 @@ class Secrets:
         return value
 
     def arguments(self, value: Any) -> Any:
-        """A call's arguments. Some APIs write them as text, where a pattern can span a key and its value."""
+        """Mask a call's arguments. Some APIs write them as text, where a pattern can span a key and its value."""
         return self._with_keys(self.value(value))
 
     def is_in(self, text: str) -> bool:
@@ -69,10 +69,10 @@ class Secrets:
         return self._masked[text]
 
     def stream(self, pieces: list[str]) -> list[str]:
-        """The pieces of one streamed text. A mask goes in the piece where its secret starts."""
+        """Mask the pieces of one streamed text. A mask goes in the piece where its secret starts."""
         if len(pieces) > 1:
             pieces = self._over_pieces(pieces)
-        # Each alone too, for events that repeat the whole text.
+        # Each piece is also masked alone, for events that repeat the whole text.
         pieces = [self.text(piece) for piece in pieces]
         whole = "".join(pieces)
         masked = self._inside_json(whole, nesting=0)
@@ -96,7 +96,7 @@ class Secrets:
         return MASK if any(map(self._spans, pairs)) else value
 
     def _inside_json(self, text: str, nesting: int) -> str:
-        """Arguments and many tool results are JSON inside a string, with its escapes in a pattern's way."""
+        """Mask inside JSON that stands in a string, whose escapes would get in a pattern's way."""
         if nesting >= DEEPEST_NESTING or not (text.startswith(("{", "[")) or "\\" in text):
             return text
 
@@ -133,7 +133,7 @@ class Secrets:
         return masked
 
     def _spans(self, text: str) -> list[Span]:
-        """In order of their starts. They may overlap."""
+        """Find all matches, in the order of their starts. They may overlap."""
         # Blanked, so that no pattern matches inside a mask.
         searched = text.replace(MASK, "\n" * len(MASK))
         if not searched.strip():
@@ -156,7 +156,7 @@ class Secrets:
 
 
 def text_of(literal: str) -> str:
-    """What a JSON string says, also if it was cut off."""
+    """Decode a JSON string, also one that was cut off."""
     if "\\" not in literal:
         return literal[1:].removesuffix('"')
     try:
@@ -166,7 +166,7 @@ def text_of(literal: str) -> str:
 
 
 def with_text(literal: str, text: str) -> str:
-    """The JSON string that says `text`, in the place of `literal`."""
+    """Encode `text` as the JSON string that takes the place of `literal`."""
     if text == text_of(literal):
         return literal
     written = to_json(text).decode()

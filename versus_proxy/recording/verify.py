@@ -19,8 +19,7 @@ from versus_proxy.recording.format import Recording, RecordingError
 from versus_proxy.recording.record import Facts, Outcome, Record, Sent
 from versus_proxy.settings import Policy, Settings
 from versus_proxy.tokens.counter import TokenCounter, TokenizerError, estimate
-from versus_proxy.tokens.named import from_name
-from versus_proxy.tokens.vocabulary import from_vocabulary
+from versus_proxy.tokens.vocabulary import from_name, from_vocabulary
 from versus_proxy.turn.turn import Turn
 from versus_proxy.upstream.chunks import ReplyReader
 from versus_proxy.upstream.failures import error_from_response
@@ -126,7 +125,7 @@ class RecordedExperience:
         return self.recalled
 
     def learn(self, fitted: Fitted, actual: int, tokenizer: str | None) -> None:
-        """The next turn's record has what was learned."""
+        """Learn nothing: the next turn's record holds what was learned."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -159,8 +158,8 @@ class Verifier:
         self._overrides = overrides
         self._counters = RecordedCounters(recording)
 
-    def restage(self, record: Record) -> tuple[Guard[RecordedUpstream], Chat]:
-        """The turn's chat, and a guard that knows what the recording one knew."""
+    def guard_and_chat(self, record: Record) -> tuple[Guard[RecordedUpstream], Chat]:
+        """Decode the turn's chat, and make a guard that knows what the recording guard knew."""
         facts, chat = _facts_and_chat(record)
         settings = self._settings(facts, record.profile)
         recalled = recalled_from(facts)
@@ -170,8 +169,8 @@ class Verifier:
         return Guard(upstream, RecordedExperience(recalled), settings), chat
 
     async def decide(self, record: Record, *, never_observe: bool = False) -> Redecided:
-        guard, chat = self.restage(record)
-        decision = await (guard.acting() if never_observe else guard).fit(chat)
+        guard, chat = self.guard_and_chat(record)
+        decision = await (guard.without_observe() if never_observe else guard).fit(chat)
         bounded = guard.upstream.missed_a_rendering
         if bounded and decision.sizer.counter.exact and not chat.images:
             decision = replace(decision, size=replace(decision.size, label="bound"))
@@ -206,8 +205,8 @@ class Verifier:
         return Check(turn, record.model, changes, again.bounded, ran_again=runs_again)
 
     async def _run_again(self, record: Record) -> Changes:
-        """How today's turn differs when Ollama answers as it did."""
-        guard, chat = self.restage(record)
+        """Run today's turn over the recorded replies, and list what differs."""
+        guard, chat = self.guard_and_chat(record)
         turn = Turn(guard, chat)
         ending = await _ending_of(turn)
         return _changed(

@@ -1,1 +1,1 @@
-"""HTTP only: the route table, admission, the reply writer, pass-through and replay."""
+"""HTTP only: the route table, admission, the serving of one request, and replay."""

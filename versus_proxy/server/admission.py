@@ -31,7 +31,7 @@ LOCAL_ORIGINS = (
 
 
 def new_via() -> str:
-    """Names one proxy in `Via`, so that it knows a request of its own when one comes back."""
+    """Make this proxy's name for `Via`, so that it knows a request of its own when one comes back."""
     return f"1.1 versus-proxy-{secrets.token_hex(6)}"
 
 
@@ -60,7 +60,7 @@ class Admission:
 
     @property
     def own_headers(self) -> frozenset[str]:
-        """Our key is none of Ollama's business."""
+        """The headers that carry our API key, and are not passed on to Ollama."""
         return frozenset(["authorization", "x-api-key"] if self._key else [])
 
     def preflight(self, request: web.Request) -> web.Response | None:

@@ -1,4 +1,4 @@
-"""Show and tags, with the window that clients are to plan for in every place where one looks."""
+"""Answers show, tags and the like, with the window that clients are to plan for wherever they look."""
 
 import asyncio
 import re
@@ -49,7 +49,7 @@ class Advertiser:
         return listing | {"models": await asyncio.gather(*map(honest, listing.get("models") or []))}
 
     async def runners(self, window: int) -> Json:
-        """ps, for a client that is told another window than the real one."""
+        """Answer ps, for a client that is told another window than the real one."""
 
         async def told(entry: Json) -> Json:
             return _with_length(entry, window) if await self._is_guarded(entry) else entry
@@ -58,7 +58,7 @@ class Advertiser:
         return listing | {"models": await asyncio.gather(*map(told, listing.get("models") or []))}
 
     async def models(self, target: str) -> Json:
-        """OpenAI's list, or one entry of it. No field for a window is standard, so each usual one is given."""
+        """Answer OpenAI's list, or one entry of it. No field for a window is standard, so each usual one is given."""
 
         async def honest(entry: Json) -> Json:
             name = full_name(str(entry.get("id")))

@@ -35,7 +35,7 @@ HOW_TO_SIGN_IN = "This proxy needs its API key. Reload the page, and type the ke
 def create_app(
     settings: Settings, log: FilteringBoundLogger | None = None, *, watch: SettingsWatch | None = None
 ) -> web.Application:
-    """With `watch`, edits of the settings file take effect while it runs."""
+    """Make the proxy. With `watch`, edits of the settings file take effect while it runs."""
     proxy = Proxy(settings, log or make_logger(settings.log_format), watch)
     app = catch_all(proxy.handle)
     app.cleanup_ctx.append(proxy.running)
@@ -59,7 +59,7 @@ class Proxy:
         self.use(settings)
 
     def use(self, settings: Settings) -> None:
-        """For the requests to come. One in flight keeps the settings that it began with."""
+        """Apply settings to the requests to come. A request in flight keeps the settings that it began with."""
         if settings.record:
             from versus_proxy.recording.recorder import Recorder, make_folder
 

@@ -29,7 +29,7 @@ def address_of(request: web.Request) -> Address:
 
 
 async def read_body(request: web.Request) -> bytes:
-    """The body, decompressed. It can be asked for again."""
+    """Read and decompress the body. It can be asked for again."""
     if BODY not in request:
         request[BODY] = await _read(request)
     return request[BODY]
@@ -39,7 +39,7 @@ async def _read(request: web.Request) -> bytes:
     too_large = ProxyError(f"the request body is over the limit of {MAX_BODY >> 20} MiB", 413)
     if (request.content_length or 0) > MAX_BODY:
         raise too_large
-    # Its value is handed over without a copy.
+    # BytesIO hands over its value without a copy.
     body = io.BytesIO()
     try:
         async for data in request.content.iter_any():
@@ -78,5 +78,5 @@ def end_to_end(headers: Mapping[str, str], also_without: frozenset[str] = frozen
 
 
 def client_headers(request: web.Request, without: frozenset[str] = frozenset()) -> dict[str, str]:
-    """The headers that go with every call that we make for this request."""
+    """Pick the client's headers that go with every call that we make for this request."""
     return dict(end_to_end(request.headers, ANSWERED_HERE | ABOUT_THE_BODY | without))

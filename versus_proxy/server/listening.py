@@ -54,7 +54,7 @@ async def serve_until_stopped(app: web.Application, host: str, port: int, ready:
 
 
 def _keep_streams_moving() -> None:
-    """Work on a large request must not hold up the chunks of others. This is for a process of our own."""
+    """Tune the interpreter so that work on a large request doesn't hold up other streams."""
     # A stream waits this long for a busy thread, several times for each chunk.
     sys.setswitchinterval(SWITCH_SECONDS)
     # A full collection stops everything, and need not go through the modules again.
@@ -62,7 +62,7 @@ def _keep_streams_moving() -> None:
 
 
 def why_not_listening(error: OSError, port: int) -> str:
-    """The likely cause, and the way out."""
+    """Name the likely cause of a failure to listen, and the way out."""
     if error.errno != errno.EADDRINUSE:
         return f"{error.strerror}. Try --port or --host."
     if port == OLLAMA_PORT:

@@ -28,5 +28,5 @@ def _as_line(_logger: object, _method: str, event: EventDict) -> str:
 
 
 def _as_text(value: str) -> str:
-    """Clients choose model names, so one must not be able to forge a line or drive a terminal."""
+    """Quote a value, so that a name that a client chose can't forge a line or drive a terminal."""
     return value if value.isprintable() and " " not in value else ascii(value)

@@ -16,7 +16,7 @@ from versus_proxy.settings import Settings
 
 
 def create_replay_app(library: Library, settings: Settings, speed: float | None = None) -> web.Application:
-    """With no `speed`, every chunk is sent at once."""
+    """Make the replay server. With no `speed`, every chunk is sent at once."""
     admission = Admission(settings, new_via())
 
     async def handle(request: web.Request) -> web.StreamResponse:

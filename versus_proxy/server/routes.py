@@ -51,7 +51,7 @@ class Route:
 
 
 def route_table(board: Board) -> list[Route]:
-    """The first row that matches serves the request."""
+    """List the routes. The first that matches serves the request."""
     read = ("GET", "HEAD")
     return [
         Route(["POST"], DIALECTS, _chat, is_chat=True, recorded=True, uses_model=True),

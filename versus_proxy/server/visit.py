@@ -135,7 +135,10 @@ class Visit:
         return self._whole(self._dialect.encode_error(error), error.status)
 
     async def run(self, turn: Turn, model: Model, *, keeps_alive_eagerly: bool) -> web.StreamResponse:
-        """A stream's status stays open until its first event, so that any refusal is a plain 400."""
+        """Answer with a turn's reply.
+
+        A stream's status stays open until its first event, so a refusal is a plain 400.
+        """
         self._turn = turn
         self._dialect.begin_reply(lambda: turn.expected_prompt_tokens, is_llama_server=model.speaks_openai)
         if not turn.chat.stream or turn.chat.renders_only:
@@ -168,7 +171,7 @@ class Visit:
         headers = {name: request.headers[name] for name in ABOUT_THE_BODY if name in request.headers}
         data: object = request.content if request.body_exists else None
         if BODY in request:
-            # It has been read and decompressed.
+            # The body has been read and decompressed.
             data = request[BODY] or None
             headers = {"Content-Type": request.headers.get("Content-Type", "application/json")}
         async with server.open(request.method, self.address.target, data, headers) as answer:
@@ -208,7 +211,7 @@ class Visit:
 
     @contextmanager
     def _kept_alive(self, stream: web.StreamResponse, eagerly: bool) -> Iterator[None]:
-        """Loading a model, or a long tool call, yields no bytes for minutes."""
+        """Send empty events during a silence. Loading a model, or a long tool call, yields no bytes for minutes."""
 
         async def beat() -> None:
             # The handler learns of a hang-up by itself.

@@ -1,4 +1,8 @@
-"""Every setting, with its default."""
+"""Every setting, with its default.
+
+To add one: give `Policy` a field if a profile may set it, or else `Settings`, and list it in docs/settings.md. It then
+has a key in the file and a VERSUS_* variable. A flag is optional, and goes in `cli/options.py`.
+"""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -58,7 +62,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
 
 
 def with_underscores(values: Json) -> Json:
-    """People copy keys from the flags, dashes and all."""
+    """Accept keys with dashes too, since people copy them from the flags."""
     renamed: Json = {}
     for key, value in values.items():
         name = key.replace("-", "_")
@@ -134,7 +138,7 @@ class CallRule(Section):
 
 
 class Reset(Section):
-    """A call after which some kept results are out of date. It is kept in their place."""
+    """A call after which some kept results are out of date. The call is kept in their place."""
 
     tools: Names
     # Both are searched for in the call's result, to tell success from failure.
@@ -251,7 +255,7 @@ class Settings(Policy):
         raise ProxyError(unknown("profile", name, [*self.profiles, *BUILT_IN]), 404, "unknown_profile")
 
     def for_model(self, name: str) -> ModelSettings:
-        """Every section whose glob matches, later ones winning."""
+        """Merge every section whose glob matches the model. Later sections win."""
         merged: Json = {}
         for glob, section in self.models.items():
             if matches(name, (glob, f"{glob}:latest")):

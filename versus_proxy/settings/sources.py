@@ -37,13 +37,13 @@ class Given(NamedTuple):
 def load_settings(
     flags: Mapping[str, object], environ: Mapping[str, str] | None, config: Path | None = None
 ) -> Settings:
-    """With no `environ`, nothing of this machine counts: no variable, and no file but `config`."""
+    """Load the settings. With no `environ`, no variable is read, and no file but `config`."""
     sources = Sources.find(flags, environ, config)
     return sources.combined(sources.from_file(sources.read()))
 
 
 def misspelt_variables(environ: Mapping[str, str]) -> dict[str, str]:
-    """The variables that are nearly one of ours, each with the name that was probably meant."""
+    """Find the variables that are nearly one of ours, each with the name that was probably meant."""
     known = [*VARIABLES.values(), CONFIG_VARIABLE]
     nearest = {name: get_close_matches(name, known, n=1, cutoff=LIKENESS) for name in environ if name not in known}
     return {name: meant[0] for name, meant in nearest.items() if meant}
@@ -95,7 +95,7 @@ class Sources:
         return {key: Given(value, f"{self.path}: {key}") for key, value in values.items()}
 
     def overrides(self) -> dict[str, Given]:
-        """What beats the file."""
+        """Collect the variables and flags, which beat the file."""
         given = {}
         for key, variable in VARIABLES.items():
             if text := self.environ.get(variable, "").strip():
@@ -135,7 +135,7 @@ def _path_from(text: str, place: str) -> Path:
 
 
 def parse_file(content: bytes, folder: Path) -> Json:
-    """Raises a ValueError whose message follows the file's name. It quotes no line, since one may hold a key."""
+    """Parse the settings file, or raise a ValueError that quotes no line, since a line may hold a key."""
     try:
         text = content.decode("utf-8-sig")
     except UnicodeDecodeError:
@@ -149,7 +149,7 @@ def parse_file(content: bytes, folder: Path) -> Json:
 
 
 def _find_tokenizers(values: Json, folder: Path) -> None:
-    """A tokenizer file is looked for next to the settings first."""
+    """Replace a tokenizer's name with its path, if such a file is beside the settings."""
     models = values.get("models")
     if not isinstance(models, dict):
         return

@@ -26,7 +26,7 @@ SMALLEST_FOLDER_LIMIT = 1_000_000
 
 _SIZE = re.compile(r"(?P<number>\d{1,3}(?:[,_]\d{3})+|\d+)\s*(?P<unit>[km]?)")
 _UNITS = {"": 1, "k": 1024, "m": 1024**2}
-# By an address that stands for every interface, one that can be connected to.
+# The address to connect to, for each that stands for every interface.
 _CONNECTABLE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _CONTROL = re.compile(r"[\x00-\x1f]")
 # In a pattern, TOML's \t, \n, \f and \r mean what they would have meant anyway. Its \b is no word boundary.
@@ -75,13 +75,13 @@ def none_if_off(value: object) -> object:
 
 
 def check_text(text: str) -> str:
-    """Between double quotes, TOML makes a tab of the \\t in "D:\\temp"."""
+    """Refuse control characters: between double quotes, TOML makes a tab of the \\t in "D:\\temp"."""
     _refuse_control(text, _CONTROL, "it")
     return text
 
 
 def check_escapes(pattern: str, subject: str = "it") -> None:
-    """The same for a regular expression."""
+    """Refuse the control characters that TOML makes of a pattern's backslashes."""
     _refuse_control(pattern, _CONTROL_IN_PATTERN, subject)
 
 
@@ -144,7 +144,7 @@ def _refuse_control(text: str, control: re.Pattern[str], subject: str) -> None:
 
 
 def _unquoted(text: str) -> str:
-    """cmd.exe and Docker's env files leave the quotes in a variable."""
+    """Strip the quotes that cmd.exe and Docker's env files leave in a variable."""
     text = text.strip(" ")
     is_quoted = text.startswith(("'", '"')) and text.endswith(text[0])
     return text[1:-1] if is_quoted else text

@@ -26,7 +26,7 @@ class SettingsWatch:
         self.settings = sources.combined(self._from_file)
 
     async def follow(self, apply: Apply, log: FilteringBoundLogger) -> None:
-        """Runs until it is cancelled."""
+        """Apply each edit of the file, until the task is cancelled."""
         path = self._sources.path
         # A pipe can be read only once.
         if path is None or (path.exists() and not path.is_file()):
@@ -51,7 +51,7 @@ class SettingsWatch:
                 log.error("the settings file can't be used, so the old settings stay", error=str(error))
 
     def _look(self) -> bytes | str | None:
-        """The file's content, or why it can't be read."""
+        """Return the file's content, or the reason that it can't be read."""
         try:
             return self._sources.read()
         except SettingsError as error:

@@ -38,7 +38,7 @@ SHOWN_REJECTIONS = 4
 
 
 async def check_health(guard: LiveGuard) -> tuple[Json, Finding | None]:
-    """The answer of the health route, and what is wrong with the upstream."""
+    """Return the answer of the health route, and what is wrong with the upstream."""
     client = guard.upstream.client
     down = {"proxy": "up", "ollama": "unreachable"}
     try:
@@ -83,7 +83,7 @@ class Checkup:
 
 
 class Board:
-    """Is shown each request as it begins and each chat as it ends, and reports on them all."""
+    """Is told when each request begins and each chat ends, and reports on them all."""
 
     def __init__(self, state: StateFolder, log: FilteringBoundLogger) -> None:
         self.log = log
@@ -112,13 +112,13 @@ class Board:
             if so_far:
                 del self._running[so_far]
             if so_far and not so_far().model:
-                # It was turned away unread.
+                # The chat was turned away unread.
                 self.bypass.withdraw()
             else:
                 self.bypass.end(guard, tidily=not broken_off)
 
     def turned_away(self, error: ProxyError, *, is_chat: bool) -> None:
-        """For a request that was not admitted."""
+        """Log a request that was not admitted. A chat is also shown on the page."""
         reason = error.message[:LONGEST_NOTICE]
         self.log.warning("turned away", status=error.status, reason=reason)
         if is_chat:

@@ -36,7 +36,7 @@ def log_exchange(log: FilteringBoundLogger, exchange: Exchange, placed: Placed |
 
 
 def frames_of(bug: BaseException) -> str:
-    """Where an exception was raised, without its message, which may quote a prompt."""
+    """Say where an exception was raised, without its message, which may quote a prompt."""
     frames = traceback.extract_tb(bug.__traceback__)
     places = [f"{'/'.join(Path(frame.filename).parts[-2:])}:{frame.lineno} in {frame.name}" for frame in frames]
     return " > ".join([*places, type(bug).__name__])
@@ -120,7 +120,7 @@ class Warnings:
         self._check_losses(exchange.decision.cuts, conversation)
 
     def _check_losses(self, cuts: tuple[Cut, ...], conversation: Conversation) -> None:
-        """A long conversation loses small results at every cut, so each kind is told once for each tool."""
+        """Warn once for each kind of loss and each tool, since a long conversation has some at every cut."""
         losses = {(cut.kind, cut.tool and cut.tool[:LONGEST_TOOL_NAME]) for cut in cuts if cut.kind in FOR_GOOD}
         new = losses - conversation.warned_of
         if new and len(conversation.warned_of) < LISTED_NAMES:

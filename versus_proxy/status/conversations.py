@@ -1,19 +1,29 @@
-"""Sorts requests into conversations, and keeps a few figures and hashes of each."""
+"""Sorts requests into conversations, and keeps a few figures and hashes of each.
+
+A history is recognised from the hashes of a few of its messages, so the work is the same at any length. System prompts
+don't count, since some clients keep changing theirs.
+"""
 
 from collections import Counter
 from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cached_property
 
-from versus_proxy.chat import Chat, Json, tool_name
+from versus_proxy.chat import Chat, Json, Message, tool_name
 from versus_proxy.chat.wire import LONGEST_NAME
 from versus_proxy.diagnose.wording import REPAIR_WORDS
 from versus_proxy.exchange import Exchange
 from versus_proxy.guard.refusal import window_lever
 from versus_proxy.history.callers import Caller, Origin, Purpose
+from versus_proxy.history.keys import message_key
 from versus_proxy.status.habits import Signs
-from versus_proxy.status.outline import HashedMessages, Link, Outline
 from versus_proxy.upstream.catalog import full_name
 
-# These stay in a history, and are made again on each of its turns.
+FIRST_MESSAGES = 8
+LAST_MESSAGES = 3
+SEARCHED_MESSAGES = 48
+
+# The causes of these repairs stay in a history, so they are made again on each turn.
 MADE_EVERY_TURN = ("instruction_placed", "image_left_out", "broken_arguments", "user_message_added")
 
 KEPT_CONVERSATIONS = 32
@@ -21,9 +31,95 @@ KEPT_CONVERSATIONS = 32
 COMPACTED_SHARE = 0.75
 
 
+class Link(IntEnum):
+    """How a history follows an earlier one. A greater value is surer."""
+
+    NONE = 0
+    # It holds the earlier history's last messages, and what came before them has changed.
+    OVERLAPS = 1
+    # It begins with all of the earlier history, but for the user's last words.
+    REVISES = 2
+    EXTENDS = 3
+
+
+def leading_system(messages: list[Message]) -> int:
+    """Count the system messages that a history opens with."""
+    return next((at for at, message in enumerate(messages) if message.get("role") != "system"), len(messages))
+
+
+class HashedMessages:
+    """The messages of one request after its system prompt, each hashed when it is first asked for."""
+
+    def __init__(self, messages: list[Message]) -> None:
+        self._messages = messages
+        self._start = leading_system(messages)
+        self._keys: dict[int, int] = {}
+
+    def __len__(self) -> int:
+        return len(self._messages) - self._start
+
+    def role(self, at: int) -> str:
+        return self._messages[self._start + at].get("role", "")
+
+    def key(self, at: int) -> int:
+        if at not in self._keys:
+            self._keys[at] = message_key(self._messages[self._start + at])
+        return self._keys[at]
+
+    @cached_property
+    def recent_keys(self) -> set[int]:
+        return set(map(self.key, range(len(self))[-SEARCHED_MESSAGES:]))
+
+    def outline(self) -> "Outline":
+        length = len(self)
+        last = range(max(0, length - LAST_MESSAGES), length)
+        places = sorted({*range(min(FIRST_MESSAGES, length)), *last})
+        first_reply = next((at for at in places if self.role(at) == "assistant"), None)
+        return Outline(length, {at: self.key(at) for at in places}, first_reply)
+
+
+@dataclass(frozen=True, slots=True)
+class Outline:
+    """A history's length, and the hashes of its first and last messages."""
+
+    length: int
+    # The hashes of its first and last messages, by position.
+    keys: dict[int, int]
+    # The first of those that the model wrote. What comes before it, two conversations may well share.
+    first_reply: int | None
+
+    def link_to(self, later: HashedMessages) -> Link:
+        if self.length and len(later) >= self.length:
+            changed = next((at for at, key in self.keys.items() if later.key(at) != key), None)
+            if changed is None:
+                return Link.EXTENDS
+            after_a_reply = self.first_reply is not None and self.first_reply < changed
+            if after_a_reply and changed >= self.length - LAST_MESSAGES and later.role(changed) == "user":
+                return Link.REVISES
+        return Link.OVERLAPS if self._ends_within(later) else Link.NONE
+
+    def opens_like(self, other: HashedMessages) -> bool:
+        opening = range(min(self.first_reply or self.length, FIRST_MESSAGES, len(other)))
+        return all(self.keys[at] == other.key(at) for at in opening)
+
+    def _ends_within(self, later: HashedMessages) -> bool:
+        if self.first_reply is None or self.length < LAST_MESSAGES:
+            return False
+        start = self.length - LAST_MESSAGES
+        ending = [self.keys[at] for at in range(start, self.length)]
+        if ending[-1] not in later.recent_keys:
+            return False
+        for place in range(max(0, len(later) - SEARCHED_MESSAGES), len(later) - LAST_MESSAGES + 1):
+            # The same steps, in the same place of a history as long, after another start: that is another task.
+            is_twin = place == start and len(later) == self.length
+            if not is_twin and all(later.key(place + offset) == key for offset, key in enumerate(ending)):
+                return True
+        return False
+
+
 @dataclass(slots=True)
 class Story:
-    """Lasts as long as its conversation, when the turns that it tells of are long forgotten."""
+    """The answers on a conversation's card: were words lost, what was repaired, and which setting to change."""
 
     # The turns on which some of the user's words were not in the prompt: how many, and the first and the last.
     words_cut: Json | None = None
@@ -67,7 +163,7 @@ class Story:
 
 @dataclass(slots=True)
 class Tally:
-    """What we did over some turns."""
+    """Counts of turns, for one conversation or for all."""
 
     turns: int = 0
     trimmed: int = 0
@@ -81,7 +177,7 @@ class Conversation:
     model: str
     started: float
     updated: float
-    # Of its last ordinary turn. None while it has had only side requests.
+    # The outline of its last ordinary turn. None while it has had only side requests.
     outline: Outline | None = None
     # A hash of the names of its tools. None if it has none.
     tools: int | None = None
@@ -100,7 +196,7 @@ class Conversation:
 
 @dataclass(frozen=True, slots=True)
 class Placed:
-    """Where one request belongs."""
+    """The conversation to which one request belongs, and its part in it."""
 
     conversation: Conversation
     purpose: Purpose
@@ -119,7 +215,7 @@ class Conversations:
         self.kept: list[Conversation] = []
 
     def find(self, origin: Origin, chat: Chat) -> Conversation | None:
-        """Changes nothing, so it serves for a request that is still running."""
+        """Find a request's conversation and change nothing, as for a request that is still running."""
         conversation, _ = self._find(origin, chat, HashedMessages(chat.messages))
         return conversation
 
@@ -134,7 +230,12 @@ class Conversations:
         conversation.updated = now
 
         outline = history.outline()
-        if purpose == "turn" and link is Link.NONE and _is_beside(conversation, chat) and not origin.opens_with_summary:
+        if (
+            purpose == "turn"
+            and link is Link.NONE
+            and _is_side_request(conversation, chat)
+            and not origin.opens_with_summary
+        ):
             purpose = "side"
         if purpose == "summary":
             conversation.awaits_summary = True
@@ -184,7 +285,7 @@ class Conversations:
 
 
 def _closest(candidates: list[Conversation], history: HashedMessages) -> tuple[Conversation | None, Link]:
-    """The one that this history follows most surely, and of those the longest."""
+    """Pick the conversation that this history follows most surely, and of those the longest."""
     closest = None
     best = (Link.NONE, 0)
     for known in candidates:
@@ -201,13 +302,13 @@ def _model_of(chat: Chat) -> str:
     return full_name(chat.model[:LONGEST_NAME])
 
 
-def _is_beside(conversation: Conversation, chat: Chat) -> bool:
-    """An agent's request that has its id, but neither its history nor its tools."""
+def _is_side_request(conversation: Conversation, chat: Chat) -> bool:
+    """True for a side request: one that has an agent's id, but not its tools."""
     return conversation.tools is not None and not chat.tools
 
 
 def _is_subagent(conversation: Conversation, chat: Chat, history: HashedMessages) -> bool:
-    """A subagent has its parent's id, and other tools or a task of its own."""
+    """True for a subagent, which has its parent's id, and other tools or a task of its own."""
     if conversation.tools is None or not chat.tools:
         return False
     before = conversation.outline

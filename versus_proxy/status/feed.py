@@ -52,7 +52,7 @@ class Backlog:
             self._worker = asyncio.create_task(self._work())
 
     async def caught_up(self) -> None:
-        """Gives up after a moment."""
+        """Wait a moment at most for the waiting jobs to be done."""
         if self._worker:
             with suppress(TimeoutError):
                 await asyncio.wait_for(asyncio.shield(self._worker), PATIENCE_SECONDS)
@@ -115,7 +115,7 @@ class Feed:
         }
 
     async def turn(self, number: int) -> Json | None:
-        """None if it is no longer kept."""
+        """Describe one request in full. None if it is no longer kept."""
         await self._backlog.caught_up()
         for record in [*self._turns.values(), *self._latest.values()]:
             if record.summary["id"] == number:
@@ -199,6 +199,6 @@ def _tally_fields(tally: Tally) -> Json:
 
 
 def _cache_held(exchange: Exchange, model: Model) -> bool:
-    """Go by the server's own count if it gives one. llama-server keeps other prompts in main memory."""
+    """True if the cache outlasted a side request. Without a count, only llama-server's is taken to have."""
     cached = exchange.finished.cached_tokens if exchange.finished else None
     return model.features.llama_server if cached is None else cached > (exchange.tokens or 0) * STEADY_SHARE

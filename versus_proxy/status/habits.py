@@ -11,7 +11,7 @@ from versus_proxy.chat import Chat
 from versus_proxy.guard.decisions import Fitted
 from versus_proxy.history.keys import message_key, tools_key
 from versus_proxy.settings.schema import RUNNER_OPTIONS
-from versus_proxy.status.outline import leading_system
+from versus_proxy.status.conversations import leading_system
 from versus_proxy.upstream.model import Model
 
 Sign = Literal["summary asked", "compacted", "system prompt", "tools", "history", "reloaded", "side request"]
@@ -54,7 +54,7 @@ class PromptHashes:
 
     @classmethod
     def of(cls, chat: Chat, fitted: Fitted) -> "PromptHashes":
-        """Slow on a large chat."""
+        """Hash a request. Slow on a large chat."""
         messages = array("q", map(message_key, chat.messages))
         lengths = array("q", [len(message.get("content", "")) for message in chat.messages])
         options = {name: fitted.chat.options.get(name) for name in RUNNER_OPTIONS} | {"num_ctx": fitted.window.tokens}

@@ -62,7 +62,7 @@ def result_of(exchange: Exchange) -> Result:
 
 
 def failed_retry(exchange: Exchange) -> str:
-    """Why asking again came to nothing, if Ollama failed at that."""
+    """Say why asking again came to nothing, if the server failed at it."""
     error = exchange.outcomes[-1].failure if exchange.outcomes else None
     if not error:
         return ""
@@ -116,7 +116,7 @@ def _known_error(error: ProxyError) -> tuple[str, str] | None:
 
 
 def _without_quotes(message: str) -> str:
-    """Our own errors put whatever came from a client or a model in quotes."""
+    """Drop the quoted part of one of our errors, which came from a client or a model."""
     if opening := _OPENING_QUOTE.search(message):
         closing = message.rfind(opening[0], opening.end())
         rest = message[closing + 1 :] if closing >= 0 else ""

@@ -17,7 +17,7 @@ KEPT_CUTS = 50_000
 # A shorter list counts as this many, so that the number of lists is bounded too.
 SMALLEST_LIST = 125
 CUTS_OF_ONE_TURN = 5000
-# Of servers, tools and repairs.
+# The most servers, tools or repairs that are listed.
 LISTED_NAMES = 40
 LONGEST_TOOL_NAME = 80
 
@@ -29,7 +29,7 @@ class TurnRecord:
     # What filled its window. That is worked out after the reply, and is empty until then.
     fill: Json = field(default_factory=dict)
     cuts_key: int | None = None
-    # Of the turn before it in its conversation.
+    # The key of the cuts of the conversation's turn before.
     earlier_cuts_key: int | None = None
 
 
@@ -45,7 +45,7 @@ class CutLists:
         return key
 
     def listed(self, record: TurnRecord, limit: int) -> list[Json]:
-        """What the turn before had not lost comes first. Empty if the list has had to make room."""
+        """List a turn's cuts, with the new ones first. Empty if its list is no longer kept."""
         cuts, earlier = (self._lists.get(key or 0, ()) for key in (record.cuts_key, record.earlier_cuts_key))
         old = {(cut.position, cut.kind) for cut in earlier}
         marked = [(cut, (cut.position, cut.kind) not in old) for cut in cuts]
@@ -95,7 +95,7 @@ def summary_of(exchange: Exchange, number: int, placed: Placed | None, result: R
 
 
 def fill_of(exchange: Exchange, decision: Decision) -> Json:
-    """Slow on a large chat."""
+    """Say what filled a turn's window. Slow on a large chat."""
     # What Ollama left of a clipped prompt is unknown, so this divides the whole of it.
     tokens = exchange.clipped_from or exchange.tokens or 0
     budget = decision.budget.prompt
@@ -120,7 +120,7 @@ def fill_of(exchange: Exchange, decision: Decision) -> Json:
 
 
 def cuts_to_keep(decision: Decision) -> tuple[Cut, ...]:
-    """The user's own words come first, then what else is gone for good, and then the latest."""
+    """Pick the cuts to list: of the user's words first, then of what is gone for good, then the latest."""
     ranked = sorted(decision.cuts, key=lambda cut: (not cut.instruction, cut.kind not in FOR_GOOD, -cut.position))
     return tuple(map(_with_short_names, ranked[:CUTS_OF_ONE_TURN]))
 

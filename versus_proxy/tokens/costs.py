@@ -100,7 +100,7 @@ class TokenCosts:
         return self.counter.count(text) if text else 0
 
     def value(self, value: object) -> int:
-        """One argument of a tool call."""
+        """Price one argument of a tool call."""
         plain = isinstance(value, str) and not self.allowance.escapes_arguments
         return self.text(str(value) if plain else as_go_json(value))
 
@@ -151,7 +151,7 @@ class TokenCosts:
         return self.allowance.tool_preamble + wrapping + math.ceil(self.text(text) * TOOL_TEXT_GROWTH)
 
     def at_least(self, messages: list[Message]) -> int:
-        """What no template leaves out. Many drop old thinking, also when it is inside the content."""
+        """Price only what no template leaves out. Many drop old thinking, also when it is inside the content."""
         total = 0
         for message in messages:
             if message.get("role") != "assistant" or "</think>" not in message.get("content", ""):
@@ -162,6 +162,6 @@ class TokenCosts:
 
 
 def as_go_json(value: object) -> str:
-    """JSON at its most costly: with spaces, and with the HTML escapes that Go's encoder writes."""
+    """Write JSON at its most costly: with spaces, and with the HTML escapes that Go's encoder writes."""
     text = _ENCODER.encode(value)
     return text.replace("<", r"\u003c").replace(">", r"\u003e").replace("&", r"\u0026")

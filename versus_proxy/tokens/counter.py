@@ -81,7 +81,7 @@ def _slices(text: str) -> Iterator[str]:
 
 
 def estimate() -> TokenCounter:
-    """For a model whose tokenizer is unknown. It errs high."""
+    """Make a counter for a model whose tokenizer is unknown. It errs high."""
     return TokenCounter("estimate", _estimated_tokens, exact=False, added=1)
 
 

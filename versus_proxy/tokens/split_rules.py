@@ -24,7 +24,7 @@ def _cased_words(number: str, ending: str = "") -> str:
 
 @dataclass(frozen=True, slots=True)
 class Rule:
-    """Each pattern splits the pieces that the one before it left."""
+    """A way to split text into words. Each pattern splits the pieces that the pattern before it left."""
 
     patterns: tuple[str, ...]
     # A word that is in the vocabulary is one token, whatever the merges would make of it.
@@ -81,7 +81,7 @@ _GO_FAMILIES = ("qwen3", "qwen25vl", "gptoss", "gpt-oss", "deepseek2", "mistral3
 
 
 def uses_go_tokenizer(architecture: str, llama_server: bool) -> bool:
-    """llama-server tokenizes every GGUF model. An Ollama without it has a Go tokenizer for new families."""
+    """True if Ollama runs its own Go tokenizer, as it does for new families until it has llama-server."""
     return not llama_server and architecture.startswith(_GO_FAMILIES)
 
 

@@ -1,8 +1,10 @@
-"""Builds a tokenizer from the vocabulary that a server serves."""
+"""Builds a tokenizer: from the vocabulary that a server serves, or from what the `tokenizer` setting names."""
 
 import re
+from base64 import b64decode
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from tokenizers import AddedToken, CompiledTokenizer, Regex, Tokenizer, models, normalizers, pre_tokenizers
@@ -19,6 +21,9 @@ END_TOKENS = ("</s>", "<eos>", "<|end|>", "<|endoftext|>", "<|end_of_text|>", "<
 
 _TAG = re.compile(r"<\S{3,}>|\[/?[A-Z_]{3,}\]")
 _BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
+
+FILE_ENDINGS = (".json", ".tiktoken", ".model")
+BYTE_VALUES = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +47,7 @@ class Vocabulary:
 
     @property
     def in_go(self) -> bool:
-        """Whether Ollama's own Go tokenizer runs it."""
+        """True if Ollama's own Go tokenizer runs this vocabulary."""
         return uses_go_tokenizer(self.architecture, self.llama_server)
 
     def likely_rule(self) -> str | None:
@@ -127,7 +132,7 @@ class Vocabulary:
         return merges
 
     def _by_score(self, ids: dict[str, int]) -> list[tuple[str, str]]:
-        """SentencePiece has no list of merges: it joins the neighbours whose union scores highest."""
+        """Derive merges for SentencePiece, which joins the neighbours whose union scores highest."""
         scores = self.get("scores") or [0] * len(self.get("tokens"))
         # Runs of spaces share one score, and the leftmost join wins, so the longer token goes first.
         best_first = sorted(ids, key=lambda token: (-scores[ids[token]], -len(token)))
@@ -142,7 +147,7 @@ def from_vocabulary(model_info: Json, *, llama_server: bool, rule: str | None = 
 
 
 def from_pieces(name: str, pieces: list[str] | None) -> TokenCounter:
-    """Tokens are numbered in the order in which they were merged, so that order stands in for the merges."""
+    """Build a tokenizer from the tokens' texts alone. Their order stands in for the merges."""
     if not pieces:
         raise TokenizerError("the server gives no vocabulary for this model")
     whole = dict.fromkeys(piece for piece in pieces if piece and "\ufffd" not in piece)
@@ -159,3 +164,45 @@ def halves(token: str, ids: Mapping[str, int]) -> Iterator[tuple[str, str]]:
     for at in range(1, len(token)):
         if token[:at] in ids and token[at:] in ids:
             yield token[:at], token[at:]
+
+
+def from_name(name: str) -> TokenCounter:
+    """Load a tokenizer.json, a tiktoken rank file, a tiktoken encoding or a Hugging Face repo."""
+    path = Path(name).expanduser()
+    try:
+        if path.is_dir():
+            return _hugging_face(name, Tokenizer.from_file(path / "tokenizer.json"))
+        if path.suffix == ".json":
+            return _hugging_face(name, Tokenizer.from_file(path))
+        if path.is_file() or path.suffix in FILE_ENDINGS:
+            return _tiktoken(name, path)
+        if "/" in name:
+            return _hugging_face(name, Tokenizer.from_pretrained(name))
+        return _tiktoken(name, None)
+    # Three libraries and the network are behind this, each with errors of its own.
+    except Exception as error:
+        first_line = str(error).strip().partition("\n")[0]
+        raise TokenizerError(f"{name}: {first_line}") from None
+
+
+def _hugging_face(name: str, tokenizer: Tokenizer) -> TokenCounter:
+    tokenizer.truncation = None
+    tokenizer.padding = None
+    compiled = tokenizer.compile()
+    added = len(compiled.encode(""))
+    return TokenCounter(name, lambda text: len(compiled.encode(text, add_special_tokens=False)), added=added)
+
+
+def _tiktoken(name: str, rank_file: Path | None) -> TokenCounter:
+    import tiktoken
+
+    if rank_file is None:
+        encoding = tiktoken.get_encoding(name)
+    else:
+        lines = (line.split() for line in rank_file.read_bytes().splitlines() if line.strip())
+        ranks = {b64decode(token): int(rank) for token, rank in lines}
+        if not all(bytes([byte]) in ranks for byte in range(BYTE_VALUES)):
+            raise TokenizerError("a rank file must have a token for every byte")
+        encoding = tiktoken.Encoding(name, pat_str=RULES["dbrx"].patterns[0], mergeable_ranks=ranks, special_tokens={})
+    # A rank file has neither its split rule nor its special tokens, so its counts are only near.
+    return TokenCounter(name, lambda text: len(encoding.encode(text, allowed_special="all")), exact=rank_file is None)

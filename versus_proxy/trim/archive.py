@@ -76,7 +76,7 @@ class Note:
     results: set[Entry] = field(default_factory=set)
     # It is the reply with which a request ended.
     is_ending: bool = False
-    # It is outdated once later notes have taken all of these, and its successors then take its place.
+    # The note is outdated once later ones have taken all its subjects, and its successors then take its place.
     subjects: set[Hashable] = field(default_factory=set)
     successors: tuple["Note", ...] = ()
     is_outdated: bool = False
@@ -91,7 +91,7 @@ class Subjects:
 
     def __init__(self) -> None:
         self._notes: dict[Hashable, list[Note]] = {}
-        # They stay in the prompt until the next cut, so that the server's cache holds.
+        # Outdated notes stay in the prompt until the next cut, so that the server's cache holds.
         self.outdated: list[Note] = []
 
     def add(self, subject: Hashable, note: Note) -> None:

@@ -147,7 +147,7 @@ class Draft:
     def quote_thinking(self, sent: SentStep) -> None:
         if sent in self._unquoted:
             self._unquoted.remove(sent)
-            # It needs a logbook, which takes the opening's place.
+            # The quote needs a logbook, which takes the opening's place.
             self.move_to_archive(self.steps[0])
             self._file(self.scribe.thoughts_in(sent.step))
 

@@ -28,9 +28,9 @@ from versus_proxy.turn.names import meant_argument
 ROUNDS = 3
 DETAIL_LIMIT = 200
 
-# Of CPU time, for one check.
+# The CPU time that one check may take.
 SECONDS = 0.05
-# These run Python's own patterns, or take quadratic time.
+# These keywords run Python's own patterns, or take quadratic time.
 _SKIPPED = ("patternProperties", "unevaluatedProperties", "unevaluatedItems", "uniqueItems")
 _STOCK = Draft202012Validator.VALIDATORS
 
@@ -77,12 +77,12 @@ def check_arguments(arguments: Json, schema: object) -> Checked:
 
 
 def _only_wants_a_string(error: ValidationError) -> bool:
-    """The `ollama` package declares each argument that has no type hint as a string, whatever the function takes."""
+    """True if the error only demands a string. The `ollama` package declares untyped arguments so."""
     return _is_of_wrong_type(error) and "string" in _wanted_types(error)
 
 
 def _meant_names(arguments: Json, errors: list[ValidationError]) -> dict[str, str]:
-    """Only where the call fails as it is: for want of an argument, or for one too many."""
+    """Map misspelt argument names to the right ones, but only if the call lacks one or has one too many."""
     lacking: dict[str, None] = {}
     known: Json = {}
     for error in errors:
@@ -100,7 +100,7 @@ def _errors(arguments: Json, schema: object) -> list[ValidationError]:
 
 
 def _causes(error: ValidationError) -> list[ValidationError]:
-    """For a union of which one branch alone has the value's type, that branch's errors."""
+    """Replace a union's error with the errors of its one branch that has the value's type, if there is one."""
     possible = _possible_branches(error)
     if len(possible) != 1:
         return [error]
@@ -108,7 +108,7 @@ def _causes(error: ValidationError) -> list[ValidationError]:
 
 
 def _possible_branches(error: ValidationError) -> list[list[ValidationError]]:
-    """The errors of each branch of a union that takes a value of this type."""
+    """List the errors of each branch of a union that takes a value of this type."""
     branches: dict[object, list[ValidationError]] = {}
     for inner in error.context or ():
         branch = inner.relative_schema_path[0] if inner.relative_schema_path else None
@@ -127,7 +127,7 @@ def _is_of_wrong_type(error: ValidationError) -> bool:
 
 
 def _wanted_types(error: ValidationError) -> list[str]:
-    """The types that the schema, or a branch of it, asks for in place of the value's."""
+    """List the types that the schema, or a branch of it, asks for in place of the value's."""
     if error.validator == "type":
         wanted: Any = error.validator_value
         return wanted if isinstance(wanted, list) else [wanted]
@@ -138,7 +138,7 @@ def _wanted_types(error: ValidationError) -> list[str]:
 
 
 def _other_reading(error: ValidationError) -> Iterator[object]:
-    """A text has one reading as JSON."""
+    """Yield a string argument's value as JSON, if that has a type that the schema wants."""
     if not error.absolute_path or not isinstance(error.instance, str):
         return
     try:
@@ -170,7 +170,7 @@ def _misfit(error: ValidationError) -> Misfit:
 
 
 def schema_errors(value: object, schema: object) -> list[ValidationError]:
-    """None are found with a schema that is itself broken or too costly: the client then judges the call."""
+    """Validate a value. A schema that is broken or too costly finds no errors, so the client judges the call."""
     _deadline.set(time.thread_time() + SECONDS)
     try:
         # An empty registry has no way to retrieve a remote reference.
@@ -180,7 +180,7 @@ def schema_errors(value: object, schema: object) -> list[ValidationError]:
 
 
 def _without_draft(schema: Any) -> Any:
-    """A schema that names its draft would get the library's stock validator in place of ours."""
+    """Drop `$schema`, which would select the library's stock validator in place of ours."""
     if isinstance(schema, list):
         return [_without_draft(item) for item in schema]
     if isinstance(schema, dict):
@@ -205,7 +205,7 @@ def _additional(validator: Any, allowed: Any, value: Any, schema: Any) -> Iterat
 
 
 def _required(validator: Any, names: Any, value: Any, schema: Any) -> Iterator[ValidationError]:
-    """Schemas made from functions list as required what the function does without."""
+    """Check `required`, but not for an argument that has a default or may be null."""
     properties = schema.get("properties", {})
     needed = [name for name in names if not _can_be_left_out(properties.get(name))]
     yield from _STOCK["required"](validator, needed, value, schema)
@@ -220,7 +220,7 @@ def _can_be_left_out(schema: object) -> bool:
 
 
 def _enum(validator: Any, allowed: Any, value: Any, schema: Any) -> Iterator[ValidationError]:
-    """Some put an array's choices beside its type, and some write them all as strings."""
+    """Check `enum`, also where it stands beside an array's type or has all its choices as strings."""
     if value not in allowed:
         for item in value if isinstance(value, list) else [value]:
             if json.dumps(item) not in allowed:
@@ -255,7 +255,7 @@ _Validator = validators.extend(  # type: ignore[no-untyped-call]
 
 
 def invented_arguments(arguments: Json, tool: Tool) -> list[Misfit]:
-    """A model that wasn't shown the optional arguments guesses their names, and most schemas let any name pass."""
+    """Find names that a model guessed for an abridged tool. Most schemas would let any name pass."""
     schema = tool["function"].get("parameters") or {}
     known = schema.get("properties")
     if not known or schema.get("additionalProperties"):

@@ -28,7 +28,7 @@ class EchoFilter:
         held = self._held() + text
         repeated = max((commonprefix([earlier, held]) for earlier in self._echoed), key=len)  # noqa: RUF071
         if self._is_all_of_one(repeated):
-            # It has caught up, and goes on from the very place where the other stopped.
+            # The new text goes on from the very place where the earlier one stopped.
             self._separator = ""
         else:
             sentences = _UP_TO_LAST_BREAK.match(repeated)
@@ -37,7 +37,7 @@ class EchoFilter:
         return self._set_apart(held[len(repeated) :])
 
     def flush(self) -> str:
-        """What is still held at the end. It is new only if it stops short in the first sentence of the other."""
+        """Return the held text at the end, if it stopped short of repeating a whole sentence."""
         if not self._echoed:
             return ""
         held = self._held().strip()

@@ -69,7 +69,7 @@ _NEXT_HEAD = re.compile(r"[<\[`]|\S*\Z")
 
 
 class Prose:
-    """The text of a reply so far. It is read only when asked about, since most replies never are."""
+    """Follows a reply's Markdown, to tell whether what comes next is quoted. It reads only when asked."""
 
     def __init__(self) -> None:
         self.blank = True
@@ -92,7 +92,7 @@ class Prose:
         return bool(line) and not line.endswith(_ENDS_A_CLAUSE)
 
     def leads_in(self) -> bool:
-        """Whether what comes next follows a colon on its line."""
+        """True if the current line ends in a colon."""
         self._catch_up()
         return self._line.rstrip().endswith(COLONS)
 
@@ -120,7 +120,7 @@ class Prose:
 
 
 def with_thought_moved(events: list[Event], chat: Chat) -> list[Event] | None:
-    """A whole reply with that thought as its thinking. None if it has none."""
+    """Move text that ends in a stray `</think>` into the reply's thinking. None if there is none."""
     said = joined(events)
     found = _THOUGHT.match(said.text) if CLOSING_TAG in said.text and not said.thinking else None
     if not found or chat.route != "chat" or not _is_a_thought(found[1], chat):
@@ -133,7 +133,7 @@ def with_thought_moved(events: list[Event], chat: Chat) -> list[Event] | None:
 
 
 def _is_a_thought(before: str, chat: Chat) -> bool:
-    """As against text about the tag."""
+    """True if the text before `</think>` is a thought, rather than prose about that tag."""
     if "<think>" in before or CLOSING_TAG in before or before.rstrip().endswith(":"):
         return False
     if any(
@@ -164,7 +164,7 @@ class CallFinder:
 
     @property
     def is_sure(self) -> bool:
-        """Whether calls in the held text can only be meant as calls."""
+        """True if the calls in the held text can only be meant as calls."""
         return self.prose.blank or (self._own_opener is not None and not self.prose.leads_in())
 
     @property
@@ -176,7 +176,7 @@ class CallFinder:
         return bool(self._own_opener) and not self.prose.blank and not self._opens_as_own(call)
 
     def feed(self, text: str) -> str:
-        """The text that may be shown."""
+        """Take more of the reply, and return the text that may be shown."""
         self._unread.append(text)
         self._until_reading -= len(text)
         if self._opener and self._until_reading > 0:
@@ -197,7 +197,7 @@ class CallFinder:
             self._opener = 0
 
     def calls(self) -> Reading | None:
-        """At the end of the reply: what the held text amounts to, unless it is prose."""
+        """Read the held text as calls, at the end of the reply. None if it is prose."""
         if not self._opener:
             return None
         self._gather()
@@ -225,7 +225,7 @@ class CallFinder:
         self._unread.clear()
 
     def _find_opener(self) -> int:
-        """Where the text to hold starts."""
+        """Find the position from which text must be held."""
         if self._false_starts > MAX_FALSE_STARTS:
             return len(self._held)
         if self.prose.blank and (first := self._first_opener.match(self._held, partial=True)):

@@ -57,7 +57,7 @@ class CallJudge:
         self._abridged = set(fitted.abridged) - shown_in_full
 
     def offered_name(self, name: str) -> str:
-        """The tool that is meant, or "" if there is none."""
+        """Return the offered tool that `name` means, or "" if there is none."""
         if name in self._fitted.request.hidden_tools:
             return ""
         return meant_tool(name, self._tools) or ""
@@ -66,7 +66,7 @@ class CallJudge:
         return bool(self.offered_name(name))
 
     def judge(self, call: Call, *, strictly: bool = False) -> Accepted | Fault:
-        """`strictly`, it must fit its schema in every point."""
+        """Accept a call, mended if need be, or name its fault. With `strictly`, any misfit is a fault."""
         if not self._policy.mends:
             return self._forbidden(call) or Accepted(call, [])
         if unwanted := self._unwanted(tool_name(call)):
@@ -78,7 +78,7 @@ class CallJudge:
         return fault or mended
 
     def judge_written(self, written: WrittenCall, kind: MendKind) -> Accepted | Fault:
-        """For a call that Ollama didn't itself find."""
+        """Judge a call that we found in text, and the server's parser didn't."""
         if written.ends_oddly and _may_be_cut_short(written):
             return Fault("unreadable_call", self.offered_name(written.name), original=NOTHING_MORE)
         verdict = self.judge(as_call(written), strictly=True)
@@ -170,7 +170,7 @@ def as_call(written: WrittenCall) -> Call:
 
 
 def _may_be_cut_short(written: WrittenCall) -> bool:
-    """A file or a command can hold closing tags of its own, and then its end is not where it seems."""
+    """True if the last value may hold closing tags of its own, as a file or a command can."""
     last_value = next(reversed(written.arguments.values()), "")
     return len(last_value.split()) > 1 or bool(effect_of(written.name, written.arguments).edited)
 
@@ -202,13 +202,13 @@ def _is_in_force(rule: CallRule, history: History) -> bool:
 
 
 class Copies:
-    """Knows what we put into one prompt, and what the user or a file supplied."""
+    """Tells a copy of one of our notes from text that the user or a file supplied."""
 
     def __init__(self, fitted: Fitted) -> None:
         self._fitted = fitted
 
     def in_arguments(self, arguments: Json) -> str:
-        """The first copy among them, if any."""
+        """Return the first copy of one of our notes in a call's arguments, or ""."""
         found = (match[0] for text in strings_in(arguments) for match in _OURS.finditer(text))
         return next(filter(self._is_copy, found), "")
 

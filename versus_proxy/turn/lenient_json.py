@@ -40,7 +40,7 @@ class UnfinishedError(UnreadableError):
 
 
 def read_value(text: str, start: int = 0) -> tuple[Any, int]:
-    """The object or array that opens at `start`, and where it ends."""
+    """Read the object or array that opens at `start`. Also return where it ends."""
     try:
         value, end = _DECODER.raw_decode(text, start)
     except (ValueError, RecursionError):
@@ -51,7 +51,7 @@ def read_value(text: str, start: int = 0) -> tuple[Any, int]:
 
 
 def read_whole(text: str) -> Any:
-    """The one value that `text` is."""
+    """Read a text that is exactly one value."""
     text = text.strip()
     if not text.startswith(("{", "[")):
         return _scalar(text)
@@ -85,7 +85,7 @@ def _read_loosely(text: str, start: int) -> tuple[Any, int]:
 
 
 def _tokens(text: str, position: int) -> Iterator[re.Match[str]]:
-    """The tokens up to the bracket that closes the first one."""
+    """Split the text into tokens, up to the bracket that closes the first one."""
     depth = 0
     for _ in range(MAX_TOKENS):
         token = _TOKEN.match(text, position)

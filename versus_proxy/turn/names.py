@@ -1,4 +1,4 @@
-"""Which tool or argument a model meant by a name that is slightly off. Never the nearest: only the one it must be."""
+"""Finds the tool or argument that a slightly wrong name must mean. It never picks the merely nearest."""
 
 import re
 from collections.abc import Collection
@@ -31,7 +31,7 @@ def meant_argument(name: str, lacking: Collection[str]) -> str | None:
 
 
 def _sure_role(argument: str) -> str | None:
-    """Names such as `code` and `search` mean too many things."""
+    """Name an argument's role, unless its name means too many things, as `code` and `search` do."""
     role = role_of(argument)
     return role if role in ("path", "command", "content") or argument.startswith(("old", "new")) else None
 

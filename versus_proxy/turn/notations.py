@@ -18,7 +18,7 @@ ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
 
 # What MiniMax, DeepSeek and others put before a tag's name.
 PREFIX = r"(?:\w{1,16}:|｜DSML｜)?"
-# But for those in which a call's values stand.
+# Any tag but those that hold a call's values.
 ANY_TAG = rf"<(?!/?{PREFIX}(?:parameter|arg_key|arg_value)>)[/\w|｜▁:-]{{1,40}}>"
 
 # What may stand around and between calls without meaning anything.
@@ -93,7 +93,7 @@ class WrittenCall:
 
 @dataclass(slots=True)
 class Reading:
-    """The calls that a text opens with, and what came of the rest."""
+    """The calls that a text opens with, and the rest of the text."""
 
     calls: list[WrittenCall] = field(default_factory=list)
     rest: str = ""
@@ -169,7 +169,7 @@ def _json_calls(head: re.Match[str]) -> _Read:
 
 
 def _json_call(value: object) -> WrittenCall | None:
-    """None for JSON that is something else than a call."""
+    """Read one call from a JSON value. None if the value is something else."""
     if not isinstance(value, dict):
         return None
     fields = {key: item for key, item in value.items() if key not in ("type", "id")}
@@ -263,7 +263,7 @@ _NOTATIONS: list[tuple[re.Pattern[str], _Reader]] = [
 
 
 def read_python_calls(text: str, start: int) -> tuple[list[tuple[str, Json]], int]:
-    """Each call's name and arguments, and where the list ends."""
+    """Read `[f(a=1)]` as calls, and return where the list ends. Nothing is run: values must be literals."""
     for end in islice(_END.finditer(text, start), MOST_ENDS):
         with suppress(SyntaxError, ValueError, RecursionError, MemoryError), warnings.catch_warnings(action="ignore"):
             tree = ast.parse(text[start : end.end()], mode="eval").body

@@ -103,12 +103,12 @@ def _names(path: str, paths: tuple[str, ...]) -> bool:
 
 
 def _evidence(action: Action) -> list[str]:
-    """The call is in view if all of these are in the prompt."""
+    """List the texts that must all be in the prompt for this call to be in view."""
     return list(strings_in(action.arguments)) if action.effect.edited else [entry.output for entry in action.results]
 
 
 def _steps_again(sightings: list[_Sighting]) -> tuple[Message, ...]:
-    """Each text keeps its speaker: the model's messages as it wrote them, and the file in a result."""
+    """Repeat the steps for a correction: the model's messages as it wrote them, and the file in a result."""
     needed = {entry for sighting in sightings for entry in sighting.action.results}
     messages = []
     for step in sorted({sighting.step for sighting in sightings}, key=lambda step: step.replies[0].position):
@@ -132,7 +132,7 @@ def _is_read(action: Action) -> bool:
 
 
 def _shows_all(read: Action) -> bool:
-    """A range does if it starts at the top, and the file ends before the range does."""
+    """True if a read shows the whole file: it starts at the top, and the file ends before its range does."""
     if any(isinstance(value, list) for value in read.arguments.values()) and not read.effect.command:
         return False
     numbers = {name: value for name, value in read.arguments.items() if type(value) is int}

@@ -157,7 +157,7 @@ def _closes_a_last_thought(model: Model) -> bool:
     if model.speaks_openai:
         return "reasoning_content" in model.template
     built_in = model.renderer or model.parser
-    # It then opens a new turn, in which the model may think again.
+    # Gemma 4's renderer then opens a new turn, in which the model may think again.
     if built_in.startswith("gemma4"):
         return model.features.writes_lone_thoughts
     return built_in.startswith(CLOSING_RENDERERS) if built_in else ".Thinking" in model.template

@@ -25,7 +25,7 @@ SECOND_THOUGHT = 256
 
 @dataclass(frozen=True, slots=True)
 class Patience:
-    """A cycle may run for so many rounds, but for no fewer and no more characters than these."""
+    """How long a cycle may run: `rounds` repeats, but at least `least` and at most `most` characters."""
 
     rounds: int
     least: int
@@ -39,7 +39,7 @@ class CycleDetector:
     """Says when a cycle has outlasted each of its patiences. Each character costs a logarithmic time."""
 
     def __init__(self, *patiences: Patience) -> None:
-        # Of the cycle that was found: the length of all but its first round.
+        # The length of the cycle that was found, without its first round.
         self.repeated = 0
         self._patiences = patiences
         self._text = ""
@@ -73,7 +73,7 @@ class CycleDetector:
 
 
 def _period(text: str) -> int | None:
-    """The length of the shortest stretch that the end of `text` repeats, if that is often enough."""
+    """Find the length of the shortest stretch that the end of `text` repeats often enough."""
     longest = len(text) // REPEATS
     # `find` takes linear time on any text, and `rfind` doesn't.
     backwards = text[::-1]
@@ -116,7 +116,7 @@ class LoopWatch:
         return self._same_tokens >= SAME_TOKENS
 
     def without_loop(self, thinking: str) -> str:
-        """A model that reads its loop goes on with it."""
+        """Cut the repeats off a thought, since a model that reads its loop goes on with it."""
         return thinking[: len(thinking) - self._thinking.repeated]
 
     def feed(self, said: Said) -> bool:
@@ -150,7 +150,7 @@ class ThoughtWatch:
 
     @property
     def tokens(self) -> int:
-        """A chunk is one token, unless the server drafts or joins them."""
+        """The thought's size so far. A chunk is one token, unless the server drafts or joins them."""
         return max(self._chunks, self._counted)
 
     def feed(self, thinking: str) -> bool:

@@ -1,4 +1,4 @@
-"""What a model wrote that Ollama's parser kept to itself.
+"""Recovers what a model wrote and Ollama's parser kept to itself.
 
 The tokens of `logprobs` join to the raw output. They cost Ollama time for each token, so they are not always asked for.
 """
@@ -28,16 +28,16 @@ _CLOSED_GEMMA_CALL = re.compile(r"\}\s*<tool_call\|>")
 
 
 def wants_raw_tokens(model: Model, *, asking_again: bool) -> bool:
-    # With Jinja, llama-server refuses them beside tools. It gives none for drafted tokens, which would leave holes.
+    # With Jinja, llama-server refuses logprobs beside tools. It gives none for drafted tokens, which would leave holes.
     if uses_jinja(model) or model.drafts:
         return False
-    # Here they would slow every good reply markedly.
+    # On these runners, logprobs would slow every good reply markedly.
     is_costly = model.features.llama_server or model.mlx
     return asking_again or not is_costly
 
 
 def is_a_mention(raw: str, before: Prose, is_offered: Callable[[str], bool]) -> bool:
-    """Whether what a parser swallowed was prose about calls, or an example of one."""
+    """True if what a parser swallowed was prose about calls, or an example of one."""
     if before.blank:
         return False
     if before.is_quoting():
@@ -88,11 +88,11 @@ class Swallowed:
             self._last_seen_at = events[0].chunk.get("created_at")
 
     def call_text(self) -> str:
-        """From the first sign of a call on, with the space before it; empty if there is none."""
+        """Return the raw text from the first sign of a call on, with the space before it. Empty if there is none."""
         return self._from_call_start("".join(self._pieces))
 
     def closed_a_string(self) -> bool:
-        """Whether Gemma 4's parser made the latest call by closing a string that broke off."""
+        """True if Gemma 4's parser made the latest call by closing a string that broke off."""
         is_open = self.known and self._of_calls.count(GEMMA_QUOTE) % 2 == 1
         return is_open and not _CLOSED_GEMMA_CALL.search(self._of_calls)
 
@@ -101,7 +101,7 @@ class Swallowed:
         return bool(reading.calls) and not reading.rest
 
     def ends_in_silence(self, finished: Finished) -> bool:
-        """Whether nothing came for as long as a call takes to write."""
+        """True if nothing came at the end for as long as a call takes to write."""
         seconds: float = finished.chunk.get("eval_duration", 0) / NANOSECONDS
         try:
             silence = _time(finished.chunk.get("created_at")) - _time(self._last_seen_at)
@@ -110,7 +110,7 @@ class Swallowed:
         return seconds > 0 and silence / seconds * (finished.reply_tokens or 0) >= FEWEST_CALL_TOKENS
 
     def hides_tokens(self, finished: Finished, seen_tokens: int) -> bool:
-        """Whether Ollama counted a call's worth more than it passed on."""
+        """True if Ollama counted a call's worth of tokens more than it passed on."""
         return (finished.reply_tokens or 0) - max(self._seen_chunks, seen_tokens) >= FEWEST_CALL_TOKENS
 
     def _from_call_start(self, text: str) -> str:

@@ -27,7 +27,7 @@ class Catalog:
         self._version_expires = 0.0
 
     async def describe(self, client: Client, name: str, runner: str = "") -> Model:
-        """Never loads the model."""
+        """Get a model's facts without loading it."""
         if is_cloud(name):
             return Model(name, "", remote=True)
         wanted = full_name(name)
@@ -50,7 +50,7 @@ class Catalog:
         return (await client.call("/api/ps")).get("models") or []
 
     async def runner(self, client: Client, model: Model) -> Json | None:
-        """The model's entry in ps. Models with the same weights share a runner, under the first one's name."""
+        """Find the model's entry in ps. Models with the same weights share one, under the first model's name."""
         entries = await self.runners(client)
         for entry in entries:
             if entry.get("digest") == model.digest:
@@ -61,7 +61,7 @@ class Catalog:
         return None
 
     async def _weights(self, client: Client, running: Json) -> str | None:
-        """The weights behind an entry of ps, whose name may since have been deleted or given to another model."""
+        """Find the weights behind an entry of ps. Its name may since have been deleted or given to another model."""
         if known := self._models.get((running.get("digest", ""), self._version, "")):
             return known.weights
         try:
@@ -73,7 +73,7 @@ class Catalog:
         return (await self.listing(client))["models"] or []
 
     async def listing(self, client: Client) -> Json:
-        """The answer of `/api/tags`, which is the first thing that we ask of a server."""
+        """Get the answer of `/api/tags`. A server that has no such route is not supported."""
         try:
             answer = await client.call("/api/tags")
         except UpstreamError as error:
@@ -99,7 +99,7 @@ class Catalog:
 
 
 def expiries_in(runners: list[Json]) -> dict[str, float]:
-    """When each model in ps will be unloaded, by name."""
+    """Read from ps when each model will be unloaded, by name."""
     expiries = {}
     for runner in runners:
         with suppress(KeyError, TypeError, ValueError):
@@ -113,7 +113,7 @@ def is_cloud(name: str) -> bool:
 
 
 def full_name(name: str) -> str:
-    """One spelling for all that Ollama takes to mean the same model."""
+    """Normalise a model's name, which Ollama accepts in many spellings."""
     name = name.strip().lower().removesuffix(":local").rpartition("://")[2]
     name = name.removeprefix("registry.ollama.ai/").removeprefix("library/")
     return name if ":" in name.rpartition("/")[2] else f"{name}:latest"

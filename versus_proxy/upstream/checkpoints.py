@@ -1,8 +1,8 @@
-"""Keeping the system prompt and tools in the cache of a hybrid model when a trim changes what follows them.
+"""Keeps the system prompt and tools (the head) in a hybrid model's cache when a trim changes what follows them.
 
 Such a model can only go back to a checkpoint, and llama-server sets one a batch before the end of each prompt. A
-history that was loaded in one piece therefore has none near its head. Sending the head and a little more first sets one
-there, and the prompt itself then goes on from where that ended.
+history that was loaded in one piece therefore has none near its head. So we first send the head and a little more,
+which sets a checkpoint there, and the real prompt then goes on from it.
 """
 
 import asyncio
@@ -42,7 +42,7 @@ class Checkpoints:
         self._renderer = renderer
 
     async def forget_if_unloaded(self, ollama: Client, model: Model) -> None:
-        """To be called before anything that would load the model."""
+        """Forget an unloaded model's checkpoints. Call this before anything that would load the model."""
         if _has_checkpoints(model) and self._planted(ollama, model) and not await self._catalog.runner(ollama, model):
             self._note(ollama, model, [])
 
@@ -95,14 +95,14 @@ def _has_checkpoints(model: Model) -> bool:
 
 
 def _may_grow(chat: Chat) -> bool:
-    """A single question with no tools will never be trimmed."""
+    """False for a single question with no tools, which will never be trimmed."""
     if chat.route != "chat" or chat.renders_only:
         return False
     return bool(chat.tools) or any(message.get("role") == "assistant" for message in chat.messages)
 
 
 def _head_and_a_little(prompt: str, opening: str, window: Window, counter: TokenCounter) -> str:
-    """The checkpoint falls one batch before the end of this, which must be inside the head and near its end."""
+    """Cut the prompt about one batch after its head, so that the checkpoint falls near the head's end."""
     head = commonprefix([prompt, opening])  # noqa: RUF071
     batch = next((batch for largest, batch in BATCHES if window.tokens <= largest), LARGEST_BATCH)
     # As little as will do, so that it also works with a smaller batch than we expect.

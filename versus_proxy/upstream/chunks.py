@@ -41,7 +41,7 @@ class ReplyReader:
         return (self._read(line) for line in lines if line.strip())
 
     def end(self) -> Iterator[list[Event]]:
-        """The last line may lack its newline."""
+        """Read a last line that lacks its newline."""
         return self.feed(b"\n")
 
     def _read(self, line: bytes) -> list[Event]:
@@ -65,7 +65,7 @@ def parse_answer(raw: bytes, address: str) -> Json:
 
 
 def events_of(given: Json) -> list[Event]:
-    """Never empty: a chunk that says nothing is an empty text."""
+    """Read one chunk's events. A chunk that says nothing gives one empty text."""
     chunk = fields(given, _CHUNK, "")
     if "message" in chunk:
         message = checked_message(chunk["message"], "message")

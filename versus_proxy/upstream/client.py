@@ -51,11 +51,11 @@ class Client:
         return str(self.url.with_user(None))
 
     def on_behalf(self, headers: Mapping[str, str]) -> Self:
-        """The same client, sending one request's own headers, such as a gateway's credentials."""
+        """Copy the client, to send one request's own headers, such as a gateway's credentials."""
         return replace(self, headers=headers)
 
     def credentials(self) -> Mapping[str, str]:
-        """Those in the upstream's address, which replace a client's."""
+        """Make a header of the credentials in the upstream's address. They replace a client's."""
         if not (self.url.user or self.url.password):
             return {}
         return {"Authorization": aiohttp.encode_basic_auth(self.url.user or "", self.url.password or "")}
@@ -70,7 +70,7 @@ class Client:
         *,
         repeatable: bool = False,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Leaving early closes the connection, which is what stops a generation."""
+        """Send a request. Leaving the block early closes the connection, which stops a generation."""
         url = URL(self.address.rstrip("/") + path, encoded=True)
         sent = {name.title(): value for name, value in {**self.headers, **(headers or {})}.items()}
         sent |= self.credentials()
@@ -108,14 +108,14 @@ class Client:
         """GET `path`, or POST `body` to it."""
         method, data = ("GET", None) if body is None else ("POST", self.encoded(body))
         async with self.open(method, path, data, JSON_BODY, repeatable=True) as response:
-            raw = await self.accepted(response)
+            raw = await self.body_or_error(response)
         return await in_thread_if_large(lambda: parse_answer(raw, self.address), len(raw))
 
     def encoded(self, body: Json) -> bytes:
         return to_json(body)
 
-    async def accepted(self, response: aiohttp.ClientResponse, tap: Tap | None = None) -> bytes:
-        """The whole body. An error raises."""
+    async def body_or_error(self, response: aiohttp.ClientResponse, tap: Tap | None = None) -> bytes:
+        """Read the whole body, and raise if the status is an error."""
         raw = b"".join([data async for data in self.read(response)])
         if tap:
             tap(response.status, raw)

@@ -9,8 +9,7 @@ from structlog.typing import FilteringBoundLogger
 
 from versus_proxy.chat import Json
 from versus_proxy.tokens.counter import TokenCounter, TokenizerError, estimate
-from versus_proxy.tokens.named import from_name
-from versus_proxy.tokens.vocabulary import from_vocabulary
+from versus_proxy.tokens.vocabulary import from_name, from_vocabulary
 from versus_proxy.upstream.client import Client
 from versus_proxy.upstream.model import Model, show_request
 
@@ -70,6 +69,6 @@ class Counters:
 
 
 def _return_freed_memory() -> None:
-    """glibc would keep the 100 MB that a build uses in passing."""
+    """Have glibc give back the 100 MB that a build uses in passing."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

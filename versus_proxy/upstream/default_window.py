@@ -17,7 +17,7 @@ from versus_proxy.upstream.side_requests import load
 FALLBACK_WINDOWS = (32768, 4096)
 
 
-class Windows:
+class DefaultWindows:
     """Finds and remembers the window that Ollama gives a request that sets none."""
 
     def __init__(self, store: Store[ServerDefault], catalog: Catalog, log: FilteringBoundLogger) -> None:
@@ -37,8 +37,8 @@ class Windows:
             return None
         return known.tokens
 
-    async def worth_keeping(self, ollama: Client, model: Model, chat: Chat, expected: Window) -> Window | None:
-        """A request that states no window would reload a model that another loaded, and the next one again."""
+    async def loaded_window_to_keep(self, ollama: Client, model: Model, chat: Chat, expected: Window) -> Window | None:
+        """Return the larger window that another client loaded, so that a request with none causes no reload."""
         if expected.source == "request":
             self._asked[model.weights] = expected.tokens
         asked = self._asked.get(model.weights)
@@ -76,7 +76,7 @@ class Windows:
         return (await self._catalog.runner(ollama, model) or {}).get("context_length")
 
     async def _loaded_under_lost_name(self, ollama: Client) -> int | None:
-        """A runner keeps the name that it started under, also when that model has been deleted or replaced."""
+        """Find the window of a runner that is listed under a model that has been deleted or replaced."""
         listed = {tag.get("digest") for tag in await self._catalog.tags(ollama)}
         orphans = [entry for entry in await self._catalog.runners(ollama) if entry.get("digest") not in listed]
         # Our load has just renewed it.
@@ -85,7 +85,7 @@ class Windows:
 
 
 def _after_seeing(known: ServerDefault | None, model: Model, tokens: int) -> ServerDefault:
-    """A fallback window is taken for this model's alone, until a second model shows it too."""
+    """Update the known default. A fallback window counts for this model alone, until a second shows it."""
     seen = ServerDefault(tokens, at_least=tokens == model.trained)
     if known is None:
         return seen

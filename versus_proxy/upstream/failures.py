@@ -14,7 +14,7 @@ _FROM_A_PARSER = re.compile(
     r"|^invalid character |^unexpected end of JSON input|^EOF$|does not match the expected .* format",
     re.I,
 )
-# These fail before the model has written anything, and may quote the same words.
+# Errors of the template come before the model has written anything, and may quote a parser's words.
 _FROM_THE_PROMPT = re.compile(r"^template:|jinja|chat template|grammar|must alternate|response prefill", re.I)
 _UNFINISHED = re.compile(r"unexpected (end|EOF)|incomplete|unterminated|unclosed|: EOF$", re.I)
 
@@ -83,7 +83,7 @@ def error_from(message: str, status: int) -> UpstreamError:
 
 
 def error_from_response(body: bytes, status: int, otherwise: str) -> UpstreamError:
-    """`otherwise` is the message for a body that doesn't hold one."""
+    """Make an error of a reply's body. `otherwise` is the message if the body holds none."""
     try:
         problem = json.loads(body)["error"]
         message = str(problem["message"] if isinstance(problem, dict) else problem)

@@ -18,13 +18,13 @@ Listener = Callable[[Chat], Tap | None]
 
 @dataclass(frozen=True)
 class LiveUpstream(Upstream):
-    """Its copies for single requests share all that it remembers."""
+    """A real server. The copies that are made for single requests share all that it remembers."""
 
-    # It can create models, and load them with any window.
+    # The server can create models, and load them with any window.
     manages_models: ClassVar[bool] = False
     # Chats on these go to the server as they came.
     relayed_routes: ClassVar[tuple[str, ...]] = ()
-    # For a request that names none, where the server would take that.
+    # The model of a request that names none, if the server takes such requests.
     unnamed_model: ClassVar[str] = ""
 
     client: Client

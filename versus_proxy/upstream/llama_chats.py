@@ -23,7 +23,7 @@ NANOSECONDS_PER_MILLISECOND = 1_000_000
 
 
 def request_for(chat: Chat, model: Model, *, with_images: bool = True) -> Json:
-    """It has a `prompt` if that is to run without the template, and else `messages`. Unknown fields pass."""
+    """Write the request: with `prompt` for raw text, and else with `messages`. Unknown fields pass."""
     if unsupported := [name for name in ("suffix", "template", "context") if chat.body.get(name)]:
         raise ProxyError(f"llama-server can't take {' or '.join(unsupported)} on this route")
     given = {name: value for name, value in chat.body.items() if name not in _TRANSLATED} | chat.options
@@ -63,7 +63,7 @@ def _template_arguments(chat: Chat) -> Json:
 
 
 def _parts_joined(messages: list[Message]) -> list[Message]:
-    """Ollama makes a message of each part of one. Here templates may demand that roles alternate."""
+    """Join the parts of each message again, since llama-server's templates may demand that roles alternate."""
     joined: list[Message] = []
     for message in messages:
         if not (joined and is_continuation(message) and _speaker(message) == _speaker(joined[-1])):
@@ -83,7 +83,7 @@ def _speaker(message: Message) -> object:
 
 
 def _with_ids(messages: list[Message], *, short: bool) -> list[Message]:
-    """Clients of Ollama may give none, and then results answer the calls in their order."""
+    """Give each call and result an id. Where a client gave none, results answer the calls in their order."""
 
     def usable(given: str) -> str:
         if not short or len(given) == SHORT_ID:

@@ -28,7 +28,7 @@ KEY_FIX = "Have the client send it, or give it in the address: --upstream http:/
 
 
 def is_loaded(entry: Json) -> bool:
-    """Only a router gives a status."""
+    """True unless a router lists the model as unloaded. A server with one model gives no status."""
     return entry.get("status", {}).get("value", "loaded") in ("loaded", "sleeping")
 
 
@@ -45,7 +45,7 @@ class Listed:
 
     @property
     def slot(self) -> int | None:
-        """Until it is loaded, the flags that a router will start it with are all that there is to go by."""
+        """The window of one slot. Before the model is loaded, it is worked out from the router's flags."""
         if self.props:
             return int(self.props["default_generation_settings"]["n_ctx"])
         flags = dict(pairwise([*self.entry["status"].get("args", ()), ""]))
@@ -104,11 +104,11 @@ class LlamaClient(Client):
         return {"Authorization": f"Bearer {key}"} if key else {}
 
     def encoded(self, body: Json) -> bytes:
-        """The server rejects half an emoji, which a client that cut a text would send on every turn."""
+        """Write JSON without half emojis, which the server rejects and a client would send on every turn."""
         return json.dumps(body, ensure_ascii=False).encode(errors="replace")
 
     async def call(self, path: str, body: Json | None = None) -> Json:
-        """Never loads a model."""
+        """Answer Ollama's routes from llama-server's, without loading a model. Other paths go to the server."""
         if path == "/api/version":
             build = (await self.call("/props")).get("build_info", "unknown")
             return {"version": f"{LIKE_OLLAMA}+llama.cpp.{build}"}
@@ -122,9 +122,9 @@ class LlamaClient(Client):
             return (await self.find(unquote(path.removeprefix("/v1/models/")))).entry
         return await super().call(path, body)
 
-    async def accepted(self, response: aiohttp.ClientResponse, tap: Tap | None = None) -> bytes:
+    async def body_or_error(self, response: aiohttp.ClientResponse, tap: Tap | None = None) -> bytes:
         try:
-            return await super().accepted(response, tap)
+            return await super().body_or_error(response, tap)
         except UpstreamError as error:
             server = f"{self.title} at {self.address}"
             if error.status == HTTPStatus.UNAUTHORIZED:
@@ -134,7 +134,7 @@ class LlamaClient(Client):
             raise
 
     async def find(self, name: str, *, load: bool = False) -> Listed:
-        """A server with one model takes any name for it. A router loads a model when it is asked about it."""
+        """Find a model by name. A server with one model takes any name. With `load`, a router loads it."""
         entries = await self._entries()
         for entry in sorted(entries, key=lambda entry: entry["id"] != name):
             is_only_model = len(entries) == 1 and "status" not in entry
@@ -156,7 +156,7 @@ class LlamaClient(Client):
         return Listed(entry, await self.call(f"/props?model={quote(entry['id'], safe='')}&autoload=false"))
 
     async def _tokens(self, listed: Listed) -> list[str]:
-        """The text of every token, in the order of their ids."""
+        """Fetch the text of every token, in the order of their ids."""
         if not listed.meta.get("n_vocab"):
             return []
         model = {"model": listed.entry["id"]}
@@ -168,7 +168,7 @@ class LlamaClient(Client):
 
 
 async def is_llama_server(client: Client) -> bool:
-    """A gateway in front of it may replace its header."""
+    """Recognise llama-server by its header, or by its answer if a gateway has replaced the header."""
     async with client.open("GET", "/props", repeatable=True) as response:
         body = b"".join([data async for data in client.read(response)])
     signs = (b'"default_generation_settings"', b'"Loading model"', b'"Invalid API Key"')

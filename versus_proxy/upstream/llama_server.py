@@ -32,7 +32,7 @@ class LlamaUpstream(LiveUpstream):
     unnamed_model = "default"
 
     client: LlamaClient
-    # By the names that clients gave. A slot that has shrunk meanwhile shows itself by a rejection.
+    # Models by the names that clients gave. A slot that has shrunk meanwhile shows itself by a rejection.
     models: TTLCache[str, Model]
     renderings: LRUCache[tuple[str, str], Rendering]
 
@@ -106,7 +106,7 @@ class LlamaUpstream(LiveUpstream):
         pending = b""
         async with self.client.open("POST", path, self.client.encoded(request), JSON_BODY) as response:
             if response.status != HTTPStatus.OK:
-                await self.client.accepted(response, tap)
+                await self.client.body_or_error(response, tap)
             try:
                 async for data in self.client.read(response):
                     *lines, pending = (pending + data).split(b"\n")

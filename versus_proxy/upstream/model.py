@@ -24,7 +24,7 @@ class Features:
     llama_server: bool = True
     # `think: false` leaves `format` in force.
     formats_without_thinking: bool = True
-    # Its Gemma 4 renderer writes a thought that no call follows.
+    # Ollama's Gemma 4 renderer writes a thought that no call follows.
     writes_lone_thoughts: bool = True
     # The dialects whose route in Ollama can't search the web.
     no_search_in: frozenset[str] = frozenset()
@@ -58,7 +58,7 @@ class Model:
     parser: str = ""
     # What `think` may be, where Ollama lists that.
     thinking_values: list[str | bool] = field(default_factory=list)
-    # The one that the request named.
+    # The runner that the request named.
     runner: str = ""
     # The window that the server was started with, if no request can change it.
     slot: int | None = None
@@ -67,15 +67,15 @@ class Model:
 
     @property
     def guardable(self) -> bool:
-        """Cloud, embedding and image models have no local text window to guard."""
+        """True for a local chat model. Cloud, embedding and image models have no window to guard."""
         return not self.remote and self.can("completion")
 
     def counting_key(self, tokenizer: str | None = None) -> str:
-        """What is learned of its counts is stored under this."""
+        """Make the key under which the state folder holds what was learned of this model's counts."""
         return f"{self.digest} {self.ollama_version} {tokenizer}"
 
     def can(self, capability: str) -> bool:
-        """An old Ollama lists no capabilities, and then any may be there."""
+        """True if the model has the capability, or if an old Ollama lists none at all."""
         return not self.capabilities or capability in self.capabilities
 
 
@@ -135,7 +135,7 @@ def model_from_show(name: str, digest: str, ollama_version: str, show: Json) -> 
 
 
 def is_hybrid(info: Json) -> bool:
-    """Recurrent layers keep one state for all that came before, so their cache can't shift."""
+    """True for a model with recurrent layers, whose cache can't shift."""
     name = info.get("general.architecture")
     return any(key.startswith((f"{name}.ssm.", f"{name}.shortconv.")) for key in info)
 
@@ -165,10 +165,10 @@ def _parameter(show: Json, name: str) -> int | None:
 
 
 def uses_jinja(model: Model) -> bool:
-    """Whether llama-server renders the model's own template, and parses its replies."""
+    """True if llama-server renders the model's own template, and parses its replies."""
     return not model.renderer and "{%" in model.template
 
 
 def is_harmony(model: Model) -> bool:
-    """gpt-oss's format, in which each thought, call and answer is a message in a channel."""
+    """True for gpt-oss's format, in which each thought, call and answer is a message in a channel."""
     return "<|channel|>" in model.template and ".Thinking" in model.template

@@ -18,7 +18,7 @@ from versus_proxy.upstream.checkpoints import Checkpoints
 from versus_proxy.upstream.chunks import ReplyReader
 from versus_proxy.upstream.client import JSON_BODY, Client
 from versus_proxy.upstream.counters import Counters
-from versus_proxy.upstream.default_window import Windows
+from versus_proxy.upstream.default_window import DefaultWindows
 from versus_proxy.upstream.failures import UpstreamError
 from versus_proxy.upstream.live import LiveUpstream
 from versus_proxy.upstream.model import Model
@@ -30,7 +30,7 @@ from versus_proxy.upstream.side_requests import Renderer, load
 class OllamaUpstream(LiveUpstream):
     manages_models = True
 
-    windows: Windows
+    windows: DefaultWindows
     renderer: Renderer
     checkpoints: Checkpoints
 
@@ -38,7 +38,7 @@ class OllamaUpstream(LiveUpstream):
     def over(cls, client: Client, state: StateFolder, log: FilteringBoundLogger) -> Self:
         catalog = Catalog()
         renderer = Renderer()
-        windows = Windows(state.windows, catalog, log)
+        windows = DefaultWindows(state.windows, catalog, log)
         checkpoints = Checkpoints(state.checkpoints, catalog, renderer)
         return cls(client, catalog, Counters(log), windows, renderer, checkpoints)
 
@@ -52,7 +52,7 @@ class OllamaUpstream(LiveUpstream):
     async def window(
         self, model: Model, chat: Chat, expected: Window, *, may_differ: bool = False, doubt: bool = False
     ) -> Window:
-        if may_differ and (loaded := await self.windows.worth_keeping(self.client, model, chat, expected)):
+        if may_differ and (loaded := await self.windows.loaded_window_to_keep(self.client, model, chat, expected)):
             return loaded
         await self.checkpoints.forget_if_unloaded(self.client, model)
         window = await self.windows.real(self.client, model, chat, expected, doubt=doubt)
@@ -71,14 +71,14 @@ class OllamaUpstream(LiveUpstream):
     async def generate(self, generation: Generation) -> AsyncGenerator[list[Event]]:
         chat = generation.native
         if generation.may_be_trimmed_later:
-            # It only saves time. If something is really wrong, the chat itself will say so.
+            # A checkpoint only saves time. If something is really wrong, the chat itself will say so.
             with suppress(UpstreamError):
                 await self.checkpoints.plant(self.client, generation.model, chat, generation.window, generation.counter)
         tap = self.listener(chat) if self.listener else None
         body = to_json(self._body(generation))
         async with self.client.open("POST", f"/api/{chat.route}", body, JSON_BODY) as response:
             if response.status != HTTPStatus.OK:
-                await self.client.accepted(response, tap)
+                await self.client.body_or_error(response, tap)
             reader = ReplyReader(self.client.address)
             async for data in self.client.read(response):
                 if tap:

@@ -70,7 +70,7 @@ class Generation:
 
     @property
     def native(self) -> Chat:
-        """As Ollama and recordings take it. Always streamed, so that the reply can be watched."""
+        """The chat as Ollama and recordings take it. It is always streamed, so that the reply can be watched."""
         chat = self.chat.with_fields(stream=True)
         return chat.with_fields(truncate=False) if self.is_guarded else chat
 
@@ -79,12 +79,12 @@ class Upstream(Protocol):
     async def describe(self, name: str, runner: str = "") -> Model: ...
 
     def default_window(self, model: Model) -> int | None:
-        """The window of a request that sets none, if that is known without asking."""
+        """Return the window of a request that sets none, if that is known without asking."""
 
     async def window(
         self, model: Model, chat: Chat, expected: Window, *, may_differ: bool = False, doubt: bool = False
     ) -> Window:
-        """The window that `chat` will run with.
+        """Find the window that `chat` will run with.
 
         With `may_differ` it can be one that spares a reload. With `doubt`, nothing that was learned before is trusted.
         """
@@ -95,11 +95,11 @@ class Upstream(Protocol):
     async def render(self, model: Model, chat: Chat) -> Rendering | None: ...
 
     def generate(self, generation: Generation) -> AsyncGenerator[list[Event]]:
-        """The events of each chunk of the reply. Closing it stops the generation."""
+        """Yield the events of each chunk of the reply. Closing the generator stops the generation."""
 
 
 def render_key(chat: Chat) -> str:
-    """Names all of a request that shapes its prompt. Recordings store renderings under it."""
+    """Hash all of a request that shapes its prompt. Recordings store renderings under this key."""
     shaping = {key: value for key, value in chat.body.items() if key not in _NOT_IN_THE_PROMPT}
     return hashlib.sha256(to_json(shaping)).hexdigest()[:KEY_LENGTH]
 

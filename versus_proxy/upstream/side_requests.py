@@ -18,7 +18,7 @@ async def load(ollama: Client, chat: Chat) -> None:
 
 
 def runner_fields(chat: Chat) -> Json:
-    """What a side request must repeat, or Ollama loads the model again."""
+    """Pick the fields that a side request must repeat, or else Ollama loads the model again."""
     return {key: value for key, value in _side_body(chat).items() if key in RUNNER_FIELDS}
 
 
