@@ -60,3 +60,8 @@ async def test_the_start_names_the_folder_in_use_and_a_misspelt_variable(not_lis
 async def test_listening_beyond_loopback_is_warned_of(not_listening):
     assert "beyond loopback" in (await run_command("serve", "--host", "0.0.0.0")).output
     assert "beyond loopback" not in (await run_command("serve")).output
+
+
+async def test_a_misspelt_command_gets_the_right_one_and_a_flag_that_cannot_apply_is_refused():
+    assert "serve" in (await run_command("serv")).output.splitlines()[-1]
+    assert "for a request file" in (await run_command("explain", "recordings", "--profile", "strict")).output

@@ -1,6 +1,7 @@
 """Chats through a real llama-server, with real templates. Tests with the mark `both_servers` run on it too."""
 
 import json
+from datetime import datetime
 
 import pytest
 
@@ -12,6 +13,7 @@ from tests.turn.cases import text_and_calls
 from versus_proxy.recording.format import Recording
 from versus_proxy.recording.verify import Verifier
 from versus_proxy.settings import Settings
+from versus_proxy.upstream.llama_chats import EventReader
 
 COMPLETIONS = "/v1/chat/completions"
 READ = [["read_file", {"path": "README.md"}]]
@@ -162,3 +164,8 @@ async def test_the_servers_own_choice_not_to_think_stays_in_force(single, start_
         body = say("ponderer", reasoning_effort="medium", max_tokens=8)
         ours, its = [(await post(url + COMPLETIONS, body)).json for url in (proxy.url, server.url)]
     assert ours["choices"][0]["message"]["content"] == its["choices"][0]["message"]["content"] != ""
+
+
+def test_each_piece_of_a_reply_has_its_time_by_which_a_swallowed_call_is_noticed():
+    (events,) = EventReader("any").feed(b'data: {"choices": [{"delta": {"content": "Hi"}}]}')
+    assert datetime.fromisoformat(events[0].chunk["created_at"]).tzinfo

@@ -3,6 +3,7 @@
 import json
 import threading
 from collections import defaultdict
+from contextlib import nullcontext
 
 import pytest
 from aiohttp import web
@@ -133,3 +134,12 @@ async def test_a_text_that_ollama_embeds_only_in_part_is_reported(ollama, live_p
         assert (one == pytest.approx(other), ours.headers.get("X-Versus-Truncated")) == (bool(cut), cut)
     assert len(proxy.logged("only the start")) == 1
     assert (await proxy.post("/api/embed", body | {"truncate": False})).status == 400
+
+
+@pytest.mark.parametrize(("kind", "is_refused"), [("compaction", True), ("custom_tool_call", False)])
+def test_values_count_inside_a_compaction_and_not_in_a_tools_free_text(kind, is_refused):
+    rows = json.dumps([0] * 600_000)
+    inner = {"retained": [{"tool_calls": [{"function": {"arguments": rows}}]}]}
+    item = {"type": kind} | ({"encrypted_content": json.dumps(inner)} if is_refused else {"input": rows})
+    with pytest.raises(ProxyError, match="JSON values") if is_refused else nullcontext():
+        assert wire.parse_request(to_json({"input": [item]})) == {"input": [item]}

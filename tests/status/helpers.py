@@ -13,7 +13,9 @@ async def status_of(proxy):
 
 async def counting_reply(request, body):
     """A reply whose count grows with the prompt, as a real one does."""
-    return await streamed(request, piece("Hi"), last(len(json.dumps(body["messages"])) // 3))
+    return await streamed(
+        request, piece("Hi"), last(len(json.dumps(body["messages"])) // 3) | {"prompt_eval_duration": 10**9}
+    )
 
 
 def failing(message, status=500):

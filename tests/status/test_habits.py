@@ -98,3 +98,9 @@ async def test_side_requests_are_not_flagged_when_the_cache_held(proxy, version,
 async def test_two_conversations_in_turn_are_no_side_requests(proxy):
     bodies = [agent(user(task), *rounds(range(n))) for n in range(1, 7) for task in "ab"]
     assert await flags_after(proxy, bodies) == []
+
+
+async def test_requests_for_a_summary_are_flagged_also_when_they_are_refused(fake_proxy):
+    proxy = await fake_proxy(on_overflow="refuse")
+    asking = agent(TASK, *rounds(range(40), tokens=300), user("CRITICAL: Respond with TEXT ONLY."))
+    assert [flag["kind"] for flag in await flags_after(proxy, [growing(1), *[asking] * 3])] == ["compacting"]

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from tests.conversations import code, say
+from tests.conversations import SYSTEM, TASK, chat, code, tool_round
 from tests.fixtures import until
 from versus_proxy.chat.threads import stopped_on_cancel
 from versus_proxy.tokens import counter as counter_module
@@ -16,13 +16,15 @@ TEST_RUN = "=" * 29 + " test session starts " + "=" * 30 + "\ntests/a.py " + "."
 FAILURE = "_" * 33 + " test_total " + "_" * 34 + "\n" + "_ " * 40 + "\n|" + "-----|" * 6 + "\n" + "─" * 57 + "\n"
 
 
-async def test_runs_that_ollamas_go_tokenizer_splits_otherwise_are_allowed_for_by_the_third_turn(ollama, live_proxy):
+async def test_no_turn_is_lost_to_runs_that_ollamas_go_tokenizer_splits_otherwise(ollama, live_proxy):
     ollama.require("hybrid")
-    proxy = await live_proxy(context_length=2048)
-    for number in range(3):
-        rules = f"{number}\n" + ("=" * 80 + "\n") * 200
-        reply = await proxy.chat(say("hybrid", rules + TEST_RUN * 5 + FAILURE * 5, options={"num_predict": 1}))
-    assert int(reply.headers["X-Versus-Prompt-Tokens"]) >= reply.json["prompt_eval_count"] > 500
+    proxy = await live_proxy()
+    messages = [SYSTEM, TASK]
+    for number in range(10):
+        messages += tool_round(number, TEST_RUN + FAILURE + ("=" * 80 + "\n") * 30 + code(150, number))
+        reply = await proxy.chat(chat("hybrid", messages, options={"num_predict": 1}))
+        assert reply.json["prompt_eval_count"] < 4096 and TASK["content"] in str(proxy.upstream.generations[-1])
+    assert reply.action == "trim"
 
 
 @pytest.mark.parametrize("model", ["caller", "llama3", "spm"])

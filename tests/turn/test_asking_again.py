@@ -10,7 +10,7 @@ from tests.upstreams import last, piece
 from versus_proxy.chat import Chat, ProxyError
 from versus_proxy.chat.messages import as_reminder
 from versus_proxy.guard.guard import Guard
-from versus_proxy.upstream.failures import RejectedPromptError, UnreadableCallError, UpstreamError
+from versus_proxy.upstream.failures import RejectedPromptError, UnreachableError, UnreadableCallError, UpstreamError
 from versus_proxy.upstream.model import features_of
 
 GOOD = reply(call(path="a.py"))
@@ -291,3 +291,47 @@ async def test_thinking_stays_on_where_ollama_would_drop_the_format_without_it(r
     request = Chat(task(), tool_choice="required")
     ran = await run(request, reply(piece("No.")), GOOD, facts={"features": features_of(version)})
     assert ran.sent[1].body.get("think") is think
+
+
+DROPPED = UnreachableError("Ollama went away", 502)
+RULE = {"call_rules": [{"pattern": "secret", "reason": "Not that one."}]}
+
+
+async def test_half_of_a_second_try_is_never_passed_off_as_a_whole_reply(run):
+    with pytest.raises(UnreachableError):
+        await run(task(), FAULTS["empty_reply"], [piece("I will now"), DROPPED])
+
+
+@pytest.mark.parametrize(
+    ("first", "words"),
+    [([piece(thinking="Hm."), last(reason="length")], "out of room"), (reply(call(path="secret")), "Not that one")],
+)
+async def test_a_first_reply_keeps_its_notice_when_the_second_try_is_lost(run, first, words):
+    ran = await run(agent_chat("fake", 3), first, [DROPPED], **RULE)
+    assert words in ran.said.text and len(ran.sent) == 2
+
+
+@pytest.mark.parametrize("settings", [{"repair": False}, {"on_overflow": "observe"}])
+async def test_a_good_call_beside_a_blocked_one_outlives_a_parsers_error_with_repairs_off(run, settings):
+    first = reply(call(path="secret"), call(path="a.py"))
+    assert (await run(task(), first, FAULTS["unreadable_call"], **RULE, **settings)).calls == [READ]
+
+
+@pytest.mark.parametrize(
+    "earlier",
+    [
+        [[piece("<function=read_file>\n<parameter=path>\na."), last(reason="length")]],
+        [reply(piece(thinking="Hm.")), FAULTS["unknown_tool"]],
+    ],
+    ids=["half a call at the wall", "an empty reply"],
+)
+async def test_a_later_answer_is_shown_if_no_earlier_generation_spoke(run, earlier):
+    ran = await run(agent_chat("fake", 3), *earlier, [piece("Here it is."), *GOOD])
+    assert (ran.said.text, ran.calls) == ("Here it is.", [READ])
+
+
+async def test_a_long_thought_that_looks_like_a_call_is_closed_whole(run):
+    lines = [piece(thinking=f"line {number}\n") for number in range(900)]
+    thought = [piece(thinking="<tool_call>\n<function=write_file>\n<parameter=content>\n"), *lines]
+    ran = await run(task(), thought, GOOD, facts={"parser": "qwen3.5"}, thinking_budget=500)
+    assert ran.calls == [READ] and "line 100\n" in ran.sent[1].messages[-1]["thinking"]

@@ -231,10 +231,12 @@ async def test_after_prose_only_the_models_exact_notation_runs(run, facts, own, 
     assert (await run(task(), reply(piece(written)), facts=facts)).calls == [READ]
 
 
-async def test_another_notation_that_the_parser_swallowed_after_prose_is_asked_for_again(run):
+async def test_another_notation_that_the_parser_swallowed_after_prose_stays_text_unless_the_model_meant_it(run):
     swallowed = [raw("It reads:\n", "It reads:\n"), raw("<tool_call>"), raw(JSON), raw("</tool_call>"), last()]
     ran = await run(task(), swallowed, *[reply(piece("That is all."))] * 2, facts=OLD_OLLAMA | QWEN)
-    assert (ran.calls, ran.kinds) == ([], ["unreadable_call"])
+    assert (ran.calls, ran.said.text) == ([], f"It reads:\n<tool_call>{JSON}</tool_call>")
+    meant = await run(task(), swallowed, reply(call(path="a.py")), facts=OLD_OLLAMA | QWEN)
+    assert (meant.calls, meant.said.text) == ([READ], "It reads:\n")
 
 
 async def test_any_sequence_of_chunks_ends_once_in_something_usable(run):

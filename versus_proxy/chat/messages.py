@@ -110,6 +110,7 @@ def call_arguments(call: Call) -> Json:
 
 
 def strings_in(value: object) -> Iterator[str]:
+    """Yield each string in a JSON value, and also each list's strings joined by spaces."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict):
@@ -184,3 +185,8 @@ def checked_tool(given: object, where: str) -> Tool:
     kinds: dict[str, Kind] = {"name": str, "description": object, "parameters": object}
     tool["function"] = fields(tool.get("function"), kinds, f"{where}.function")
     return cast(Tool, tool)
+
+
+def leading_system(messages: list[Message]) -> int:
+    """Count the system messages that a history opens with."""
+    return next((at for at, message in enumerate(messages) if message.get("role") != "system"), len(messages))

@@ -36,7 +36,6 @@ MOST_VALUES = 500_000
 LONGEST_NAME = 200
 
 _LISTS = {"messages": MOST_MESSAGES, "input": MOST_MESSAGES, "tools": MOST_TOOLS}
-_KEYS_OF_JSON_TEXT = ("arguments", "input", "encrypted_content")
 _OPENS_JSON = re.compile(r"[\s\ufeff]*+[{\[]")
 _WAYS_OUT = {"tools": "Turn some MCP servers off", "messages": "Compact the conversation or start a new one"}
 
@@ -163,8 +162,13 @@ def _json_texts(body: Json) -> Iterator[str]:
     for level in _levels(body):
         for node in level:
             for key, value in node.items() if type(node) is dict else ():
-                if type(value) is str and key.casefold() in _KEYS_OF_JSON_TEXT and _OPENS_JSON.match(value):
+                if type(value) is not str or not _OPENS_JSON.match(value):
+                    continue
+                if key.casefold() == "arguments" or (key.casefold() == "input" and node.get("type") == "tool_use"):
                     yield value
+                elif key.casefold() == "encrypted_content":
+                    # A compaction holds calls with JSON text of their own, so its strings count too.
+                    yield value.replace('"', "")
 
 
 def _count_values(raw: bytes, values: int) -> int:

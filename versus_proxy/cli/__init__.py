@@ -11,9 +11,6 @@ COMMANDS = ("serve", "demo", "doctor", "setup", "run", "explain", "probe", "size
 
 
 class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(COMMANDS)
-
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
@@ -30,7 +27,8 @@ class _Commands(click.Group):
             raise click.ClickException(error.message) from None
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+# Click lists and suggests commands by these names.
+@click.group(cls=_Commands, commands=dict.fromkeys(COMMANDS), context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="versus-proxy")
 def main() -> None:
     """Stop Ollama from silently losing long conversations."""

@@ -14,7 +14,7 @@ from versus_proxy.chat.wire import checked_object
 from versus_proxy.cli.connection import connected
 from versus_proxy.cli.options import guard_options, json_option, settings_from, upstream_option
 from versus_proxy.cli.recording import verifier_for
-from versus_proxy.cli.report import bar, cuts_text, plain, say, show_json, show_table
+from versus_proxy.cli.report import bar, plain, say, show_json, show_table
 from versus_proxy.diagnose.wording import CUT_WORDS, RepairCount, count_repairs, size_text
 from versus_proxy.dialects.addresses import BY_NAME, guess_dialect
 from versus_proxy.guard.decisions import Decision, Refusal, break_down
@@ -140,6 +140,8 @@ def explain(
         return await explain_turn(recording, turn, verifier_for(recording, flags))
 
     recorded = path.is_dir() or path.suffix == SUFFIX or turn is not None
+    if recorded and (profile or dialect):
+        raise click.UsageError("--profile and --dialect are for a request file; a recorded turn has its own")
     explained = asyncio.run(of_turn() if recorded else of_request())
     if as_json:
         show_json(explained)
@@ -222,7 +224,7 @@ def _show_trim(explained: Explanation) -> None:
     if explained.abridged_tools:
         say(f"  tools shown in a shorter form: {', '.join(explained.abridged_tools)}")
     if explained.cuts:
-        say(f"  messages cut, by kind: {cuts_text(explained.cuts)}")
+        say(f"  cuts, by kind: {', '.join(f'{kind} ({count})' for kind, count in explained.cuts.items())}")
     rows = []
     for cut in explained.cut_list:
         lost = CUT_WORDS[cut.kind]
@@ -230,4 +232,4 @@ def _show_trim(explained: Explanation) -> None:
         rows.append([cut.position, cut.role, cut.tool, cut.tokens, what])
     if rows:
         say()
-        show_table(["position", "role", "tool", "tokens (estimate)", "what is cut"], rows)
+        show_table(["position", "role", "tool", "tokens lost (estimate)", "what is cut"], rows)

@@ -18,7 +18,7 @@ CUT_WORDS = {
     "output": "most of the tool's output",
     "reminders": "the client's old reminders",
     "middle": "its middle",
-    "messages": "the message; the logbook records its step",
+    "messages": "the whole message",
     "results": "a result or a notice that there was no room to keep",
     "plan": "a plan or an answer that there was no room to keep",
     "state": "instructions or state that there was no room to keep",

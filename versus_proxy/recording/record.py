@@ -128,6 +128,8 @@ class Margin:
 
 @dataclass(frozen=True, slots=True)
 class Corrections:
+    """What had been learned of the model's token counts."""
+
     margins: dict[Literal["parts", "trimmed", "rendered"], Margin] = field(default_factory=dict)
     image_tokens: int = 0
     rule: str | None = None

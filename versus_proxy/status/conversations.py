@@ -10,6 +10,7 @@ from enum import IntEnum
 from functools import cached_property
 
 from versus_proxy.chat import Chat, Json, Message, tool_name
+from versus_proxy.chat.messages import leading_system
 from versus_proxy.chat.wire import LONGEST_NAME
 from versus_proxy.diagnose.wording import REPAIR_WORDS
 from versus_proxy.exchange import Exchange
@@ -40,11 +41,6 @@ class Link(IntEnum):
     # It begins with all of the earlier history, but for the user's last words.
     REVISES = 2
     EXTENDS = 3
-
-
-def leading_system(messages: list[Message]) -> int:
-    """Count the system messages that a history opens with."""
-    return next((at for at, message in enumerate(messages) if message.get("role") != "system"), len(messages))
 
 
 class HashedMessages:

@@ -137,24 +137,32 @@ class Feed:
             self._models.pop(name, None)
             self._models[name] = {"model": name} | record.fill
 
+        hashes = None
         if (chat := exchange.chat) and exchange.outcomes and not chat.renders_only:
             hashes = await asyncio.to_thread(PromptHashes.of, chat, exchange.outcomes[0].fitted)
-            self._note_signs(exchange, placed, hashes, decision.model)
+        signs, changed_options = self._compare(exchange, placed, hashes, decision.model) if hashes else ([], [])
+        self._note_signs(placed, signs, changed_options, decision.model)
 
-    def _note_signs(self, exchange: Exchange, placed: Placed, hashes: PromptHashes, model: Model) -> None:
-        conversation = placed.conversation
+    def _compare(
+        self, exchange: Exchange, placed: Placed, hashes: PromptHashes, model: Model
+    ) -> tuple[list[Sign], list[str]]:
+        """Find what this request changed since the ones before it. Also name the options that made Ollama reload."""
         weights = model.weights or model.digest
         before, was_side = self._last_by_model.get(weights, (hashes, False))
         self._last_by_model[weights] = hashes, placed.purpose == "side" or placed.opening
         changed_options = hashes.changed_options(before)
         signs: list[Sign] = ["reloaded"] if changed_options else []
         if placed.purpose == "turn":
-            last_turn = self._last_turns.get(conversation)
-            self._last_turns[conversation] = hashes
+            last_turn = self._last_turns.get(placed.conversation)
+            self._last_turns[placed.conversation] = hashes
             if last_turn and not placed.compacted and (part := hashes.changed_part(last_turn)):
                 signs.append(part)
             if last_turn and was_side and before is not last_turn and not _cache_held(exchange, model):
                 signs.append("side request")
+        return signs, changed_options
+
+    def _note_signs(self, placed: Placed, signs: list[Sign], changed_options: list[str], model: Model) -> None:
+        conversation = placed.conversation
         if placed.compacted:
             signs.append("compacted")
         if placed.purpose == "summary":

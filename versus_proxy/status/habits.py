@@ -8,10 +8,10 @@ from itertools import takewhile
 from typing import Literal
 
 from versus_proxy.chat import Chat
+from versus_proxy.chat.messages import leading_system
 from versus_proxy.guard.decisions import Fitted
 from versus_proxy.history.keys import message_key, tools_key
 from versus_proxy.settings.schema import RUNNER_OPTIONS
-from versus_proxy.status.conversations import leading_system
 from versus_proxy.upstream.model import Model
 
 Sign = Literal["summary asked", "compacted", "system prompt", "tools", "history", "reloaded", "side request"]

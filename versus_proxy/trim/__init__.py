@@ -1,6 +1,6 @@
 """Pure: messages in; messages that fit, and a list of cuts, out.
 
-    opening | logbook | steps that are kept for their results | older steps, results shortened | recent steps
+    opening | logbook, and steps that can't be fetched again | older steps, results shortened | recent steps
 
 `walk` replays the history into a `draft`, and `cutting` makes each cut. A step that goes leaves notes in the `archive`:
 passages for the `logbook`, and the step itself if `keeping` finds that it can't be fetched again.

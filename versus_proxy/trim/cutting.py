@@ -59,10 +59,11 @@ class Limits:
 class Room:
     """How large one draft may be, in tokens."""
 
+    # A draft above this is cut. It is the budget, or more if what can't be cut needs that.
     limit: int
     # The limit for a prompt that holds what the model had to read again.
     stretched: int
-    # The limit for a prompt that holds only what can't be cut, and the user's words.
+    # The limit for a prompt that holds only what can't be cut, and the user's words. Normally the ceiling.
     utmost: int
     # What the system prompt, the tools and the latest request leave of the budget.
     free: int
@@ -95,7 +96,7 @@ def room_for(draft: Draft, limits: Limits) -> Room:
     answers = answers if words == scribe.words and protected + words + answers + steps <= utmost else 0
     newest = draft.steps[-1]
     if newest.step.actions and not newest.step.requests:
-        steps = max(steps, newest.bare - (newest.thinking if newest.shows_thinking else 0))
+        steps = max(steps, newest.tokens_emptied - (newest.thinking if newest.shows_thinking else 0))
     limit = max(limit, limits.limit_for(protected + words + answers + steps))
     read_again = sum([sent.tokens for sent in draft.rereading.in_use if not sent.is_gone])
     stretches = 2 * read_again > limit - draft.overhead
@@ -128,33 +129,33 @@ class _Cut:
         # The newest step's size: with all of its results, with their fair share, and with the start of one.
         self._newest_whole = self._newest_fair = self._newest_bare = 0
         # What the archive's last sections must leave to the recent steps.
-        self._for_steps = 0
+        self._for_recent = 0
 
     def make(self) -> None:
         self._make_newest_fit()
         self._draft.quote_hidden_thinking()
         if not self._newest.is_gone:
-            self._newest_whole, self._newest_bare = self._newest.tokens, self._newest.bare
+            self._newest_whole, self._newest_bare = self._newest.tokens, self._newest.tokens_emptied
             self._newest_fair = min(self._newest_whole, self._newest_bare + int(self._room.free * FOR_NEWEST_RESULTS))
         # A model goes on in the form that it sees, so the recent steps come before the end of the archive.
-        recent = sum([sent.least for sent in self._recent if not sent.is_gone]) + self._newest_fair
+        recent = sum([sent.tokens_shortened for sent in self._recent if not sent.is_gone]) + self._newest_fair
         for_recent = math.ceil(recent / MOST_FOR_RECENT_STEPS) + 1
-        self._for_steps = for_recent if for_recent <= self._room.free else 0
+        self._for_recent = for_recent if for_recent <= self._room.free else 0
         self._divide_archive()
         if not self._newest.is_gone:
             self._thin_out()
             self._shorten_results()
 
-    def _left(self, share: float = 1) -> int:
-        """Give a share of what the archive leaves to the steps; or all of it, for a cut that fills the prompt."""
+    def _for_all_steps(self, share: float = 1) -> int:
+        """Give a share of what the archive leaves to the steps. A cut that fills the prompt gets all, for any share."""
         return int((self._room.limit - self._draft.overhead) * (1 if self._fills else share))
 
     def _for_old_results(self, share: float) -> int:
         least_freed = 0 if self._fills else int((self._room.limit - self._draft.fixed) * LEAST_FREED)
-        return min(self._left(share), self._left() - least_freed)
+        return min(self._for_all_steps(share), self._for_all_steps() - least_freed)
 
     @property
-    def _left_stretched(self) -> int:
+    def _for_all_steps_stretched(self) -> int:
         return self._room.stretched - self._draft.overhead
 
     @property
@@ -162,11 +163,11 @@ class _Cut:
         """The size of the steps after the cut. A plain chat keeps half of its room for recent exchanges."""
         room = self._room.limit - self._draft.fixed
         if self._draft.is_plain_chat:
-            return max(int(room * GOAL), self._left(0))
+            return max(int(room * GOAL), self._for_all_steps(0))
         # Calls that share a line take much less than they are charged.
         slack = self._draft.archive.allowances[Section.CALLS] // 2
         freed = min(int(room * (1 - GOAL)), room // 2 - UNDERSHOOT)
-        return max(self._left() - freed + slack, self._left(LEAST_GOAL))
+        return max(self._for_all_steps() - freed + slack, self._for_all_steps(LEAST_GOAL))
 
     def _make_newest_fit(self) -> None:
         """Its thinking goes if it must. The step itself goes only if the user has spoken since."""
@@ -174,10 +175,10 @@ class _Cut:
         requests = draft.scribe.request - sum([draft.costs.text(entry.text) for entry in newest.step.requests])
         left = self._room.limit - draft.fixed - draft.logbook_frame - self._room.words - requests
         is_mostly_thinking = newest.tokens > left and 2 * newest.thinking > left and newest.shows_thinking
-        if newest.bare > left or is_mostly_thinking:
+        if newest.tokens_emptied > left or is_mostly_thinking:
             draft.quote_thinking(newest)
             newest.drop_thinking()
-        if newest.bare > left and newest.step.requests and newest.step.replies:
+        if newest.tokens_emptied > left and newest.step.requests and newest.step.replies:
             for sent in draft.sent:
                 draft.move_to_archive(sent)
 
@@ -192,30 +193,36 @@ class _Cut:
             room.answers,
             int(for_others),
             most=room.limit - taken - self._newest_fair,
-            most_for_rest=room.limit - taken - self._for_steps,
+            most_for_rest=room.limit - taken - self._for_recent,
         )
 
     def _thin_out(self) -> None:
-        """Move old steps to the archive, if shortening their results isn't enough."""
-        least = {sent: sent.least for sent in self._older if not sent.is_gone}
+        """Move old steps to the archive, if shortening their results isn't enough.
+
+        A step must go if the prompt can't fit otherwise. Once the shortened steps are `CROWDED`, more should go until
+        they are `THINNED`, but never so many that the prompt falls below its goal.
+        """
+        least = {sent: sent.tokens_shortened for sent in self._older if not sent.is_gone}
         shortened = sum(least.values())
         recent = sum([least.get(sent, 0) for sent in self._recent])
         as_they_are = sum([sent.tokens for sent in least]) + self._newest_whole
         read_again = {sent: sent.tokens - least[sent] for sent in self._read_again}
-        is_crowded = shortened - recent > (self._left() // 2 if self._fills else self._left(CROWDED))
+        is_crowded = shortened - recent > (self._for_all_steps() // 2 if self._fills else self._for_all_steps(CROWDED))
         for sent in self._in_order_of_leaving(list(least)):
-            left = self._left_stretched
+            left = self._for_all_steps_stretched
             newest = self._newest_whole if self._newest_whole + recent <= left else self._newest_fair
             needed = shortened + newest
             is_crowded = is_crowded or needed > self._for_old_results(FOR_RECENT_STEPS)
             if sent in read_again:
-                must_go, may_go = needed > left, False
+                must_go, should_go = needed > left, False
             else:
                 must_go = needed + sum(read_again.values()) > left
-                is_thinned = shortened - recent <= (self._left() // 2 if self._fills else self._left(THINNED))
-                is_enough = needed <= self._left(MOST_FOR_RECENT_STEPS) if sent in self._recent else is_thinned
-                may_go = is_crowded and not is_enough and as_they_are - sent.tokens >= self._goal
-            if not must_go and not may_go:
+                is_thinned = shortened - recent <= (
+                    self._for_all_steps() // 2 if self._fills else self._for_all_steps(THINNED)
+                )
+                is_enough = needed <= self._for_all_steps(MOST_FOR_RECENT_STEPS) if sent in self._recent else is_thinned
+                should_go = is_crowded and not is_enough and as_they_are - sent.tokens >= self._goal
+            if not must_go and not should_go:
                 break
             self._draft.move_to_archive(sent)
             self._divide_archive()
@@ -238,23 +245,23 @@ class _Cut:
     def _shorten_results(self) -> None:
         """Leave as many results whole as there is room for, the most useful first, and shorten the rest."""
         older = [sent for sent in self._older if not sent.is_gone]
-        used = sum([sent.least for sent in older])
-        is_too_large = used + self._newest_whole > self._left_stretched
+        used = sum([sent.tokens_shortened for sent in older])
+        is_too_large = used + self._newest_whole > self._for_all_steps_stretched
         used += self._newest_fair if is_too_large else self._newest_whole
 
         # Each step stays whole if the steps together then take no more than its limit.
         limits: dict[SentStep, int] = {}
         for steps, limit in (
-            (self._read_again, self._left_stretched),
+            (self._read_again, self._for_all_steps_stretched),
             (self._on_files, self._for_old_results(FOR_FILES_IN_USE)),
             ([sent for sent in self._recent if not sent.goes_first], self._for_old_results(FOR_RECENT_STEPS)),
             ([sent for sent in older if not sent.goes_first], self._goal),
-            (older, self._left(0)),
+            (older, self._for_all_steps(0)),
         ):
             limits |= {sent: limit for sent in reversed(steps) if sent not in limits and not sent.is_gone}
         to_shorten = []
         for sent, limit in limits.items():
-            more = sent.tokens - sent.least
+            more = sent.tokens - sent.tokens_shortened
             if used + more <= limit:
                 used += more
             elif more:
@@ -262,12 +269,12 @@ class _Cut:
 
         for sent in to_shorten:
             # Shortening a large result in full could leave most of the room empty.
-            spare = 0 if is_too_large else min(self._goal, self._left()) - used
-            used -= sent.least
+            spare = 0 if is_too_large else min(self._goal, self._for_all_steps()) - used
+            used -= sent.tokens_shortened
             sent.shorten(spare)
             used += sent.tokens
         if is_too_large:
             others = used - self._newest_fair
-            share = max(self._newest_fair, self._left(FOR_FILES_IN_USE) - others)
-            self._newest.clip(max(self._newest_bare, min(share, self._left_stretched - others)), lines_cut)
+            share = max(self._newest_fair, self._for_all_steps(FOR_FILES_IN_USE) - others)
+            self._newest.clip(max(self._newest_bare, min(share, self._for_all_steps_stretched - others)), lines_cut)
             self._newest.goes_first = self._newest.was_too_large = True

@@ -33,7 +33,7 @@ class SentResult:
         self._short: tuple[Message, int] | None = None
 
     @property
-    def least(self) -> int:
+    def tokens_shortened(self) -> int:
         """Its tokens once it is shortened."""
         if self.stays_whole or (len(self.output) <= SMALL_RESULT and not self.entry.message.get("images")):
             return self.tokens
@@ -45,7 +45,7 @@ class SentResult:
         return min(self.tokens, self._short[1])
 
     def shorten(self) -> None:
-        if self.least < self.tokens and self._short:
+        if self.tokens_shortened < self.tokens and self._short:
             self.message, self.tokens = self._short
             self.is_cut = True
 
@@ -142,15 +142,15 @@ class SentStep:
         return tokens
 
     @property
-    def least(self) -> int:
+    def tokens_shortened(self) -> int:
         """Its tokens once its results are shortened."""
         tokens = self.own_tokens
         for result in self.results.values():
-            tokens += result.least
+            tokens += result.tokens_shortened
         return tokens
 
     @property
-    def bare(self) -> int:
+    def tokens_emptied(self) -> int:
         """Its tokens with only the start of one result in view."""
         return min(self.tokens, self.own_tokens + self._emptied_result * len(self.results) + SHORTEST_CLIP)
 
@@ -171,7 +171,9 @@ class SentStep:
                 tokens -= size
             elif entry.is_result:
                 tokens += (
-                    self.results[entry].least if entry in results else self.costs.message(self.results[entry].emptied)
+                    self.results[entry].tokens_shortened
+                    if entry in results
+                    else self.costs.message(self.results[entry].emptied)
                 )
         return tokens
 
@@ -193,7 +195,7 @@ class SentStep:
     def shorten(self, spare: int = 0) -> None:
         """Shorten the results. The last ones may keep `spare` tokens more."""
         for result in reversed(self.results.values()):
-            least = result.least
+            least = result.tokens_shortened
             if spare >= SHORTEST_CLIP and not result.stays_whole:
                 result.clip(least + spare)
             else:

@@ -12,7 +12,7 @@ from versus_proxy.chat.threads import in_thread_if_large
 from versus_proxy.guard.decisions import Fitted
 from versus_proxy.guard.refusal import window_lever
 from versus_proxy.settings import Policy
-from versus_proxy.turn.faults import NOTHING_MORE, Fault
+from versus_proxy.turn.faults import NOTHING_MORE, Fault, FaultKind
 from versus_proxy.turn.judge import tool_choices
 from versus_proxy.turn.mender import Mender
 from versus_proxy.turn.outcome import Outcome, Outcomes, Written
@@ -68,7 +68,7 @@ class Attempt:
 
     async def run(self, upstream: Upstream) -> AsyncGenerator[list[Event]]:
         """Yield each chunk's events, which may be none. The last chunk stays in the outcome."""
-        stopped_for: Fault | None = None
+        stopped_for: FaultKind | None = None
         parser_error: UnreadableCallError | None = None
         try:
             async with aclosing(upstream.generate(self._generation())) as reply:
@@ -83,7 +83,8 @@ class Attempt:
             parser_error = error
             is_at_the_wall = self._was_cut_off(error) and self._fitted.capped and self._chat.takes_notices
             if not (self._mends or is_at_the_wall):
-                raise
+                self._note_failure(error)
+                return
         except ProxyError as error:
             self._note_failure(error)
             return
@@ -104,7 +105,7 @@ class Attempt:
             # A reply that ran past the window would have the server drop the start of the prompt.
             chat = chat.with_options(num_predict=fitted.room)
         if self._mends and chat.tools and not chat.structured:
-            is_correction = bool(self._earlier.corrected)
+            is_correction = bool(self._earlier.counted_faults)
             if wants_raw_tokens(fitted.model, asking_again=is_correction):
                 chat = chat.with_fields(logprobs=True)
             if is_correction and chat.tool_choice == "required" and not self._earlier.sent_calls:
@@ -129,23 +130,19 @@ class Attempt:
         self._finished, self._last_events = said.finished, passed
         return []
 
-    def _runaway(self, said: Said) -> Fault | None:
+    def _runaway(self, said: Said) -> FaultKind | None:
         if said.finished:
             return None
         is_loop = self._loops.feed(said)
         if said.thinking and self._thought.feed(said.thinking) and not is_loop and self._has_only_thought():
-            return Fault("long_thought", thought=self._mender.written().thinking)
-        return self._loop_fault() if is_loop else None
+            return "long_thought"
+        return "loop" if is_loop else None
 
-    def _ended_by_ollama(self) -> Fault:
+    def _ended_by_ollama(self) -> FaultKind:
         """Ollama ends a reply without a word when one token keeps coming. Any other such end is an error."""
         if not self._loops.ends_in_one_token:
             raise ProxyError("Ollama ended the reply without finishing it", HTTPStatus.BAD_GATEWAY.value)
-        return self._loop_fault()
-
-    def _loop_fault(self) -> Fault:
-        can_close = self._mends and self._thought.can_be_stopped and self._has_only_thought()
-        return Fault("loop", thought=self._loops.without_loop(self._mender.written().thinking) if can_close else "")
+        return "loop"
 
     def _has_only_thought(self) -> bool:
         written = self._mender.written()
@@ -181,16 +178,19 @@ class Attempt:
         return not self._chat.tools or self._mender.was_cut_in_prose(self._finished)
 
     def _diagnose(
-        self, written: Written, stopped_for: Fault | None, cut_off: bool, parser_error: UnreadableCallError | None
+        self, written: Written, stopped_for: FaultKind | None, cut_off: bool, parser_error: UnreadableCallError | None
     ) -> Fault | None:
         """Pick the one fault that decides what happens next."""
-        faults, corrected = written.faults, self._earlier.corrected
+        faults, counted_faults = written.faults, self._earlier.counted_faults
         made_a_call = written.good_calls or any(isinstance(fault.original, ToolCall) for fault in faults)
-        was_only_asked = corrected and corrected[-1].remedy.then == "first reply"
-        if was_only_asked and not made_a_call and not (stopped_for and stopped_for.kind == "long_thought"):
-            return corrected[-1]
+        was_only_asked = counted_faults and counted_faults[-1].remedy.if_it_stays == "first reply"
+        if was_only_asked and not made_a_call and stopped_for != "long_thought":
+            return counted_faults[-1]
+        if stopped_for == "long_thought":
+            return Fault("long_thought", thought=written.thinking)
         if stopped_for:
-            return stopped_for
+            can_close = self._mends and self._thought.can_be_stopped and self._has_only_thought()
+            return Fault("loop", thought=self._loops.without_loop(written.thinking) if can_close else "")
         cut_call = faults[-1] if cut_off and faults and faults[-1].kind in ("unreadable_call", "unclear_call") else None
         if cut_off and self._fitted.capped and (cut_call or not faults):
             return replace(cut_call or Fault("wall"), kind="wall", reason=self._wall_figures(parser_error))

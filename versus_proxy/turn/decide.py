@@ -7,7 +7,7 @@ from versus_proxy.chat import Call, ProxyError, call_arguments, marker, tool_nam
 from versus_proxy.chat.events import Event, Text, ToolCall
 from versus_proxy.settings import Policy
 from versus_proxy.turn.attempt import mends_replies
-from versus_proxy.turn.faults import MOST_CORRECTIONS, REMEDIES, Ending, Fault, Retry
+from versus_proxy.turn.faults import MOST_RETRIES, REMEDIES, Ending, Fault, Retry
 from versus_proxy.turn.outcome import Outcome, Outcomes, is_among, numbered
 from versus_proxy.upstream.failures import RejectedPromptError
 
@@ -26,7 +26,7 @@ def decide_next(outcomes: Outcomes, policy: Policy) -> Retry | None:
 
     remedy = fault.remedy
     tries = sum(other.kind == fault.kind for other in earlier.faults)
-    if last.failure or tries >= remedy.retries or len(earlier.corrected) >= MOST_CORRECTIONS:
+    if last.failure or tries >= remedy.retries or len(earlier.counted_faults) >= MOST_RETRIES:
         return None
     if outcomes.sent_calls and not remedy.retries_after_calls:
         return None
@@ -57,7 +57,7 @@ def conclude(outcomes: Outcomes) -> Conclusion:
     passed_on = next((one for one in held if isinstance(one, Fault) and one.original), None)
     final = _final(outcomes, passed_on)
     fault = final.fault or passed_on
-    if fault and fault.remedy.then == "first reply":
+    if fault and fault.remedy.if_it_stays == "first reply":
         fault = None
     reason = _finish_reason(final, fault)
 
@@ -72,16 +72,23 @@ def conclude(outcomes: Outcomes) -> Conclusion:
         events.append(Text("\n\n".join([*([""] if spoke else []), *map(marker, in_reply)])))
 
     error = None
-    has_calls = outcomes.sent_calls or any(isinstance(event, ToolCall) for event in events)
-    if fault and not (fault.original or passed_on or has_calls):
-        if last.failure and not spoke and not isinstance(last.failure, RejectedPromptError):
+    if fault and not (outcomes.sent_calls or any(isinstance(event, ToolCall) for event in events)):
+        if _has_no_first_reply(outcomes):
             error = last.failure
-        elif not request.chat.takes_notices and reason != "length":
+        elif not (fault.original or passed_on or request.chat.takes_notices or reason == "length"):
             # No text of ours may go where a program expects its own format.
             error = ProxyError(of_fault[0], HTTPStatus.BAD_GATEWAY.value, "unusable_reply")
     return Conclusion(
         fault.remedy.ending if fault else "done", events, reason, [*last.fitted.notices, *of_fault], error
     )
+
+
+def _has_no_first_reply(outcomes: Outcomes) -> bool:
+    """True if the server failed on a retry, and there is only a fragment of that retry, or nothing, to deliver."""
+    *earlier, last = outcomes
+    if not last.failure or isinstance(last.failure, RejectedPromptError) or Outcomes(earlier).spoke:
+        return False
+    return last.written.spoke or not any(outcome.finished for outcome in earlier)
 
 
 def _final(outcomes: Outcomes, passed_on: Fault | None) -> Outcome:
@@ -125,7 +132,7 @@ def _in_order(outcomes: Outcomes) -> list[Call | Fault]:
         standing = [*outcomes.sent_calls, *(one for one in places if not isinstance(one, Fault))]
         faults = [one for one in places if isinstance(one, Fault)]
         for held in outcome.written.held:
-            if not earlier.corrected:
+            if not earlier.counted_faults:
                 places.append(held)
             elif isinstance(held, Fault):
                 is_muted = earlier.text_is_complete and isinstance(held.original, Text)

@@ -1,7 +1,8 @@
 """What can be wrong with a generation, and the one table that says what is done about each kind.
 
-To add a kind: name it in `FaultKind`, give it a row in `REMEDIES`, and return a `Fault` for it from `CallJudge.judge`
-(for one call) or `Attempt._diagnose` (for a whole reply). Then list it in docs/replies.md.
+To add a kind: name it in `FaultKind`, give it a row in `REMEDIES`, and list it in docs/replies.md. For one call,
+add its check to the `or` chain in `CallJudge.judge`, where the first fault wins and `original` is filled in. For a
+whole reply, return it from `Attempt._diagnose`.
 """
 
 from dataclasses import dataclass
@@ -32,8 +33,8 @@ FaultKind = Literal[
 Ending = Literal["done", "wall", "loop", "botched", "blocked"]
 Retry = Literal["correction", "more room", "end the thought", "refit"]
 
-# The most corrections in one turn, whatever their kinds.
-MOST_CORRECTIONS = 2
+# The most retries in one turn, whatever their kinds. Those that end a thought are counted apart.
+MOST_RETRIES = 2
 
 _TRY_AGAIN = ". Try again, or check it with versus-proxy probe"
 _NOT_RUN = f", so it was not run{_TRY_AGAIN}"
@@ -43,17 +44,17 @@ _NOT_RUN = f", so it was not run{_TRY_AGAIN}"
 class Remedy:
     """What a turn does about one kind of fault. Its texts may hold {call} and {reason}."""
 
-    # How often, and how, the model is asked again.
-    retries: int = MOST_CORRECTIONS
+    # How often, and how, the model is asked again. Of a generation's faults, only the one that decides counts.
+    retries: int = 2
     retry: Retry = "correction"
     # False if a second try is pointless once the client has a call to run.
     retries_after_calls: bool = True
     # What the client gets if the fault stays.
-    #   original: `Fault.original`, or a notice if the server alone would have sent nothing of use
+    #   original: the first try as the server sent it, with none of our mends; or a notice if that had nothing of use
     #   notice: a notice, and never the call
     #   both: the original, and a notice
     #   first reply: the reply as it was. The model was only asked whether it meant a call
-    then: Literal["original", "notice", "both", "first reply"] = "original"
+    if_it_stays: Literal["original", "notice", "both", "first reply"] = "original"
     ending: Ending = "botched"
     # The reply's finish reason is then "length".
     is_cut_off: bool = False
@@ -83,13 +84,13 @@ REMEDIES: dict[FaultKind, Remedy] = {
     "unclear_call": Remedy(
         retries=1,
         retries_after_calls=False,
-        then="first reply",
+        if_it_stays="first reply",
         correction="Your reply ended in text like a {call}, which was not run. If you meant it, make that call now.",
         summary="The model was asked whether it meant some text as a call",
     ),
     "announced_call": Remedy(
         retries=1,
-        then="first reply",
+        if_it_stays="first reply",
         correction="You announced a step and stopped. If it needs a tool call, make that call now.",
         summary="The model announced a step and stopped",
     ),
@@ -115,13 +116,13 @@ REMEDIES: dict[FaultKind, Remedy] = {
         summary="The model made no call where one was required",
     ),
     "unwanted_call": Remedy(
-        then="notice",
+        if_it_stays="notice",
         correction="Your {call} was not run, because it is not allowed in this reply.",
         problem="the model made a {call} that the request's tool_choice forbids",
         summary="The model made a call that the client had ruled out",
     ),
     "blocked_call": Remedy(
-        then="notice",
+        if_it_stays="notice",
         ending="blocked",
         without_repair=True,
         correction="Your {call} was not run, because a rule of the user's forbids it: {reason}.",
@@ -130,13 +131,13 @@ REMEDIES: dict[FaultKind, Remedy] = {
         summary="A call was stopped by a rule in call_rules",
     ),
     "copied_call": Remedy(
-        then="notice",
+        if_it_stays="notice",
         correction="Your {call} was not run, because it holds one of these notes in place of real text.",
         problem="the model's {call} held a copy of one of the proxy's notes",
         summary="A call held a copy of the proxy's notes",
     ),
     "blind_overwrite": Remedy(
-        then="notice",
+        if_it_stays="notice",
         correction="Your {call} was not run, because it replaces a whole file whose text you can no longer see.",
         problem="the model's {call} would have replaced a file that is too large to show it",
         advice=", so it was not run. Ask for small edits, or raise --context-length",
@@ -156,6 +157,7 @@ REMEDIES: dict[FaultKind, Remedy] = {
     ),
     # Once by closing the thought, and once by turning thinking off.
     "long_thought": Remedy(
+        retries=2,
         retry="end the thought",
         is_cut_off=True,
         without_repair=True,
@@ -177,7 +179,7 @@ REMEDIES: dict[FaultKind, Remedy] = {
         retries=1,
         retry="more room",
         retries_after_calls=False,
-        then="both",
+        if_it_stays="both",
         ending="wall",
         is_cut_off=True,
         correction="Your last reply was cut off. If you had begun a tool call, it was not run: make it now.",
@@ -220,7 +222,7 @@ class Fault:
     @property
     def needs_notice(self) -> bool:
         """True if the reply must say what happened."""
-        return not self.original or self.remedy.then == "both"
+        return not self.original or self.remedy.if_it_stays == "both"
 
     @property
     def notice(self) -> str:

@@ -73,7 +73,7 @@ class CallJudge:
             return unwanted
         mended, fault = self._mended(call, strictly)
         fault = self._forbidden(mended.call) or self._damaging(mended.call) or fault
-        if fault and fault.remedy.then != "notice":
+        if fault and fault.remedy.if_it_stays != "notice":
             return replace(fault, original=ToolCall(call))
         return fault or mended
 

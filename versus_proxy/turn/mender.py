@@ -78,7 +78,7 @@ class _Gate:
         else:
             self._were_sound.append(not verdict.repairs)
             self._repairs += verdict.repairs
-            if not self._held and not self._earlier.corrected:
+            if not self._held and not self._earlier.counted_faults:
                 self._sent.append(numbered(verdict.call, len(self._earlier.sent_calls) + len(self._sent)))
                 return self._sent[-1:]
             self._held.append(verdict.call)
@@ -251,16 +251,20 @@ class Mender:
             if error or (finished and not cut_off and self._seems_to_lack_a_call(finished)):
                 self._gate.fail(Fault("unreadable_call"))
             return []
+        # Some parsers pass on the space before the tag, and others keep it.
+        as_text = Text(raw.lstrip() if self.written().text[-1:].isspace() else raw)
         if not error and MANGLED not in raw and is_a_mention(raw, self._in_text.prose, self._judge.is_offered):
             self._gate.note(Repair("text_from_parser"))
-            # Some parsers pass on the space before the tag, and others keep it.
-            return self._gate.text(Text(raw.lstrip() if self.written().text[-1:].isspace() else raw))
+            return self._gate.text(as_text)
         if error and "XML" in error.message and not cut_off:
             # That parser fails on reading the closing tag, and the chunk that held the tag is lost with it.
             raw = _BEGUN_CLOSER.sub("", raw) + "</tool_call>"
         reading = read_calls(raw)
         is_whole = MANGLED not in raw and (reading.broken is not None or not reading.rest)
-        if reading.calls and is_whole and not self._in_text.is_foreign_after_prose(raw):
+        if reading.calls and is_whole and self._in_text.is_foreign_after_prose(raw):
+            self._gate.fail(Fault("unclear_call", self._judge.offered_name(reading.calls[0].name), original=as_text))
+            return []
+        if reading.calls and is_whole:
             return self._rescue(reading, "call_from_parser")
         # Where the client's own limit ended a reply that has text, "length" says enough.
         spoke = self._earlier.spoke or self.written().spoke

@@ -74,13 +74,13 @@ class Outcomes(tuple[Outcome, ...]):
         return [outcome.fault for outcome in self if outcome.fault]
 
     @property
-    def corrected(self) -> list[Fault]:
-        """The faults that were not answered by ending a thought."""
+    def counted_faults(self) -> list[Fault]:
+        """The faults that count towards `MOST_RETRIES`: all but those that were answered by ending a thought."""
         return [fault for fault in self.faults if not fault.thought]
 
     @property
     def stopped_thoughts(self) -> int:
-        return len(self.faults) - len(self.corrected)
+        return len(self.faults) - len(self.counted_faults)
 
     @property
     def spoke(self) -> bool:
@@ -96,10 +96,12 @@ class Outcomes(tuple[Outcome, ...]):
 
     @property
     def text_is_complete(self) -> bool:
-        """True if a further generation can only add calls."""
-        held_texts = [fault.original.text for fault in self.faults if isinstance(fault.original, Text)]
-        met_the_wall = any(fault.kind == "wall" for fault in self.faults)
-        return any(held_texts) or (self.spoke and (met_the_wall or bool(held_texts)))
+        """True if a further generation can only add calls, since the reply's text is written already."""
+        return any(
+            self.spoke if fault.kind == "wall" else isinstance(fault.original, Text)
+            for fault in self.faults
+            if fault.kind != "empty_reply"
+        )
 
 
 def numbered(call: Call, index: int) -> Call:

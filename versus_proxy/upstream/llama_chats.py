@@ -153,12 +153,14 @@ class EventReader:
         for choice in piece["choices"]:
             self._reason = choice.get("finish_reason") or self._reason
             delta = choice.get("delta", {})
-            events: list[Event] = [Thinking(delta["reasoning_content"])] if delta.get("reasoning_content") else []
+            # Its time of arrival tells whether a reply ended in a silence.
+            chunk = envelope(self._model)
+            events: list[Event] = [Thinking(thinking, chunk)] if (thinking := delta.get("reasoning_content")) else []
             if text := delta.get("content") or choice.get("text"):
-                events.append(Text(text))
+                events.append(Text(text, chunk))
             if tokens := (choice.get("logprobs") or {}).get("content"):
-                events.append(Logprobs(tokens))
-            yield events or [Text("")]
+                events.append(Logprobs(tokens, chunk))
+            yield events or [Text("", chunk)]
             for part in delta.get("tool_calls") or ():
                 yield from self._add_to_call(part)
 
@@ -183,7 +185,7 @@ class EventReader:
             arguments = None
         if isinstance(arguments, dict):
             function = CalledFunction(index=call["index"], name=call["name"], arguments=arguments)
-            yield [ToolCall({"id": call["id"], "function": function})]
+            yield [ToolCall({"id": call["id"], "function": function}, envelope(self._model))]
         elif not was_cut_off:
             raise UnreadableCallError("llama-server gave a tool call whose arguments are not a JSON object")
 
