@@ -23,7 +23,8 @@ async def test_no_turn_is_lost_to_runs_that_ollamas_go_tokenizer_splits_otherwis
     for number in range(10):
         messages += tool_round(number, TEST_RUN + FAILURE + ("=" * 80 + "\n") * 30 + code(150, number))
         reply = await proxy.chat(chat("hybrid", messages, options={"num_predict": 1}))
-        assert reply.json["prompt_eval_count"] < 4096 and TASK["content"] in str(proxy.upstream.generations[-1])
+        assert reply.status == 200 and proxy.log[-1]["tokens"] < 4096
+        assert TASK["content"] in str(proxy.upstream.generations[-1])
     assert reply.action == "trim"
 
 

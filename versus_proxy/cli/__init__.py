@@ -17,6 +17,7 @@ class _Commands(click.Group):
         # Importing makes no garbage, and looking for some takes a tenth of the start.
         gc.disable()
         command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        gc.freeze()
         gc.enable()
         return command
 

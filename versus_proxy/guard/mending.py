@@ -2,7 +2,7 @@
 
 import re
 
-from versus_proxy.chat import Json, Message, ProxyError, marker, tool_name
+from versus_proxy.chat import Json, Message, ProxyError, call_arguments, marker, tool_name
 from versus_proxy.chat.messages import (
     SYSTEM_ROLES,
     as_continuation,
@@ -188,6 +188,8 @@ def _joined(messages: list[Message]) -> Message:
 
 def _with_repeats_pointed_out(history: History) -> tuple[History, list[Repair]]:
     """Add a note to the results of calls that the model keeps making, with the same results."""
+    if not _may_repeat(history.messages):
+        return history, []
     noted = list(history.messages)
     repairs: list[Repair] = []
     since_user_spoke: list[Step] = []
@@ -207,6 +209,14 @@ def _with_repeats_pointed_out(history: History) -> tuple[History, list[Repair]]:
         if step.user_speaks:
             since_user_spoke.clear()
     return history if noted == history.messages else History(noted), repairs
+
+
+def _may_repeat(messages: list[Message]) -> bool:
+    """Rule out repeats without reading the steps. Commands that are written as text can't be seen from here."""
+    calls = [message["tool_calls"][0] for message in messages if message.get("tool_calls")]
+    made = [(tool_name(call), call_arguments(call)) for call in calls]
+    span = (TELL_AT - 1) * LONGEST_ROUND + 1
+    return not made or any(made[at : at + span].count(one) >= TELL_AT for at, one in enumerate(made))
 
 
 def _is_repeat(earlier: Step, step: Step) -> bool:

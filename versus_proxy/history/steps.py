@@ -65,12 +65,16 @@ class Step:
 
 
 class History:
-    """A conversation's messages, read into steps. That is slow on a large one, so it travels with its request."""
+    """A conversation's messages, and their one reading as steps. It travels with its request."""
 
     def __init__(self, messages: list[Message]) -> None:
         self.messages = messages
-        self.steps = _read_steps(messages)
         self.asks_for_summary = asks_for_summary(messages)
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        """Read on first use, which most chats that fit never come to. Slow on a large history."""
+        return _read_steps(self.messages)
 
 
 def _read_steps(messages: list[Message]) -> list[Step]:

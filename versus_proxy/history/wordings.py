@@ -34,16 +34,8 @@ _USER_AFTER_RESULT = {
 }
 _USER_IN_REMINDER = re.compile(r"^The user sent (?:a new|the following) message", re.MULTILINE)
 _NOT_CARRIED_OUT = (
-    *(
-        "<tool_use_error>",
-        "Error",
-        "ERROR",
-        "Failed to",
-        "Could not",
-        "rm: ",
-        "mv: ",
-        "apply_patch verification failed",
-    ),
+    *("<tool_use_error>", "Error", "ERROR", "Failed to", "Could not"),
+    *("rm: ", "mv: ", "apply_patch verification failed"),
     *("The user doesn't want to proceed with this tool use", "The user rejected permission to use"),
     *("The user denied this operation", "[Operation Cancelled]", "[Request interrupted by user"),
 )
@@ -79,7 +71,7 @@ class Unwrapped(NamedTuple):
 
 def unwrap(text: str, tags: tuple[str, ...] | None = None) -> Unwrapped:
     """Take a client's tagged blocks off both ends of a text. A block in the middle stays part of the text."""
-    if "</" not in text:
+    if not (_OPENING_TAG.match(text) or text.rstrip().endswith(">")):
         return Unwrapped(text)
     tags = tags or (_VSCODE_TAGS if "<userRequest>" in text else _COMMON_TAGS)
     after: list[str] = []
@@ -139,7 +131,7 @@ def start_of_users_words(result: str) -> int | None:
         if result.startswith(f"<{tag}>") and (closing := result.rfind(f"</{tag}>")) >= 0:
             return closing + len(f"</{tag}>")
     for sentence, ending in _USER_AFTER_RESULT.items():
-        if (start := result.rfind(sentence)) >= 0 and result.rstrip().endswith(ending):
+        if result.rstrip().endswith(ending) and (start := result.rfind(sentence)) >= 0:
             return start
     return None
 

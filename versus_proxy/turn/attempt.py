@@ -96,7 +96,8 @@ class Attempt:
             self._last_events = []
             yield late
         written = self._mender.written()
-        self._fault = self._diagnose(written, stopped_for, cut_off, parser_error)
+        diagnose = partial(self._diagnose, written, stopped_for, cut_off, parser_error)
+        self._fault = await in_thread_if_large(diagnose, self._chat.sent_bytes)
         self._broke_off = self._loops.in_answer if stopped_for else cut_off and self._was_cut_in_prose(written)
 
     def _generation(self) -> Generation:
