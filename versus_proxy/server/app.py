@@ -103,9 +103,8 @@ class Proxy:
     async def _serve(self, request: web.Request, route: Route, settings: Settings) -> web.StreamResponse:
         is_recorded = bool(settings.record) and route.recorded
         visit = Visit(request, settings.upstream_address, is_chat=route.is_chat, is_recorded=is_recorded)
-        guard = await self._guards.guard(
-            settings, client_headers(request, request[ADMISSION].own_headers), visit.tap_for
-        )
+        headers = client_headers(request, request[ADMISSION].own_headers)
+        guard = await self._guards.guard(settings, headers, visit.tape.tap_for if is_recorded else None)
         try:
             if is_recorded:
                 await read_body(request)

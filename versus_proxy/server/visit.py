@@ -44,6 +44,31 @@ class _HeldEndResponse(web.StreamResponse):
         await super().write_eof(self.end + data)
 
 
+class Tape:
+    """Notes each generation for the recording.
+
+    It is apart from `Visit`, since the guard holds it: a cycle would keep a large request in memory after its reply.
+    """
+
+    def __init__(self) -> None:
+        self.generations: list[tuple[Json, Reply]] = []
+        self._start = time.perf_counter()
+
+    def elapsed(self) -> float:
+        return time.perf_counter() - self._start
+
+    def tap_for(self, chat: Chat) -> Tap:
+        """Note a generation, and return the function that notes its reply."""
+        reply = Reply()
+        self.generations.append((chat.body, reply))
+
+        def tap(status: int, data: bytes) -> None:
+            reply.status = status
+            reply.chunks.append((self.elapsed(), data))
+
+        return tap
+
+
 class Visit:
     """Reads one request, and writes its answer in one of four ways: `answer`, `fail`, `run` or `relay`."""
 
@@ -55,7 +80,8 @@ class Visit:
         self._is_chat = is_chat
         self._is_recorded = is_recorded
         self._started = time.time()
-        self._clock = self._last_write = time.perf_counter()
+        self.tape = Tape()
+        self._last_write = time.perf_counter()
 
         self._origin = origin_of(request.headers, None)
         self._model = ""
@@ -65,7 +91,6 @@ class Visit:
         self._is_unguarded = False
 
         self._reply = Reply()
-        self._generations: list[tuple[Json, Reply]] = []
         # It stays a hang-up unless something ends it first.
         self._ending: Ending | Literal["error", "hang-up"] = "hang-up"
         self._error: ProxyError | None = None
@@ -74,7 +99,7 @@ class Visit:
         request, turn = self.request, self._turn
         body = request.get(BODY, b"")
         path = self.address.target.partition("?")[0]
-        transcript = Transcript(request.method, path, request.headers, body, self._reply, self._generations)
+        transcript = Transcript(request.method, path, request.headers, body, self._reply, self.tape.generations)
         has_chat = self._chat and self._chat.messages and (turn or self._estimate or self._error)
         return Exchange(
             dialect=self._dialect.name if self._is_chat else None,
@@ -82,7 +107,7 @@ class Visit:
             profile=self.address.profile,
             upstream_address=self._upstream_address,
             started=self._started,
-            seconds=self._elapsed(),
+            seconds=self.tape.elapsed(),
             request_bytes=len(body),
             model=self._model,
             chat=self._chat if has_chat else None,
@@ -112,19 +137,6 @@ class Visit:
 
         await in_thread_if_large(decode, len(raw), LARGE_TO_READ)
         return self._chat
-
-    def tap_for(self, chat: Chat) -> Tap | None:
-        """Note a generation for the recording, and return the function that notes its reply."""
-        if not self._is_recorded:
-            return None
-        reply = Reply()
-        self._generations.append((chat.body, reply))
-
-        def tap(status: int, data: bytes) -> None:
-            reply.status = status
-            reply.chunks.append((self._elapsed(), data))
-
-        return tap
 
     def answer(self, body: Json) -> web.Response:
         self._note_done()
@@ -238,7 +250,7 @@ class Visit:
 
     def _noted(self, data: bytes) -> bytes:
         if self._is_recorded:
-            self._reply.chunks.append((self._elapsed(), data))
+            self._reply.chunks.append((self.tape.elapsed(), data))
         return data
 
     def _note_done(self) -> None:
@@ -246,9 +258,6 @@ class Visit:
 
     def _note_error(self, error: ProxyError) -> None:
         self._ending, self._error = "error", error
-
-    def _elapsed(self) -> float:
-        return time.perf_counter() - self._clock
 
 
 @contextmanager

@@ -12,8 +12,8 @@ from versus_proxy.upstream.counters import Counters
 from versus_proxy.upstream.model import Model
 from versus_proxy.upstream.protocol import Upstream
 
-# Is told of each generation as it is sent, and may return a tap for its reply. Both are in Ollama's form.
-Listener = Callable[[Chat], Tap | None]
+# Is told of each generation as it is sent, and returns a tap for its reply. Both are in Ollama's form.
+Listener = Callable[[Chat], Tap]
 
 
 @dataclass(frozen=True)
