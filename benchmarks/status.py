@@ -65,7 +65,7 @@ async def cpu_times(board, folder):
 
 async def memory(board, folder):
     tracemalloc.start()
-    for number in range(1, 4001):
+    for number in range(1, 12_001):
         seed, turn = divmod(number, TURNS_A_CONVERSATION)
         board.observe(await finished(history(6 + turn, 150, seed), folder, window=2048))
         if number % 100 == 0:
