@@ -72,6 +72,9 @@ def check_arguments(arguments: Json, schema: object) -> Checked:
             _put(arguments, path, value)
         mends.append("argument_type")
         errors = _errors(arguments, schema)
+    if lifted := _with_arguments_lifted(arguments, errors):
+        arguments, errors = lifted, _errors(lifted, schema)
+        mends.append("argument_name")
     misfits = [_misfit(error) for error in errors if not _only_wants_a_string(error)]
     return Checked(arguments, list(dict.fromkeys(mends)), misfits)
 
@@ -138,18 +141,56 @@ def _wanted_types(error: ValidationError) -> list[str]:
 
 
 def _other_reading(error: ValidationError) -> Iterator[object]:
-    """Yield a string argument's value as JSON, if that has a type that the schema wants."""
-    if not error.absolute_path or not isinstance(error.instance, str):
-        return
-    try:
-        reading = read_whole(error.instance)
-    except UnreadableError:
+    """Yield a value in the form that the schema wants: a string read as JSON, or one object as a list of one."""
+    reading: object = error.instance
+    if not error.absolute_path:
         return
     if isinstance(reading, str):
+        try:
+            reading = read_whole(reading)
+        except UnreadableError:
+            return
+    elif not isinstance(reading, dict):
         return
     known = [name for name in _wanted_types(error) if name in TYPES]
-    if any(Draft202012Validator.TYPE_CHECKER.is_type(reading, name) for name in known):
+    if isinstance(reading, str):
+        choices: Any = error.validator_value
+        if error.validator == "enum" and reading in choices:
+            yield reading
+    elif any(Draft202012Validator.TYPE_CHECKER.is_type(reading, name) for name in known):
         yield reading
+    elif isinstance(reading, dict) and _is_an_item(reading, error):
+        yield [reading]
+
+
+def _is_an_item(value: Json, error: ValidationError) -> bool:
+    """True if an array is wanted, and `value` has a key that its items declare. A map or a wrapper has none."""
+    schemas: list[Any] = [one.schema for one in (error, *(error.context or ())) if _wanted_types(one).count("array")]
+    return any(value.keys() & _properties_of_items(schema) for schema in schemas)
+
+
+def _properties_of_items(schema: object) -> Json:
+    match schema:
+        case {"items": {"properties": dict(properties)}}:
+            return properties
+    return {}
+
+
+def _with_arguments_lifted(arguments: Json, errors: list[ValidationError]) -> Json | None:
+    """Move a missing argument out of the items of a list, if they all have the same one, and it isn't theirs."""
+    schema: Any = next((one.schema for one in errors if one.validator == "required" and not one.absolute_path), None)
+    if not schema:
+        return None
+    missing = [name for name in schema["required"] if isinstance(name, str) and name not in arguments]
+    for key, items in arguments.items():
+        own = _properties_of_items(schema.get("properties", {}).get(key))
+        if not (own and items and isinstance(items, list) and all(isinstance(item, dict) for item in items)):
+            continue
+        lifted = {name: items[0][name] for name in missing if name in items[0] and name not in own}
+        if lifted and all(item.get(name) == value for item in items for name, value in lifted.items()):
+            rest = [{name: value for name, value in item.items() if name not in lifted} for item in items]
+            return lifted | arguments | {key: rest}
+    return None
 
 
 def _put(arguments: Any, path: Iterable[str | int], value: object) -> None:

@@ -46,7 +46,7 @@ _FUNCTION = rf"<function={NAME}>{_GAP}(?:<parameter=|</function>|\{{)"
 _TAGGED = rf"""
     (?:<tool_call>{_GAP})?{_FUNCTION}
   | (?:<tool_calls?>|<tools>|<function_calls?>|<\|python_tag\|>|\[TOOL_CALLS\]){_GAP}(?:\[{_GAP})?\{{
-  | <tool_call>{_GAP}{NAME}{_GAP}<arg_key>
+  | <tool_call>{_GAP}{NAME}{_GAP}</?arg_key>
   | <\|tool_call>call:
   | \[TOOL_CALLS\]{NAME}\[ARGS\]
   | <\|tool_call_start\|>{_GAP}\[{NAME}\(

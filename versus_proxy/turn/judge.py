@@ -20,7 +20,7 @@ from versus_proxy.settings import Policy
 from versus_proxy.settings.schema import CallRule, matches
 from versus_proxy.settings.values import is_found
 from versus_proxy.turn.faults import NOTHING_MORE, Fault
-from versus_proxy.turn.names import meant_tool
+from versus_proxy.turn.names import meant_tool, tool_and_key
 from versus_proxy.turn.notations import WrittenCall
 from versus_proxy.turn.overwrites import FilesInView
 
@@ -63,15 +63,18 @@ class CallJudge:
         return meant_tool(name, self._tools) or ""
 
     def is_offered(self, name: str) -> bool:
-        return bool(self.offered_name(name))
+        return bool(self.offered_name(name) or tool_and_key(name, self._chat.tools))
 
     def judge(self, call: Call, *, strictly: bool = False) -> Accepted | Fault:
         """Accept a call, mended if need be, or name its fault. With `strictly`, any misfit is a fault."""
         if not self._policy.mends:
             return self._forbidden(call) or Accepted(call, [])
-        if unwanted := self._unwanted(tool_name(call)):
+        parted = self._with_first_key_parted(call)
+        if unwanted := self._unwanted(tool_name(parted)):
             return unwanted
-        mended, fault = self._mended(call, strictly)
+        mended, fault = self._mended(parted, strictly)
+        if parted is not call:
+            mended.repairs.append(Repair("tool_name", tool_name(parted)))
         fault = self._forbidden(mended.call) or self._damaging(mended.call) or fault
         if fault and fault.remedy.if_it_stays != "notice":
             return replace(fault, original=ToolCall(call))
@@ -85,6 +88,15 @@ class CallJudge:
         if isinstance(verdict, Fault):
             return verdict
         return Accepted(verdict.call, [*verdict.repairs, Repair(kind, tool_name(verdict.call))])
+
+    def _with_first_key_parted(self, call: Call) -> Call:
+        """GLM may run a tool's name and its first key together, which leaves that argument's key empty."""
+        arguments = call_arguments(call)
+        split = tool_and_key(tool_name(call), self._chat.tools) if "" in arguments else None
+        if not split or split[1] in arguments:
+            return call
+        arguments = {key or split[1]: value for key, value in arguments.items()}
+        return {**call, "function": {**call["function"], "name": split[0], "arguments": arguments}}
 
     def _unwanted(self, written_name: str) -> Fault | None:
         if self._chat.tool_choice == "none":

@@ -1,7 +1,7 @@
 """Reads JSON as models write it: with trailing commas, single quotes, bare keys or Python's constants.
 
 A repair library also closes open strings and guesses at stray quotes, which would turn half a file into a call.
-Here only the commas of a value whose brackets all close may change.
+Here only the commas of a value whose brackets all close may change, and a `]` that closes nothing may go.
 """
 
 import json
@@ -19,15 +19,16 @@ MAX_TOKENS = 5000
 _TOKEN = re.compile(
     r"""\s*+(?:
         (?P<string> <\|"\|>.*?<\|"\|> | "(?:[^"\\]++|\\.)*+" | '(?:[^'\\]++|\\.)*+' )
-      | (?P<mark> [][{}:,] )
-      | (?P<word> [\w.+$-]++ )
+      | (?P<mark> [][{}:=,] )
+      | (?P<word> [\w.+$-]++ (?: (?:[ ][\w.+$-]++){1,3} (?=:) )? )
     )""",
     re.VERBOSE | re.DOTALL,
 )
 _OPEN_END = re.compile(r"""\s*+(?:["']|<\|"\|>|(?:<\|?"?\|?)?\Z)""")
 _ESCAPE_OR_QUOTE = re.compile(r'\\.|"', re.DOTALL)
 _BETWEEN_VALUES = re.compile(r'(?:(?<=[]}])|(?<=\d"))(?=["[{])')
-_KEY_FOLLOWS = re.compile(r"\s*+:")
+_KEY_FOLLOWS = re.compile(r"\s*+[:=]")
+_BRACE_FOLLOWS = re.compile(r"\s*+}")
 _CONSTANTS = {"True": True, "False": False, "None": None}
 
 
@@ -69,7 +70,7 @@ def _read_loosely(text: str, start: int) -> tuple[Any, int]:
     for token in _tokens(text, start):
         end = token.end()
         if token["mark"]:
-            skeleton.append(token["mark"])
+            skeleton.append(token["mark"].replace("=", ":"))
         elif after_scalar:
             # Most likely a quote inside a string that wasn't escaped.
             raise UnreadableError
@@ -86,7 +87,8 @@ def _read_loosely(text: str, start: int) -> tuple[Any, int]:
 
 def _tokens(text: str, position: int) -> Iterator[re.Match[str]]:
     """Split the text into tokens, up to the bracket that closes the first one."""
-    depth = 0
+    opened: list[str] = []
+    starts_an_entry = False
     for _ in range(MAX_TOKENS):
         token = _TOKEN.match(text, position)
         if not token:
@@ -94,14 +96,20 @@ def _tokens(text: str, position: int) -> Iterator[re.Match[str]]:
         position = token.end()
         if token["word"] and position == len(text):
             raise UnfinishedError
+        # Without a comma before it, the first of several words may be the value of the key before.
+        if " " in (token["word"] or "") and not starts_an_entry:
+            break
+        starts_an_entry = token["mark"] in ("{", ",")
+        if token["mark"] == "]" and opened and "[" not in opened and _BRACE_FOLLOWS.match(text, position):
+            continue
         if token["mark"] in ("{", "["):
-            depth += 1
+            opened.append(token["mark"])
         elif token["mark"] in ("}", "]"):
-            depth -= 1
-        if depth > MAX_DEPTH:
+            del opened[-1:]
+        if len(opened) > MAX_DEPTH:
             break
         yield token
-        if depth <= 0:
+        if not opened:
             return
     raise UnreadableError
 

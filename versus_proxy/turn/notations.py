@@ -197,19 +197,31 @@ def _name_then_json(head: re.Match[str]) -> _Read:
 
 
 def _parameters(head: re.Match[str]) -> _Read:
-    arguments, ending = _tagged_values(head, _PARAMETER, _PARAMETER_TAG, _FUNCTION_END)
+    arguments, ending = _tagged_values(head.string, head.end(), _PARAMETER, _PARAMETER_TAG, _FUNCTION_END)
     # One line break on each side belongs to the tags.
     arguments = {key: value.removeprefix("\n").removesuffix("\n") for key, value in arguments.items()}
     return [WrittenCall(head[1], arguments, ends_oddly=not _CLEAN_END.match(ending[0]))], ending.end()
 
 
 def _pairs(head: re.Match[str]) -> _Read:
-    arguments, ending = _tagged_values(head, _PAIR, _PAIR_TAG, _PAIRS_END)
+    arguments, ending = _tagged_values(head.string, head.end(), _PAIR, _PAIR_TAG, _PAIRS_END)
     return [WrittenCall(head[1], arguments)], ending.end()
 
 
+def _pairs_run_together(head: re.Match[str]) -> _Read:
+    """Read a call that lacks its first `<arg_key>`, as Ollama does: the key stays at the end of the tool's name."""
+    end = head.string.find("</arg_value>", head.end())
+    if end < 0:
+        raise UnfinishedError
+    value = head.string[head.end() : end]
+    if "<arg_key>" in value:
+        raise UnreadableError
+    others, ending = _tagged_values(head.string, end + len("</arg_value>"), _PAIR, _PAIR_TAG, _PAIRS_END)
+    return [WrittenCall(head[1], {"": value} | others)], ending.end()
+
+
 def _invocation(head: re.Match[str]) -> _Read:
-    arguments, ending = _tagged_values(head, _NAMED_VALUE, _NAMED_VALUE_TAG, _INVOKE_END)
+    arguments, ending = _tagged_values(head.string, head.end(), _NAMED_VALUE, _NAMED_VALUE_TAG, _INVOKE_END)
     return [WrittenCall(head[1], arguments)], ending.end()
 
 
@@ -219,9 +231,8 @@ def _python_calls(head: re.Match[str]) -> _Read:
 
 
 def _tagged_values(
-    head: re.Match[str], opening: re.Pattern[str], next_tag: re.Pattern[str], ending: re.Pattern[str]
+    text: str, position: int, opening: re.Pattern[str], next_tag: re.Pattern[str], ending: re.Pattern[str]
 ) -> tuple[dict[str, str], re.Match[str]]:
-    text, position = head.string, head.end()
     values: dict[str, str] = {}
     while key := opening.match(text, position):
         tag = next_tag.search(text, key.end())
@@ -258,6 +269,7 @@ _NOTATIONS: list[tuple[re.Pattern[str], _Reader]] = [
         (rf"\[({NAME})\(", _python_calls),
         # GLM
         (rf"({NAME})\s*+(?=<arg_key>|</tool_call>)", _pairs),
+        (rf"({NAME})</arg_key>\s*+<arg_value>", _pairs_run_together),
     ]
 ]
 
