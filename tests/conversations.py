@@ -1,6 +1,9 @@
 """Agent conversations of any length, made from a seed."""
 
 import random
+import struct
+import zlib
+from base64 import b64encode
 
 SYSTEM = {"role": "system", "content": "You are a careful coding agent. Read before you edit."}
 TASK = {"role": "user", "content": "Rename the invoice module to billing and keep the tests green."}
@@ -23,6 +26,17 @@ def code(tokens, seed=0):
         f"    {pick(WORDS)}_{pick(WORDS)} = {pick(WORDS)}.get({pick(WORDS)}, {pick(range(9))})" for _ in range(999999)
     )
     return "\n".join(next(lines) for _ in range(max(1, round(tokens / 11.7))))
+
+
+def png(width=8, height=8):
+    """A grey picture, as base64."""
+
+    def chunk(kind, data):
+        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 8, 0, 0, 0, 0))
+    pixels = chunk(b"IDAT", zlib.compress((b"\0" + b"\x80" * width) * height))
+    return b64encode(b"\x89PNG\r\n\x1a\n" + header + pixels + chunk(b"IEND", b"")).decode()
 
 
 def tool_round(number, output, name="read_file", arguments=None, **more):

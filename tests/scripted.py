@@ -59,6 +59,9 @@ class ScriptedUpstream:
         self.rendered.append(chat)
         return Rendering(prompt_of(chat))
 
+    async def image_tokens(self, like, key, image):
+        return None
+
     async def generate(self, generation):
         self.generated.append(generation.chat)
         self.open_generations += 1

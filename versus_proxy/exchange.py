@@ -10,7 +10,6 @@ from urllib.parse import quote
 from versus_proxy.chat import Chat, Json, ProxyError
 from versus_proxy.chat.events import Finished
 from versus_proxy.chat.repairs import Repair
-from versus_proxy.chat.wire import LONGEST_NAME
 from versus_proxy.guard.decisions import Action, Decision, Fitted
 from versus_proxy.guard.sizing import Label
 from versus_proxy.history.callers import Origin
@@ -166,4 +165,4 @@ class Exchange:
 
     @property
     def left_out_kinds(self) -> str:
-        return ",".join(quote(kind, errors="replace") for kind in dict.fromkeys(self.left_out))[:LONGEST_NAME]
+        return ",".join(quote(kind, errors="replace") for kind in dict.fromkeys(self.left_out))[:LONGEST_NOTICE]

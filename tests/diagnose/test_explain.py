@@ -51,12 +51,10 @@ async def test_a_recorded_turn_has_the_repairs_of_its_history_and_its_reply(fake
     assert "A misspelt tool name was corrected" in (await run_command("explain", tmp_path / "recorded")).stdout
 
 
-@pytest.mark.parametrize(("length", "dropped"), [(1, False), (20, True)])
-async def test_a_request_that_offers_web_search_goes_unguarded_as_in_serve(fake_proxy, explain, length, dropped):
-    proxy = await fake_proxy()
+@pytest.mark.parametrize(("length", "action"), [(1, "unguarded"), (20, "trim")])
+async def test_a_request_that_offers_web_search_is_decided_as_in_serve(fake_proxy, explain, length, action):
+    proxy = await fake_proxy(context_length="4k")
     path, body = request("anthropic", "fake", length, tools=[{"type": "web_search_20250305", "name": "web_search"}])
-    assert (await proxy.post(path, body)).action == "unguarded"
+    assert (await proxy.post(path, body)).action == action
     text = await explain(proxy, body, "--context-length", "4k")
-    assert "would go there unguarded" in text and "deny_tools" in text
-    assert ("drop its oldest messages" in text) == dropped
-    assert "trim" not in text and "Nothing would be cut" not in text
+    assert ("would go unguarded" in text, "A trim would leave" in text) == (action == "unguarded", action == "trim")

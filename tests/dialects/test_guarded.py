@@ -184,6 +184,22 @@ async def test_web_search_goes_to_ollamas_own_route_unless_it_is_hidden(fake_pro
     assert (await proxy.post(f"/p/offline{path}", body)).action == "pass"
 
 
+@pytest.mark.parametrize(
+    ("rounds", "settings", "action"),
+    [
+        (20, {}, "trim"),
+        (1, {"call_rules": [{"pattern": "rm", "reason": "No"}]}, "pass"),
+        (1, {"deny_tools": ["bash"]}, "pass"),
+    ],
+)
+async def test_a_search_is_left_out_where_ollamas_route_would_cut_or_skip_a_rule(fake_proxy, rounds, settings, action):
+    proxy = await fake_proxy(**settings)
+    tools = [*TOOLS, tool("bash"), {"type": "web_search_20250305", "name": "web_search"}]
+    reply = await proxy.post(*request("anthropic", "fake", rounds, tools=tools))
+    assert (reply.action, reply.headers["X-Versus-Left-Out"]) == (action, "web_search")
+    assert "web_search" not in str(proxy.upstream.generations[-1]["tools"])
+
+
 async def test_an_ollama_whose_responses_route_cannot_search_stays_guarded(fake_proxy):
     reply = await (await fake_proxy()).post(*request("responses", "fake", 20, tools=[{"type": "web_search"}]))
     assert (reply.action, reply.headers["X-Versus-Left-Out"]) == ("trim", "web_search")
@@ -196,8 +212,8 @@ async def test_what_ollama_cannot_take_is_reported(fake_proxy):
     assert reply.headers["X-Versus-Left-Out"] == proxy.log[-1]["left_out"] == "file_search,web_search"
 
     absent = {"type": "function", "function": {"name": "absent"}}
-    reply = await proxy.post(*request("chat", "fake", n=2, tool_choice=absent))
-    assert reply.headers["X-Versus-Left-Out"] == "n,tool_choice"
+    reply = await proxy.post(*request("chat", "fake", tool_choice=absent))
+    assert reply.headers["X-Versus-Left-Out"] == "tool_choice"
 
     reply = await proxy.post(*request("responses", "fake", input=[TASK, {"type": "local_shell_call"}]))
     assert reply.headers["X-Versus-Left-Out"] == "local_shell_call"
@@ -214,12 +230,12 @@ async def test_what_ollama_cannot_take_is_reported(fake_proxy):
     [
         ("chat", {"messages": []}, "no messages"),
         ("chat", {"messages": [{"role": "user", "content": 5}]}, "messages[0].content must be a string or an array"),
-        ("chat", {"reasoning_effort": "huge"}, "reasoning_effort must be one of"),
+        ("chat", {"reasoning_effort": "huge"}, "reasoning effort must be one of"),
         ("chat", {"num_ctx": "big"}, "num_ctx must be a number"),
         ("responses", {"previous_response_id": "resp_1"}, "send the whole history"),
         ("responses", {"input": [{"type": "function_call", "arguments": "{"}]}, "input[0].arguments is not valid JSON"),
         ("responses", {"input": [{"role": "user", "content": [{"type": "hologram"}]}]}, "text, an image or a file"),
-        ("anthropic", {"max_tokens": 0}, "max_tokens must be positive"),
+        ("anthropic", {"max_tokens": -1}, "max_tokens must not be negative"),
     ],
 )
 async def test_bad_input_names_its_cause(fake_proxy, dialect, fields, cause):

@@ -15,12 +15,17 @@ from tests.lab.models import MODELS, OPTIONAL_MODELS, QWEN35, THOUGHT, Recipe, c
 JSON_CALL = '<tool_call>\n{"name": "read_file", "arguments": {"path": "README.md"}}\n</tool_call>'
 GEMMA_CALL = ("<|tool_call>", 'call:read_file{path:<|"|>README.md<|"|>}', "<tool_call|>")
 MISTRAL_CALL = ("[TOOL_CALLS]", '[{"name": "read_file", "arguments": {"path": "README.md"}, "id": "a1b2c3d4e"}]')
-# Each with the name of its template.
+# Like Qwen3.8's, it takes three efforts and rejects any other.
+THREE_EFFORTS = """{% set effort = reasoning_effort | default('medium') %}
+{% if effort not in ('low', 'medium', 'xhigh') %}{{ raise_exception('No such effort') }}{% endif %}
+Effort: {{ effort }}.{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}<assistant>"""
+# Each with the name of its template, unless it has one of its own.
 FAMILIES = {
     "qwen3": (Recipe(script=("<think>\nIt comes first.\n</think>\n\n", JSON_CALL)), "Qwen-Qwen3-0.6B"),
     "botcher": (Recipe(script=("</tool_response>\n", JSON_CALL.removeprefix("<tool_call>\n"))), "Qwen-Qwen3-0.6B"),
     "commander": (Recipe(script=(THOUGHT, *call("Bash", command="shuf part1.py"))), "Qwen3.5-4B"),
     "ponderer": (Recipe(script=(" maybe so", " or else not"), loop=True), "Qwen3.5-4B"),
+    "striver": (Recipe(script=("Hello th", "ere."), jinja=THREE_EFFORTS), None),
     "gemma2": (Recipe("llama-spm"), "google-gemma-2-2b-it"),
     "gemma4": (Recipe(script=GEMMA_CALL), "google-gemma-4-31B-it"),
     "mistral": (Recipe(script=MISTRAL_CALL), "mistralai-Mistral-Nemo-Instruct-2407"),
@@ -31,14 +36,15 @@ def find_binary():
     return os.environ.get("VERSUS_TEST_LLAMA_SERVER") or shutil.which("llama-server")
 
 
-def files_of(name):
-    """The weights of one of the lab's models, and the Jinja template that is nearest to its Modelfile."""
+def flags_for(name):
+    """The files of one of the lab's models, with the Jinja template that is nearest to its Modelfile."""
     if name in FAMILIES:
         recipe, template = FAMILIES[name]
     else:
         recipe = (MODELS | OPTIONAL_MODELS)[name]
         template = "Qwen3.5-4B" if recipe.modelfile == QWEN35 else "Qwen-Qwen2.5-7B-Instruct"
-    return recipe.weights(), template_file(template)
+    flags = {"model": recipe.weights(), "chat-template-file": template and template_file(template)}
+    return {flag: path for flag, path in (flags | {"mmproj": recipe.projector()}).items() if path}
 
 
 class LabLlamaServer:
@@ -63,13 +69,15 @@ class LabLlamaServer:
 
     @classmethod
     def single(cls, binary, home, name, *flags, **more):
-        weights, template = files_of(name)
-        return cls(binary, home, "--model", weights, "--chat-template-file", template, "--alias", name, *flags, **more)
+        files = [word for flag, path in flags_for(name).items() for word in (f"--{flag}", path)]
+        return cls(binary, home, *files, "--alias", name, *flags, **more)
 
     @classmethod
     def router(cls, binary, home, names=(*MODELS, *FAMILIES), **more):
-        sections = ["[{}]\nmodel = {}\nchat-template-file = {}\n".format(name, *files_of(name)) for name in names]
-        (home / "models.ini").write_text("\n".join(sections))
+        lines = []
+        for name in names:
+            lines += [f"[{name}]", *(f"{flag} = {path}" for flag, path in flags_for(name).items())]
+        (home / "models.ini").write_text("\n".join(lines) + "\n")
         return cls(binary, home, "--models-preset", home / "models.ini", "--models-max", 0, **more)
 
     def __enter__(self):

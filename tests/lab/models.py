@@ -51,6 +51,10 @@ class Recipe:
     loop: bool = False
     kind: str = "plain"
     jinja: str = ""
+    sees: bool = False
+
+    def projector(self):
+        return Recipe(kind="projector").weights() if self.sees else None
 
     def weights(self):
         sources = [Path(module.__file__).read_text() for module in (weights, vocabulary)]
@@ -70,6 +74,8 @@ class Recipe:
                 shutil.copy(hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", name), path / name)
         elif self.kind == "hybrid":
             weights.hybrid(path, vocabulary_file(self.vocabulary))
+        elif self.kind == "projector":
+            weights.projector(path)
         elif self.kind == "embedder":
             weights.plain(path, vocabulary_file(self.vocabulary), pooled=True)
         else:
@@ -84,6 +90,7 @@ MODELS = {
     "twocalls": Recipe(modelfile=QWEN35, script=(THOUGHT, *("".join(call("read_file", path=p)) for p in "ab"))),
     "looper": Recipe(script=("Let me see.\n</think>\n\n", " client client", " ver ver"), loop=True),
     "rambler": Recipe(script=("[0, 0, 0],", "\n[0, 0, 1],\n"), loop=True),
+    "seer": Recipe(script=("I see", " it."), sees=True),
     "llama3": Recipe("llama-bpe"),
     "spm": Recipe("llama-spm"),
 }

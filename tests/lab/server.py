@@ -95,6 +95,7 @@ class LabOllama:
 
     def add(self, name, recipe):
         modelfile = recipe.modelfile if self.version >= (0, 17) else recipe.modelfile.replace("qwen3.5", "qwen3-coder")
+        modelfile += f"FROM {recipe.projector()}\n" if recipe.sees else ""
         # More threads than free cores makes a model this small a hundred times slower.
         self.add_file(name, recipe.weights(), f"{modelfile}PARAMETER num_thread 1\n")
 

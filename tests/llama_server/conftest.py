@@ -5,8 +5,8 @@ from tests.lab.llama_server import LabLlamaServer
 
 
 @pytest.fixture
-def server(llama_server):
-    return llama_server
+def server(request):
+    return request.getfixturevalue(getattr(request, "param", "llama_server"))
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from tests.turn.cases import text_and_calls
 from versus_proxy.recording.format import Recording
 from versus_proxy.recording.verify import Verifier
 from versus_proxy.settings import Settings
-from versus_proxy.upstream.llama_chats import EventReader
+from versus_proxy.upstream.llama_replies import EventReader
 
 COMPLETIONS = "/v1/chat/completions"
 READ = [["read_file", {"path": "README.md"}]]
@@ -65,7 +65,7 @@ async def test_a_turn_that_fits_is_one_request_with_the_clients_own_fields(serve
     await proxy.post(path, body)
     proxy.upstream.requests.clear()
     reply = await proxy.post(path, body)
-    ((route, sent),) = proxy.upstream.requests
+    ((route, sent),) = [(route, body) for route, body in proxy.upstream.requests if body]
     assert route == COMPLETIONS and sent.items() >= (own | {"top_k": 3, "max_tokens": 40}).items()
     alone = await post(server.url + path, body)
     assert text_and_calls(reply.json)[1] == text_and_calls(alone.json)[1] == READ

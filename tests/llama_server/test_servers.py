@@ -39,13 +39,20 @@ async def test_one_model_answers_to_any_name_and_the_window_is_one_slots(single,
         assert (await smaller.chat(say("talker"))).headers["X-Versus-Window"] == "1024"
 
 
-async def test_a_server_that_comes_back_with_a_smaller_slot_is_followed(single, live_proxy):
+@pytest.mark.parametrize(("rounds", "window", "actions"), [(4, 2048, ["pass", "trim"]), (8, 8192, ["trim", "pass"])])
+async def test_a_server_that_comes_back_with_another_slot_is_followed_at_once(
+    single, live_proxy, rounds, window, actions
+):
     proxy = await live_proxy()
-    assert (await proxy.chat(agent_chat("caller", 4))).action == "pass"
-    with single("caller", window=2048) as smaller:
-        proxy.upstream.url = smaller.url
-        reply = await proxy.chat(agent_chat("caller", 4))
-    assert (reply.status, reply.action, reply.headers["X-Versus-Window"]) == (200, "trim", "2048")
+    before = await proxy.chat(agent_chat("caller", rounds))
+    with single("caller", window=window) as other:
+        proxy.upstream.url = other.url
+        reply = await proxy.chat(agent_chat("caller", rounds))
+    assert (reply.status, [before.action, reply.action], reply.headers["X-Versus-Window"]) == (
+        200,
+        actions,
+        str(window),
+    )
 
 
 async def test_a_key_comes_from_the_client_or_the_address_and_its_lack_is_named(single, start_proxy):

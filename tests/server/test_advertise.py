@@ -130,3 +130,14 @@ async def test_a_cloud_model_that_has_become_a_local_one_is_guarded(fake_proxy):
     assert (await proxy.chat(say("moved"))).action == "unguarded"
     listed |= {"digest": "cafe", "remote_host": ""}
     assert (await proxy.chat(say("moved"))).action == "pass"
+
+
+async def test_ollamas_own_command_prints_the_modelfile_without_our_window(ollama, live_proxy, tmp_path):
+    proxy = await live_proxy(context_length="6k")
+    printed = []
+    for url in (proxy.url, ollama.url):
+        command = [ollama.binary, "show", "--modelfile", "talker"]
+        environment = {"OLLAMA_HOST": url, "HOME": str(tmp_path)}
+        process = await asyncio.create_subprocess_exec(*command, env=environment, stdout=asyncio.subprocess.PIPE)
+        printed.append(sorted((await process.communicate())[0].splitlines()))
+    assert printed[0] == printed[1] and b"PARAMETER num_thread 1" in printed[0]

@@ -132,7 +132,11 @@ async def test_a_text_that_ollama_embeds_only_in_part_is_reported(ollama, live_p
         one, other = ours.json["embeddings"]
         assert one == pytest.approx(alone.json["embeddings"][0], abs=1e-3)
         assert (one == pytest.approx(other), ours.headers.get("X-Versus-Truncated")) == (bool(cut), cut)
-    assert len(proxy.logged("only the start")) == 1
+        for encoding in ("float", "base64"):
+            asked = body | {"encoding_format": encoding, "dimensions": 8}
+            ours, alone = await proxy.post("/v1/embeddings", asked), await post(f"{ollama.url}/v1/embeddings", asked)
+            assert (ours.json, ours.headers.get("X-Versus-Truncated")) == (alone.json, cut)
+    assert len(proxy.logged("only the start")) == 3
     assert (await proxy.post("/api/embed", body | {"truncate": False})).status == 400
 
 

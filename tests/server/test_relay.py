@@ -153,3 +153,20 @@ async def test_a_passed_through_stream_that_breaks_does_not_end_cleanly(fake_pro
     proxy.upstream.routes["/api/pull"] = dying
     with pytest.raises(aiohttp.ClientPayloadError):
         await proxy.post("/api/pull", {"model": "fake"})
+
+
+@pytest.mark.parametrize("path", ["/api/codex/v1/responses", "/completion", "/infill"])
+async def test_a_prompt_on_a_route_that_we_cannot_read_is_reported(fake_proxy, path):
+    proxy = await fake_proxy()
+    reply = await proxy.post(path, {"input": "Hi"})
+    assert (reply.status, reply.action, proxy.logged("chat")[-1]["action"]) == (200, "unguarded", "unguarded")
+
+
+async def test_what_ollama_serves_only_to_its_own_machine_is_not_opened_to_others(fake_proxy, monkeypatch):
+    proxy = await fake_proxy()
+    assert (await proxy.get("/api/codex/v1/models")).status == 200
+    monkeypatch.setattr(web.BaseRequest, "remote", "192.0.2.7")
+    proxy.upstream.requests.clear()
+    for path in ("/api/codex/v1/responses", "/p/strict//api/%63odex/../codex/v1/responses"):
+        assert (await proxy.post(path, {})).status == (await proxy.get(path)).status == 403
+    assert proxy.upstream.requests == [] and (await proxy.chat(say("fake"))).status == 200

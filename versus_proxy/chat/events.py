@@ -12,6 +12,9 @@ from versus_proxy.chat.messages import Call
 from versus_proxy.chat.request import Route
 from versus_proxy.chat.wire import Json
 
+# Under this key, a chunk holds the fields of llama-server's own, for a client that speaks its API.
+SERVERS_FIELDS = "llama_server"
+
 
 @dataclass(frozen=True, slots=True)
 class Text:
@@ -52,6 +55,11 @@ class Finished:
     def prompt_seconds(self) -> float | None:
         nanoseconds = self.chunk.get("prompt_eval_duration")
         return nanoseconds / 1e9 if nanoseconds else None
+
+    @property
+    def stop_sequence(self) -> str | None:
+        """The sequence that ended the reply, if we stopped it ourselves. No server's stream names one."""
+        return self.chunk.get("stop_sequence")
 
 
 Event = Text | Thinking | ToolCall | Logprobs | Finished

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any, NotRequired, TypedDict, cast
 
 from versus_proxy.chat.errors import ProxyError
@@ -18,6 +19,8 @@ FREE_TEXT = {"type": "object", "required": ["input"], "properties": {"input": {"
 REMINDER_TAG = "system-reminder"
 # The tag around our record of the steps that a trim took out.
 LOGBOOK_TAG = "earlier-conversation"
+# Stands for a reply, where a template demands one between two messages of the user's.
+NOTHING_SAID = "…"
 MARKER_START = "[versus-proxy:"
 IS_LOADED = " is loaded, and can be called now.\n"
 # The first line of a result that the client flagged. Ollama's messages have no field for that.
@@ -58,21 +61,61 @@ class Tool(TypedDict):
     function: OfferedFunction
 
 
-class Continuation(dict[str, Any]):
-    """A message that the client sent as a further part of the message before it."""
+@dataclass(frozen=True, slots=True)
+class Form:
+    """How the client wrote a message, as far as Ollama's fields can't say that."""
+
+    # It is a further part of the message before it.
+    is_continuation: bool = False
+    # Its texts in their order, with None wherever the next image stood.
+    layout: tuple[str | None, ...] = ()
+    # The message of a chat completion that it was read from, which llama-server gets while no part has changed.
+    written: Json | None = None
+
+
+class _WithForm(dict[str, Any]):
+    """A message that is still a dict to all that counts, stores or sends it. `|` makes a plain copy."""
+
+    __slots__ = ("form",)
+    form: Form
+
+
+_PLAIN = Form()
+
+
+def form_of(message: Message) -> Form:
+    return getattr(message, "form", _PLAIN)
+
+
+def with_form(message: Message, form: Form) -> Message:
+    copy = _WithForm(message)
+    copy.form = form
+    return cast(Message, copy)
 
 
 def as_continuation(message: Message) -> Message:
-    return cast(Message, Continuation(message))
+    return with_form(message, replace(form_of(message), is_continuation=True))
 
 
 def is_continuation(message: Message) -> bool:
-    return isinstance(cast(object, message), Continuation)
+    return form_of(message).is_continuation
 
 
 def with_content(message: Message, content: str) -> Message:
-    changed = message | {"content": content}
-    return as_continuation(changed) if is_continuation(message) else changed
+    return changed(message, {"content": content})
+
+
+def changed(message: Message, changes: Message) -> Message:
+    """Change a message. Its images keep their places as long as its text only grows."""
+    result, form = message | changes, form_of(message)
+    before, after = message.get("content", ""), result.get("content", "")
+    layout = (*form.layout, after[len(before) :]) if form.layout and after.startswith(before) else ()
+    return with_form(result, Form(form.is_continuation, layout)) if layout or form.is_continuation else result
+
+
+def is_address(image: str) -> bool:
+    """True if an image is given by its URL. Base64 has no colon."""
+    return ":" in image[:16]
 
 
 def without_billing_line(system_prompt: str) -> str:
@@ -143,9 +186,8 @@ def checked_message(given: object, where: str) -> Message:
         calls = enumerate(message["tool_calls"])
         check = _models_call if message.get("role") == "assistant" else checked_call
         message["tool_calls"] = [check(call, f"{where}.tool_calls[{i}]") for i, call in calls]
-    if isinstance(given, Continuation):
-        message = Continuation(message)
-    return cast(Message, message)
+    checked = cast(Message, message)
+    return with_form(checked, given.form) if isinstance(given, _WithForm) else checked
 
 
 def checked_call(given: object, where: str, arguments: Kind = dict) -> Call:

@@ -4,7 +4,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 HistoryKind = Literal[
-    "broken_arguments", "image_left_out", "user_message_added", "instruction_placed", "repeat_pointed_out"
+    "broken_arguments",
+    "image_left_out",
+    "user_message_added",
+    "reply_added",
+    "instruction_placed",
+    "repeat_pointed_out",
 ]
 # Mended while the reply streamed.
 MendKind = Literal[

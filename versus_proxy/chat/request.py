@@ -8,6 +8,8 @@ from versus_proxy.chat.wire import Json
 
 Route = Literal["chat", "generate"]
 ToolChoice = Literal["auto", "none", "required"]
+# The start of the name under which a message's own field is reported as left out.
+OF_A_MESSAGE = "messages."
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,9 +27,13 @@ class Chat:
     # From the dialects that have fields for them: the level of thinking as the client named it, and a limit in tokens.
     effort: str | None = None
     thinking_budget: int | None = None
-    # A translated request's fields that its dialect doesn't have.
+    # The fields of a translated request that a native one has no place for. Only llama-server gets them.
     extra: Json = field(default_factory=dict)
-    # What the client sent that Ollama has no way to take. The user is told.
+    # The names of those that ask for something, and that we don't see to ourselves.
+    unread: tuple[str, ...] = ()
+    # How many replies the client wants. Each is a turn of its own.
+    choices: int = 1
+    # What the client sent that this server has no way to take. The user is told.
     left_out: tuple[str, ...] = ()
     # The size of the request, if it came over the wire.
     sent_bytes: int = 0
@@ -82,6 +88,16 @@ class Chat:
         return not (self.structured or self.body.get("raw") or self.body.get("suffix"))
 
     @property
+    def is_chat_completion(self) -> bool:
+        """True if the client speaks llama-server's own API."""
+        return self.translated_from == "openai-chat"
+
+    @property
+    def may_be_cut(self) -> bool:
+        """True if the chat has a history to trim, and the client has not ruled that out."""
+        return self.route == "chat" and self.body.get("truncate") is not False
+
+    @property
     def offers_search(self) -> bool:
         return bool(self.translated_from) and any(tool.get("type") == WEB_SEARCH for tool in self.tools)
 
@@ -94,6 +110,9 @@ class Chat:
 
     def with_options(self, **options: Any) -> Self:
         return self.with_fields(options=self.options | options)
+
+    def leaving_out(self, *names: str) -> Self:
+        return replace(self, left_out=(*self.left_out, *names))
 
     def without_field(self, name: str) -> Self:
         return replace(self, body={key: value for key, value in self.body.items() if key != name})

@@ -54,7 +54,7 @@ class Explanation:
 
 
 async def explain_request(guard: Guard[Upstream], chat: Chat) -> Explanation:
-    if unguarded := await guard.unguarded(chat):
+    if unguarded := await guard.without_observe().unguarded(chat):
         return _explain(unguarded, unguarded.size.tokens, unguarded.size.label)
     decision = await guard.without_observe().fit(chat)
     size = (await guard.count(chat)).size
@@ -171,7 +171,10 @@ def _show(explained: Explanation) -> None:
     if explained.refusal:
         say(f"\nIt would be refused: {explained.refusal}", "red")
     elif explained.action == "unguarded":
-        _show_unguarded(explained)
+        say(
+            "\nIt fits, and offers web search, so it would go unguarded to Ollama's own route, which runs that.",
+            "yellow",
+        )
     elif explained.action == "trim":
         _show_trim(explained)
     else:
@@ -205,16 +208,6 @@ def _show_parts(explained: Explanation) -> None:
     )
     show_table(columns, rows, title)
     say("\nThe size of each part is an estimate. `template` is the rest: the model's markup, and any margin of ours.")
-
-
-def _show_unguarded(explained: Explanation) -> None:
-
-    say("\nIt offers web search, which only Ollama's own route can run, so it would go there unguarded.", "yellow")
-    if explained.prompt_tokens > explained.window:
-        say("It is larger than the window, so Ollama would drop its oldest messages and tell nobody.", "red")
-    elif explained.prompt_tokens > explained.budget:
-        say("It is over the budget, so the reply may run out of room.", "red")
-    say("To have it guarded, turn off the client's web search, or hide that tool with deny_tools.")
 
 
 def _show_trim(explained: Explanation) -> None:

@@ -27,6 +27,7 @@ REPAIR_WORDS: dict[str, str] = {
     "broken_arguments": "An earlier call's arguments were not JSON, and were mended",
     "image_left_out": "An image was left out, since the model can't see",
     "user_message_added": "A user message was added, since the template needs one",
+    "reply_added": "An empty reply was added before a user message, since the template needs one",
     "instruction_placed": "A late system message was put where the model reads it",
     "repeat_pointed_out": "The model was told that it keeps making the same call",
     "call_from_text": "A call written as text was made a real call",

@@ -11,7 +11,7 @@ from versus_proxy.dialects.anthropic import Anthropic
 from versus_proxy.dialects.base import Dialect
 from versus_proxy.dialects.native import NativeChat, NativeGenerate
 from versus_proxy.dialects.openai_chat import OpenAIChat, OpenAICompletion
-from versus_proxy.dialects.responses import Responses
+from versus_proxy.dialects.responses import Compaction, Responses
 
 DIALECTS: dict[str, type[Dialect]] = {
     "/api/chat": NativeChat,
@@ -19,6 +19,7 @@ DIALECTS: dict[str, type[Dialect]] = {
     "/v1/chat/completions": OpenAIChat,
     "/v1/completions": OpenAICompletion,
     "/v1/responses": Responses,
+    "/v1/responses/compact": Compaction,
     "/v1/messages": Anthropic,
     "/chat/completions": OpenAIChat,
     "/responses": Responses,

@@ -1,24 +1,31 @@
 """Anthropic's Messages API."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from types import MappingProxyType
 
 from versus_proxy.chat import Call, Chat, Json, Message, ProxyError, Tool
 from versus_proxy.chat.events import Event, Finished, Said, joined
 from versus_proxy.chat.messages import ERROR_FLAG, WEB_SEARCH, loaded_note, without_billing_line
 from versus_proxy.chat.wire import Kind, expect, fields
 from versus_proxy.dialects.translation import (
+    NOTHING_STORED,
+    Content,
     Translation,
     calls_of,
     debug_info,
     end_of,
     error_type,
+    image_data,
     json_text,
+    kept_apart,
     left_out_marker,
     native_call,
     native_message,
     native_tool,
     new_id,
+    other_keys,
     output_format,
     role_of,
     sse,
@@ -28,39 +35,39 @@ from versus_proxy.dialects.translation import (
 
 _BLOCK: dict[str, Kind] = {"source": object, "input": object, "content": object}
 _BLOCK |= dict.fromkeys(("type", "text", "thinking", "id", "name", "tool_use_id", "tool_name"), str)
-# Anthropic's own search among deferred tools, which we can't run.
-_HOSTED_SEARCH = "tool_search_tool"
+_VERSION = re.compile(r"_\d{8}\Z")
 _CLIENTS_SEARCH = "ToolSearch"
 
 _REQUEST: dict[str, Kind] = {"messages": list, "system": (str, list), "max_tokens": int, "stop_sequences": list}
 _REQUEST |= dict.fromkeys(("thinking", "output_config", "output_format"), dict)
-_EFFORTS = {"low": "low", "medium": "medium", "high": "high", "xhigh": "high", "max": "max"}
+# As Ollama's own route has it.
+_EFFORTS = {"xhigh": "high"}
 _ERRORS = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 413: "request_too_large"}
 _ERRORS |= {429: "rate_limit_error", 503: "overloaded_error"}
 
 
 @dataclass(slots=True)
-class _Content:
-    texts: list[str] = field(default_factory=list)
-    images: list[str] = field(default_factory=list)
+class _Content(Content):
+    """Anthropic also has thoughts, calls and results as blocks."""
+
     thinking: list[str] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     results: list[Message] = field(default_factory=list)
 
     def message(self, role: str, **more: object) -> Message:
-        more |= {"images": self.images, "thinking": "".join(self.thinking), "tool_calls": self.calls}
-        return native_message(role, "".join(self.texts), **more)
+        return Content.message(self, role, **more, thinking=kept_apart(self.thinking), tool_calls=self.calls)
 
 
 def read_messages(request: Json, left_out: list[str]) -> list[Message]:
     instructions = _read(request.get("system"), left_out, "system")
-    instructions.texts = [without_billing_line(text) for text in instructions.texts]
+    instructions.texts = [text and without_billing_line(text) for text in instructions.texts]
     system = instructions.message("system")
     messages = [system] if system["content"] else []
     for i, given in enumerate(request.get("messages", ())):
         where = f"messages[{i}]"
         message = fields(given, {"role": str, "content": (str, list)}, where)
         role = role_of(message, where)
+        left_out += other_keys(message, ("role", "content"))
         content = _read(message.get("content"), left_out, f"{where}.content", is_models=role == "assistant")
         said = [content.message(role)] if content.message(role) != native_message(role, "") else []
         messages += content.results + said if role == "user" else said + content.results
@@ -72,13 +79,20 @@ def read_tools(request: Json, left_out: list[str]) -> list[Tool]:
     kinds: dict[str, Kind] = {"type": str, "name": str, "description": object, "input_schema": object}
     given = {f"tools[{i}]": tool for i, tool in enumerate(request.get("tools", ()))}
     tools = {where: fields(tool, kinds, where) for where, tool in given.items()}
-    hosted = [where for where, tool in tools.items() if tool.get("type", "").startswith(_HOSTED_SEARCH)]
-    left_out += [_HOSTED_SEARCH] * len(hosted)
+    hosted = [where for where, tool in tools.items() if _is_anthropics_own(tool)]
+    left_out += [_VERSION.sub("", tools[where]["type"]) for where in hosted]
+    left_out += ["strict" for tool in tools.values() if tool.get("strict")]
     can_load = any(tool.get("name") == _CLIENTS_SEARCH for tool in tools.values())
     deferred = [where for where, tool in tools.items() if can_load and tool.get("defer_loading")]
     found = set(_tools_named_in([request.get("tool_choice"), *request.get("messages", ())])) if deferred else set()
     hidden = {*hosted, *(where for where in deferred if tools[where].get("name") not in found)}
     return [_tool(tool, where) for where, tool in tools.items() if where not in hidden]
+
+
+def _is_anthropics_own(tool: Json) -> bool:
+    """True for a tool that only Anthropic can run, or whose schema only its models know."""
+    kind = tool.get("type", "custom")
+    return kind not in ("custom", "function") and not kind.startswith(WEB_SEARCH) and "input_schema" not in tool
 
 
 def _tools_named_in(blocks: object) -> Iterator[str]:
@@ -120,9 +134,11 @@ def _read(given: object, left_out: list[str], where: str, *, is_models: bool = F
             case {"type": "thinking" | "redacted_thinking"}:
                 content.thinking.append(block.get("thinking", ""))
             case {"type": "image", "source": {"type": "base64", "data": str(data)}}:
-                content.images.append(data)
+                content.add_image(data)
+            case {"type": "image", "source": {"type": "url", "url": url}}:
+                content.add_image(image_data(url, f"{here}.source.url"))
             case {"type": "image"}:
-                raise ProxyError(f"{here}.source must be base64 data; Ollama doesn't fetch images")
+                raise ProxyError(f"{here}.source must be base64 data; this server stores no files")
             case {"type": "tool_use" | "server_tool_use"}:
                 name = expect(block.get("name"), str, f"{here}.name")
                 content.calls.append(native_call(block.get("id"), name, block.get("input"), f"{here}.input"))
@@ -147,7 +163,8 @@ def _heading(document: Json) -> str:
 
 
 def _add_quoted(content: _Content, heading: object, inner: _Content) -> None:
-    content.texts += [f"{text}\n" for text in [heading, *inner.texts] if text]
+    content.texts += [f"{heading}\n"] if heading else []
+    content.texts += [text and f"{text}\n" for text in inner.texts]
     content.images += inner.images
 
 
@@ -159,6 +176,12 @@ def _search_results(found: object) -> str:
 
 class Anthropic(Translation):
     name = "anthropic"
+    ignored = (
+        *("billing_policy", "cache_control", "container", "context_management", "diagnostics", "fallback_credit_token"),
+        *("fallbacks", "inference_geo", "mcp_servers", "metadata", "resumption", "server_timeout_minutes"),
+        *("service_tier", "speed"),
+    )
+    refused = MappingProxyType({"thread": NOTHING_STORED, "compaction": "only Anthropic writes such summaries"})
 
     def __init__(self) -> None:
         super().__init__()
@@ -170,21 +193,33 @@ class Anthropic(Translation):
 
     def decode(self, body: Json) -> Chat:
         request = self.read(body, _REQUEST)
-        if request.get("max_tokens", 1) < 1:
-            raise ProxyError("max_tokens must be positive")
-        config = fields(request.get("output_config"), {"effort": str}, "output_config")
-        thinking = fields(request.get("thinking"), {"type": str, "budget_tokens": int}, "thinking")
+        if request.get("max_tokens", 0) < 0:
+            raise ProxyError("max_tokens must not be negative")
+        config = self.section("output_config", {"effort": str, "format": dict})
+        thinking = self.section("thinking", {"type": str, "budget_tokens": int})
         if thinking.get("budget_tokens", 0) < 0:
             raise ProxyError("thinking.budget_tokens must be positive")
-        switch = thinking.get("type", "")
+        switch = thinking.get("type", "adaptive")
+        if switch not in ("enabled", "disabled", "adaptive"):
+            self.left_out.append("thinking.type")
+        effort = config.get("effort", "").lower() or None
+        # Ollama would take a limit of 0 for none.
+        limit = 1 if self._wants_no_reply else request.get("max_tokens")
         chat = self.chat(
             read_messages(request, self.left_out),
-            {"num_predict": request.get("max_tokens"), "stop": request.get("stop_sequences")},
+            {"num_predict": limit, "stop": request.get("stop_sequences")},
             tools=read_tools(request, self.left_out),
-            format=output_format(config.get("format") or request.get("output_format"), "output_config.format"),
-            think={"enabled": True, "disabled": False}.get(switch, _EFFORTS.get(config.get("effort", "").lower())),
+            format=output_format(
+                config.get("format") or request.get("output_format"), "output_config.format", self.left_out
+            ),
+            think={"enabled": True, "disabled": False}.get(switch, _EFFORTS.get(effort or "", effort)),
         )
-        return replace(chat, thinking_budget=thinking.get("budget_tokens"), effort=config.get("effort"))
+        return replace(chat, thinking_budget=thinking.get("budget_tokens"), effort=effort)
+
+    @property
+    def _wants_no_reply(self) -> bool:
+        """True if the client only wants its prompt to be read, and so cached."""
+        return self.request.get("max_tokens") == 0
 
     def encode_events(self, events: Sequence[Event]) -> bytes:
         said = joined(events)
@@ -231,6 +266,8 @@ class Anthropic(Translation):
 
     def _blocks(self, said: Said) -> list[Json]:
         blocks: list[Json] = []
+        if self._wants_no_reply:
+            return blocks
         if said.thinking:
             blocks.append({"type": "thinking", "thinking": said.thinking, "signature": ""})
         if said.text:
@@ -260,9 +297,13 @@ class Anthropic(Translation):
         return [{"type": "content_block_stop", "index": self._index}]
 
     def _stop(self, finished: Finished) -> Json:
-        # Ollama doesn't say whether a stop sequence ended the reply.
-        reason = "max_tokens" if finished.reason == "length" else "end_turn"
-        return {"stop_reason": "tool_use" if self._called else reason, "stop_sequence": None}
+        if self._called:
+            reason = "tool_use"
+        elif finished.reason == "length" or self._wants_no_reply:
+            reason = "max_tokens"
+        else:
+            reason = "stop_sequence" if finished.stop_sequence else "end_turn"
+        return {"stop_reason": reason, "stop_sequence": finished.stop_sequence if reason == "stop_sequence" else None}
 
     def _message(self, content: list[Json], usage: Json) -> Json:
         identity = {"id": self._id, "type": "message", "role": "assistant", "model": self.request["model"]}

@@ -5,13 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from http import HTTPStatus
 from itertools import count
+from types import MappingProxyType
 
 from versus_proxy.chat import Chat, Json, ProxyError
 from versus_proxy.chat.events import Event, Finished, Said, joined
 from versus_proxy.chat.messages import TOOL_SEARCH
-from versus_proxy.chat.wire import Kind
+from versus_proxy.chat.wire import Kind, fields
 from versus_proxy.dialects.responses_request import Tools, compaction_item, read_messages
 from versus_proxy.dialects.translation import (
+    NOTHING_STORED,
+    OPENAI_SERVICES,
     Translation,
     calls_of,
     debug_info,
@@ -28,7 +31,9 @@ from versus_proxy.dialects.translation import (
 from versus_proxy.history.summaries import OUR_REQUEST
 
 _REQUEST: dict[str, Kind] = {"input": (str, list), "instructions": str, "max_output_tokens": int, "include": list}
-_REQUEST |= {"reasoning": dict, "text": dict, "top_logprobs": int, "previous_response_id": str, "conversation": object}
+_REQUEST |= {"reasoning": dict, "text": dict, "top_logprobs": int, "truncation": str}
+_LOGPROBS = "message.output_text.logprobs"
+_INCLUDED = (_LOGPROBS, "reasoning.encrypted_content")
 # The fields of the request that every response repeats, with their defaults.
 _ECHOED: Json = dict.fromkeys(("instructions", "max_output_tokens", "max_tool_calls", "previous_response_id"))
 _ECHOED |= dict.fromkeys(("prompt_cache_key", "reasoning", "safety_identifier"))
@@ -39,6 +44,14 @@ _ECHOED |= dict.fromkeys(("frequency_penalty", "presence_penalty", "top_logprobs
 
 class Responses(Translation):
     name = "openai-responses"
+    ignored = (
+        *OPENAI_SERVICES,
+        *("access_programs", "background_options", "context_management", "image", "max_tool_calls"),
+        *("storage_routing", "stream_options"),
+    )
+    refused = MappingProxyType(
+        dict.fromkeys(("previous_response_id", "conversation", "background", "prompt"), NOTHING_STORED)
+    )
 
     def __init__(self) -> None:
         super().__init__()
@@ -59,20 +72,21 @@ class Responses(Translation):
 
     def decode(self, body: Json) -> Chat:
         request = self.read(body, _REQUEST)
-        for stored in ("previous_response_id", "conversation"):
-            if request.get(stored):
-                raise ProxyError(f"{stored} needs stored responses, and Ollama keeps none; send the whole history")
+        if any(wanted not in _INCLUDED for wanted in request.get("include", ())):
+            self.left_out.append("include")
         self._tools = Tools(request.get("tools", []), self.left_out)
-        wants_logprobs = request.get("top_logprobs") or "message.output_text.logprobs" in request.get("include", ())
+        wants_logprobs = request.get("top_logprobs") or _LOGPROBS in request.get("include", ())
         messages = read_messages(request, self._tools, self.left_out)
         self._compacts = bool(messages) and messages[-1].get("content") == OUR_REQUEST
-        effort = request.get("reasoning", {}).get("effort")
+        # The whole thought is given as its summary.
+        effort = self.section("reasoning", {"effort": str, "summary": str, "generate_summary": str}).get("effort")
         chat = self.chat(
             messages,
             {"num_predict": request.get("max_output_tokens")},
             tools=None if self._compacts else self._tools.native,
-            format=output_format(request.get("text", {}).get("format"), "text.format"),
-            think=think_level(effort, "reasoning.effort"),
+            format=output_format(self.section("text", {"format": dict}).get("format"), "text.format", self.left_out),
+            think=think_level(effort),
+            truncate=False if request.get("truncation") == "disabled" else None,
             logprobs=bool(wants_logprobs) or None,
             top_logprobs=request.get("top_logprobs"),
         )
@@ -223,6 +237,25 @@ class Responses(Translation):
         data = b"".join(map(sse, self._events))
         self._events.clear()
         return data
+
+
+class Compaction(Responses):
+    """`/v1/responses/compact`: the model sums up the input, and the client gets that as one item."""
+
+    name = "openai-compaction"
+
+    def decode(self, body: Json) -> Chat:
+        request = fields(body, {"input": (str, list)}, "")
+        given = request.get("input")
+        if not given:
+            raise ProxyError("there are no messages in the request")
+        items = [{"role": "user", "content": given}] if isinstance(given, str) else given
+        return super().decode(request | {"input": [*items, {"type": "compaction_trigger"}], "stream": False})
+
+    def encode_reply(self, events: Sequence[Event]) -> Json:
+        response = super().encode_reply(events)
+        kept = {name: response[name] for name in ("id", "created_at", "output", "usage")}
+        return kept | {"object": "response.compaction"}
 
 
 def _text_part(text: str, logprobs: list[Json]) -> Json:

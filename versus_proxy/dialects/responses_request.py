@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from versus_proxy.chat import Call, Json, Message, ProxyError, Tool, tool_name
-from versus_proxy.chat.messages import TOOL_SEARCH, WEB_SEARCH, checked_message, loaded_note
+from versus_proxy.chat.messages import TOOL_SEARCH, WEB_SEARCH, checked_message, loaded_note, with_content
 from versus_proxy.chat.wire import Kind, expect, fields
 from versus_proxy.dialects.translation import (
+    Content,
     free_text_tool,
     image_data,
     json_text,
@@ -89,6 +90,8 @@ class Tools:
             raise ProxyError(f"{where}.name is required")
         name = qualified(namespace, own_name)
         self._declared[name] = Declared(own_name, namespace, kind)
+        if tool.get("strict"):
+            self._left_out.append("strict")
         if kind == "custom":
             return free_text_tool(name, tool, where)
         # Ollama's own route sorts a schema's keys, and the order shows in the prompt.
@@ -106,7 +109,7 @@ def read_messages(request: Json, tools: Tools, left_out: list[str]) -> list[Mess
         item = _item(one, where)
         if item.get("type") == "reasoning":
             written = item.get("content") or item.get("summary")
-            thinking = item.get("encrypted_content") or _content(written, where, left_out)[0]
+            thinking = item.get("encrypted_content") or _content(written, where, left_out).text
             continue
         _add_item(messages, item, where, tools, left_out)
         if thinking and messages and messages[-1]["role"] == "assistant":
@@ -120,17 +123,18 @@ def read_messages(request: Json, tools: Tools, left_out: list[str]) -> list[Mess
 def _add_item(messages: list[Message], item: Json, where: str, tools: Tools, left_out: list[str]) -> None:
     match item.get("type", "message"):
         case "message":
-            _add_message(messages, role_of(item, where), *_content(item.get("content"), f"{where}.content", left_out))
+            _add_message(messages, role_of(item, where), _content(item.get("content"), f"{where}.content", left_out))
         case "agent_message":
-            text, images = _content(item.get("content"), f"{where}.content", left_out)
-            _add_message(messages, "user", f"From the agent {item.get('author', '')}:\n{text}", images)
+            content = _content(item.get("content"), f"{where}.content", left_out)
+            content.texts.insert(0, f"From the agent {item.get('author', '')}:\n")
+            _add_message(messages, "user", content)
         case kind if kind in _CALLS:
             if not messages or messages[-1]["role"] != "assistant":
                 messages.append(native_message("assistant", ""))
             messages[-1].setdefault("tool_calls", []).append(_call(item, where))
         case kind if kind in _OUTPUTS:
-            text, images = _content(item.get("output"), f"{where}.output", left_out)
-            messages.append(native_message("tool", text, images=images, tool_call_id=item.get("call_id")))
+            output = _content(item.get("output"), f"{where}.output", left_out)
+            messages.append(output.message("tool", tool_call_id=item.get("call_id")))
         case "tool_search_output":
             found = "".join(map(loaded_note, tools.load(item.get("tools", []), f"{where}.tools")))
             messages.append(native_message("tool", found or "No tool was found.", tool_call_id=item.get("call_id")))
@@ -156,12 +160,12 @@ def _item(given: object, where: str) -> Json:
     return fields(item, _ITEM, where) if item.get("type", "message") in _KNOWN_ITEMS else item
 
 
-def _add_message(messages: list[Message], role: str, text: str, images: list[str]) -> None:
+def _add_message(messages: list[Message], role: str, content: Content) -> None:
     if role == "assistant" and messages and messages[-1].get("tool_calls"):
         # Templates need a call and its result side by side.
-        messages[-1]["content"] = "\n".join(filter(None, [messages[-1].get("content"), text]))
+        messages[-1]["content"] = "\n".join(filter(None, [messages[-1].get("content"), content.text]))
     else:
-        messages.append(native_message(role, text, images=images))
+        messages.append(content.message(role))
 
 
 def _add_marker(messages: list[Message], text: str) -> None:
@@ -170,7 +174,7 @@ def _add_marker(messages: list[Message], text: str) -> None:
         messages.append(native_message("user", text))
     # A model imitates what stands in its own messages.
     elif messages[-1]["role"] != "assistant":
-        messages[-1]["content"] = f"{messages[-1]['content']}\n{text}".lstrip("\n")
+        messages[-1] = with_content(messages[-1], f"{messages[-1]['content']}\n{text}".lstrip("\n"))
 
 
 def _call(item: Json, where: str) -> Call:
@@ -179,22 +183,22 @@ def _call(item: Json, where: str) -> Call:
     return native_call(item.get("call_id"), name, arguments, f"{where}.arguments")
 
 
-def _content(given: str | list[object] | None, where: str, left_out: list[str]) -> tuple[str, list[str]]:
+def _content(given: str | list[object] | None, where: str, left_out: list[str]) -> Content:
     if isinstance(given, str):
-        return given, []
-    texts, images = [], []
+        return Content([given])
+    content = Content()
     for i, part in enumerate(given or ()):
         match expect(part, dict, f"{where}[{i}]"):
             case {"text": str(text)} | {"refusal": str(text)} | {"encrypted_content": str(text)}:
-                texts.append(text)
+                content.texts.append(text)
             case {"type": "input_image"} as image:
-                images.append(image_data(image.get("image_url", ""), f"{where}[{i}].image_url"))
+                content.add_image(image_data(image.get("image_url", ""), f"{where}[{i}].image_url"))
             case {"type": "input_file"}:
                 left_out.append("input_file")
-                texts.append(left_out_marker("file"))
+                content.texts.append(left_out_marker("file"))
             case _:
                 raise ProxyError(f"{where}[{i}] must be text, an image or a file")
-    return "".join(texts), images
+    return content
 
 
 def qualified(namespace: str, name: str) -> str:

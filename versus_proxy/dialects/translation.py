@@ -2,16 +2,16 @@
 
 import re
 import secrets
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from http import HTTPStatus
 from itertools import takewhile
-from typing import cast
+from typing import ClassVar, cast
 
 from versus_proxy.chat import Call, Chat, Json, Message, ProxyError, Tool, call_arguments, marker, to_json, tool_name
 from versus_proxy.chat.events import Finished, Said
-from versus_proxy.chat.messages import FREE_TEXT, WEB_SEARCH, read_arguments
-from versus_proxy.chat.request import ToolChoice
+from versus_proxy.chat.messages import FREE_TEXT, WEB_SEARCH, Form, changed, is_continuation, read_arguments, with_form
+from versus_proxy.chat.request import OF_A_MESSAGE, ToolChoice
 from versus_proxy.chat.wire import NUMBER, Kind, expect, fields, to_line
 from versus_proxy.dialects.base import Dialect
 from versus_proxy.dialects.native import checked_chat, model_name
@@ -22,9 +22,21 @@ _EFFORTS |= {level: level for level in ("low", "medium", "high", "max")}
 
 _SHARED: dict[str, Kind] = {"stream": bool, "tools": list, "tool_choice": (str, dict), "options": dict}
 _SHARED |= dict.fromkeys(OPTION_NAMES, NUMBER) | {"stop": (str, list), "use_mmap": bool}
-_NATIVE = ("keep_alive", "think", "runner", "_debug_render_only")
+_NATIVE = ("keep_alive", "think", "runner", "truncate", "_debug_render_only")
 _CHOICES: dict[str, ToolChoice] = {"auto": "auto", "none": "none"}
 _CHOICES |= dict.fromkeys(("required", "any", "function", "custom", "tool"), "required")
+
+# Values that ask for no more than we do anyway.
+_AS_WE_DO: Json = {"modalities": ["text"], "best_of": 1, "display": "summarized", "service_tier": "auto"}
+_AS_WE_DO |= dict.fromkeys(("store", "background", "echo", "include_obfuscation"), False)
+
+# What OpenAI's service does beside running a model.
+OPENAI_SERVICES = (
+    *("metadata", "moderation", "prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"),
+    *("safety_identifier", "service_tier", "store", "user"),
+)
+
+NOTHING_STORED = "this server stores nothing; send the whole history, and wait for the reply"
 
 ID_BYTES = 12
 
@@ -65,22 +77,66 @@ def left_out_marker(what: str) -> str:
 
 
 def image_data(url: object, where: str) -> str:
+    """Take the base64 out of a data URL. Any other address stays as it is, for a server that fetches images."""
     prefix = re.match(r"data:[^,]*;base64,", expect(url, str, where))
-    if not prefix:
-        raise ProxyError(f"{where} must be a base64 data URL; Ollama doesn't fetch images")
-    return str(url)[prefix.end() :]
+    if not url:
+        raise ProxyError(f"{where} must be a base64 data URL")
+    return str(url)[prefix.end() if prefix else 0 :]
 
 
-def think_level(effort: object, where: str) -> bool | str | None:
-    if effort and expect(effort, str, where) not in _EFFORTS:
-        raise ProxyError(f"{where} must be one of {', '.join(_EFFORTS)}")
-    return _EFFORTS.get(str(effort))
+def think_level(effort: str | None) -> bool | str | None:
+    """Name an effort as Ollama does. A word that we don't know may be one of the model's own."""
+    return _EFFORTS.get(effort, effort) if effort else None
 
 
-def output_format(wanted: object, where: str) -> object:
+def output_format(wanted: object, where: str, left_out: list[str]) -> object:
     checked = fields(wanted, {"type": str, "json_schema": dict}, where)
-    schema = checked.get("json_schema", checked).get("schema")
-    return (schema or "json") if checked.get("type", "").strip().lower() in ("json_object", "json_schema") else None
+    kind = checked.get("type", "text").strip().lower()
+    if kind in ("json_object", "json_schema"):
+        return checked.get("json_schema", checked).get("schema") or "json"
+    if kind != "text":
+        left_out.append(where)
+    return None
+
+
+@dataclass(slots=True)
+class Content:
+    """The blocks of one message, as they are read."""
+
+    # None stands where the next image did.
+    texts: list[str | None] = field(default_factory=list)
+    images: list[str] = field(default_factory=list)
+
+    @property
+    def text(self) -> str:
+        return kept_apart(self.texts)
+
+    def add_image(self, image: str) -> None:
+        self.texts.append(None)
+        self.images.append(image)
+
+    def message(self, role: str, **more: object) -> Message:
+        message = native_message(role, self.text, images=self.images, **more)
+        return with_form(message, Form(layout=tuple(self.texts))) if self.images else message
+
+
+def kept_apart(texts: Sequence[str | None]) -> str:
+    """Join the text blocks of one message, with a line break wherever two would run together."""
+    pieces: list[str] = []
+    for text in filter(None, texts):
+        if pieces and not pieces[-1][-1].isspace() and not text[0].isspace():
+            pieces.append("\n")
+        pieces.append(text)
+    return "".join(pieces)
+
+
+def other_keys(message: Json, known: Collection[str]) -> list[str]:
+    """Name the keys of a message that we don't read, as they are reported."""
+    return [f"{OF_A_MESSAGE}{key}" for key, value in message.items() if key not in known and value]
+
+
+def _asks_for_something(name: str, value: object) -> bool:
+    return value not in (None, "", [], {}, _AS_WE_DO.get(name))
 
 
 def present(values: Mapping[str, object]) -> Json:
@@ -91,6 +147,10 @@ class Translation(Dialect):
     """Reads the fields that these dialects share, and assembles the native chat."""
 
     stream_type = "text/event-stream"
+    # The API's fields that no local server acts on. They are reported as left out.
+    ignored: ClassVar[tuple[str, ...]] = ()
+    # The fields without which the reply would be another than the client asked for, each with its reason.
+    refused: ClassVar[Mapping[str, str]] = {}
 
     def __init__(self) -> None:
         super().__init__()
@@ -98,12 +158,26 @@ class Translation(Dialect):
         # What `decode` has found so far that Ollama has no way to take.
         self.left_out: list[str] = []
         self._extra: Json = {}
+        self._unread: list[str] = []
 
     def read(self, body: Json, kinds: Mapping[str, Kind]) -> Json:
         self.request = fields(body, {**_SHARED, **kinds}, "") | {"model": model_name(body)}
-        known = {"model", *_SHARED, *kinds}
+        asked = [name for name, value in self.request.items() if _asks_for_something(name, value)]
+        for name in asked:
+            if name in self.refused:
+                raise ProxyError(f"{name} can't be served: {self.refused[name]}")
+        self.left_out += [name for name in asked if name in self.ignored]
+        known = {"model", *_SHARED, *_NATIVE, *kinds}
         self._extra = {name: value for name, value in self.request.items() if name not in known and value is not None}
+        self._unread = [name for name in asked if name not in known and name != "parallel_tool_calls"]
         return self.request
+
+    def section(self, name: str, kinds: Mapping[str, Kind]) -> Json:
+        """Read an object of the request, and report its keys that are not in `kinds`."""
+        section = fields(self.request.get(name), kinds, name)
+        others = [key for key, value in section.items() if key not in kinds and _asks_for_something(key, value)]
+        self.left_out += [f"{name}.{key}" for key in others]
+        return section
 
     def native(self, options: Json, **given: object) -> Json:
         """Assemble the native body. Ollama's own options count wherever the client put them."""
@@ -121,7 +195,8 @@ class Translation(Dialect):
         return self.marked(self._with_tool_choice(chat))
 
     def marked(self, chat: Chat) -> Chat:
-        return replace(chat, translated_from=self.name, left_out=tuple(self.left_out), extra=self._extra)
+        left_out, unread = tuple(self.left_out), tuple(self._unread)
+        return replace(chat, translated_from=self.name, left_out=left_out, extra=self._extra, unread=unread)
 
     def _with_tool_choice(self, chat: Chat) -> Chat:
         given = self.request.get("tool_choice", "auto")
@@ -141,10 +216,13 @@ def _without_developer(messages: list[Message]) -> list[Message]:
     """Turn developer messages, which most templates skip, into system text."""
     opening = list(takewhile(lambda message: message["role"] in ("system", "developer"), messages))
     rest = messages[len(opening) :]
-    if any(message["role"] == "developer" for message in opening):
+    if any(message["role"] == "developer" for message in opening) and not all(map(is_continuation, opening[1:])):
         texts = [message["content"] for message in opening if message["content"]]
         opening = [opening[0] | {"content": "\n\n".join(texts)}]
-    return [message | {"role": "system"} if message["role"] == "developer" else message for message in opening + rest]
+    return [
+        changed(message, {"role": "system"}) if message["role"] == "developer" else message
+        for message in opening + rest
+    ]
 
 
 def _names_in(choice: object) -> Iterator[str]:

@@ -44,7 +44,7 @@ class Fitting:
 
     @property
     def _trims(self) -> bool:
-        return self.policy.on_overflow != "refuse" and self.chat.route == "chat"
+        return self.policy.on_overflow != "refuse" and self.chat.may_be_cut
 
     @property
     def _observes(self) -> bool:
@@ -52,6 +52,13 @@ class Fitting:
 
     async def decide(self, *, exactly: bool = False, after_rejection: bool = False) -> Fitted | Refusal:
         size = await self._size_up(exactly)
+        if (
+            (exactly or size.tokens > self.budget.prompt)
+            and self.sizer.could_count_images(self.chat)
+            and not self._observes
+        ):
+            sizer = await self.sizer.with_images_counted(self.chat, self.window)
+            return await replace(self, sizer=sizer).decide(exactly=exactly, after_rejection=after_rejection)
         whole = Prompt(self.chat, size, size.tokens)
         smallest = await self._made_smaller(whole) if size.tokens > self.budget.prompt and self._trims else whole
         limit = self.budget.prompt if self.policy.on_overflow == "refuse" else self.budget.ceiling
@@ -60,6 +67,8 @@ class Fitting:
             # A margin from other conversations must not refuse this one. The server can judge it for itself.
             return await replace(self, sizer=self.sizer.with_margin(Margin())).decide()
         if is_too_large and not self._observes:
+            if not exactly and await asyncio.to_thread(self._fits_but_for_guessed_images, smallest, limit):
+                return await replace(self, sizer=replace(self.sizer, image_tokens=1)).decide()
             return await self._refuse(smallest, limit)
 
         sent, cut = whole if self._observes else smallest, whole if is_too_large else smallest
@@ -79,6 +88,12 @@ class Fitting:
             would=would if self._observes else None,
             after_rejection=after_rejection,
         )
+
+    def _fits_but_for_guessed_images(self, smallest: Prompt, limit: int) -> bool:
+        """True if the server, which couldn't count the images, must be left to judge the prompt."""
+        chat = smallest.chat
+        without_images = smallest.size.tokens - sum(map(self.sizer.costs.images, chat.messages))
+        return without_images <= limit and self.sizer.guesses_images(chat)
 
     async def _size_up(self, exactly: bool) -> PromptSize:
         """Take the cheapest count that settles whether the chat fits."""

@@ -88,6 +88,8 @@ class Guard(Generic[U_co]):
         fitting = await self._fitting(chat)
         sizer = fitting.sizer.with_margin(Margin())
         with stopped_on_cancel():
+            if sizer.could_count_images(fitting.chat):
+                sizer = await sizer.with_images_counted(fitting.chat, fitting.window)
             size = await sizer.exact(fitting.chat)
         return Sized(
             request=fitting.request,
@@ -109,15 +111,23 @@ class Guard(Generic[U_co]):
         return _with_window(chat, self.expected_window(model, chat.options))
 
     async def unguarded(self, chat: Chat) -> Unguarded | None:
-        """Estimate a chat that offers web search, which only Ollama's own route can run. None for any other."""
-        if not chat.offers_search:
+        """Estimate a chat that is to go to Ollama's own route, which alone can run a web search. None for any other.
+
+        That route trims without a word and knows none of the user's rules. Where that matters, the search is left out.
+        """
+        if not chat.offers_search or self.settings.call_rules:
             return None
         model = await self.local_model(chat.model, chat.runner)
-        shaped, _ = await asyncio.to_thread(with_settings, chat, model, self.settings)
-        if not shaped.offers_search:
+        if model.speaks_openai or chat.translated_from in model.features.no_search_in:
+            return None
+        shaped, hidden = await asyncio.to_thread(with_settings, chat, model, self.settings)
+        if hidden:
             return None
         chat = within_abilities(chat, model)
-        chat = replace(chat, left_out=("settings",) if shaped.body != chat.body else ())
+        if shaped.options != chat.options or self.settings.description_limit:
+            chat = chat.leaving_out("settings")
+        if chat.tool_choice != "auto" or chat.one_call:
+            chat = chat.leaving_out("tool_choice")
         request = Request(chat, await asyncio.to_thread(History, chat.messages), chat.messages)
         window = self._window_without_ours(model)
         section = self._section(model.name)
@@ -127,6 +137,8 @@ class Guard(Generic[U_co]):
         with stopped_on_cancel():
             size = await sizer.exact(chat)
         budget = budget_for(window, model, chat.options, self.settings)
+        if size.tokens > budget.prompt and self.settings.on_overflow != "observe":
+            return None
         return Unguarded(
             request=request, chat=chat, size=size, untrimmed=size.tokens, window=window, budget=budget, sizer=sizer
         )

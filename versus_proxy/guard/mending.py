@@ -4,9 +4,12 @@ import re
 
 from versus_proxy.chat import Json, Message, ProxyError, call_arguments, marker, tool_name
 from versus_proxy.chat.messages import (
+    NOTHING_SAID,
     SYSTEM_ROLES,
     as_continuation,
     as_reminder,
+    changed,
+    is_continuation,
     unreadable_because,
     with_content,
     without_billing_line,
@@ -24,6 +27,7 @@ RENDERERS_THAT_NEED_A_USER = ("qwen3.8",)
 IN_PLACE = ("qwen3.5", "ornith", "qwen3-vl", "gemma4", "glm-", "nemotron", "cohere", "laguna", "poolside", "glimmer")
 
 _GO_WRITES_ANY_ROLE = re.compile(r"\{\{-?\s*\.Role\s*-?\}\}")
+_DEMANDS_ALTERNATION = re.compile(r"raise_exception\([^)]{0,200}alternate")
 _JINJA_SINGLES_OUT = re.compile(r"""raise_exception|["']system["']""")
 
 # The model is told from this many equal rounds on. A round has up to so many steps.
@@ -48,7 +52,7 @@ def mended_history(messages: list[Message], model: Model, policy: Policy) -> tup
     if not policy.mends:
         return History(messages), []
     messages = _without_billing_line(messages)
-    for mend in (_without_images, _with_instructions_placed, _with_user_message):
+    for mend in (_without_images, _with_instructions_placed, _with_user_message, _with_roles_alternating):
         messages, made = mend(messages, model)
         repairs += made
     history, made = _with_repeats_pointed_out(History(messages))
@@ -111,6 +115,32 @@ def _with_user_message(messages: list[Message], model: Model) -> tuple[list[Mess
     return [*messages[:first], stand_in, *messages[first:]], [Repair("user_message_added")]
 
 
+def _with_roles_alternating(messages: list[Message], model: Model) -> tuple[list[Message], list[Repair]]:
+    """Suit a template that demands a reply between two messages of the user's, and doesn't take a call for one.
+
+    Neighbours become one message. After a result, a reply that says nothing is put in.
+    """
+    if not (uses_jinja(model) and _DEMANDS_ALTERNATION.search(model.template)):
+        return messages, []
+    mended: list[Message] = []
+    repairs = []
+    is_unanswered = False
+    for message in messages:
+        role = message.get("role")
+        if role == "user" and is_unanswered:
+            if mended[-1].get("role") != "user":
+                mended.append({"role": "assistant", "content": NOTHING_SAID})
+                repairs = [Repair("reply_added")]
+            elif not model.speaks_openai:
+                message = _joined([mended.pop(), message])
+            elif not is_continuation(message):
+                message = as_continuation(message)
+        if role == "user" or (role == "assistant" and not message.get("tool_calls")):
+            is_unanswered = role == "user"
+        mended.append(message)
+    return mended, repairs
+
+
 def _with_instructions_placed(messages: list[Message], model: Model) -> tuple[list[Message], list[Repair]]:
     """Have a late system message reach the model where it stands.
 
@@ -125,7 +155,8 @@ def _with_instructions_placed(messages: list[Message], model: Model) -> tuple[li
     start = next((at for at, message in enumerate(messages) if message.get("role") not in SYSTEM_ROLES), len(messages))
     opening = [_as_system(message) for message in messages[:start]]
     # A Go template gets neighbours of one role joined by Ollama itself.
-    if len(opening) > 1 and not in_place and (model.renderer or uses_jinja(model)):
+    is_one_message = model.speaks_openai and all(map(is_continuation, opening[1:]))
+    if len(opening) > 1 and not (in_place or is_one_message) and (model.renderer or uses_jinja(model)):
         opening = [_joined(opening)]
     rest = messages[start:]
     placed = opening + ([_as_system(message) for message in rest] if in_place else _as_reminders(rest, model))
@@ -136,7 +167,7 @@ def _writes_system_in_place(model: Model) -> bool:
     if model.renderer:
         return model.renderer.startswith(IN_PLACE)
     if uses_jinja(model):
-        return not _JINJA_SINGLES_OUT.search(model.template)
+        return model.takes_late_system or not _JINJA_SINGLES_OUT.search(model.template)
     if ".Messages" in model.template:
         return ".System" not in model.template and bool(_GO_WRITES_ANY_ROLE.search(model.template))
     # Ollama runs a template without a list of messages once for each exchange.
@@ -144,7 +175,7 @@ def _writes_system_in_place(model: Model) -> bool:
 
 
 def _as_system(message: Message) -> Message:
-    return message | {"role": "system"} if message.get("role") == "developer" else message
+    return changed(message, {"role": "system"}) if message.get("role") == "developer" else message
 
 
 def _as_reminders(messages: list[Message], model: Model) -> list[Message]:

@@ -22,8 +22,8 @@ def too_long(
         f"{chat.model} runs with a window of {budget.window:,}, less {budget.window - limit:,} for the reply.",
         f"The largest parts are {_largest(parts.kinds)}.{_tool_costs(parts)}",
     ]
-    if chat.images:
-        sentences.append("The cost of an image is an estimate; set image_tokens if it is too high.")
+    if chat.body.get("truncate") is False:
+        sentences.append("The request asks not to be truncated.")
     sentences.append(f"{_way_to_shorten(chat, for_one_message)}, or raise {window_lever(window)}.")
     return ProxyError(" ".join(sentences), code="context_length_exceeded")
 

@@ -143,25 +143,26 @@ class _BeyondRepairError(Exception):
     pass
 
 
-def all_repaired(tools: list[Tool]) -> list[Tool]:
-    key = tools_key(tools)
+def all_repaired(tools: list[Tool], *, spells_out: bool = True) -> list[Tool]:
+    """Without `spells_out`, only what is malformed is changed, for a server that reads every keyword."""
+    key = hash((tools_key(tools), spells_out))
     if key in _sound:
         return tools
-    result = list(map(repaired, tools))
+    result = [repaired(tool, spells_out=spells_out) for tool in tools]
     if result == tools:
         with _writing:
             _sound[key] = None
     return result
 
 
-def repaired(tool: Tool) -> Tool:
+def repaired(tool: Tool, *, spells_out: bool = True) -> Tool:
     """Rewrite a tool so that Ollama can take it. A tool that needs nothing comes back equal."""
     function = tool["function"].copy()
     if not isinstance(function.get("description", ""), str):
         function["description"] = _as_text(function["description"])
     try:
         if "parameters" in function:
-            function["parameters"] = _parameters(function["parameters"])
+            function["parameters"] = _parameters(function["parameters"], spells_out)
     except _BeyondRepairError as error:
         raise ProxyError(
             f"the tool {tool_name(tool)!r} has a schema that Ollama can't take: {error}. "
@@ -171,12 +172,12 @@ def repaired(tool: Tool) -> Tool:
     return {**tool, "function": function}
 
 
-def _parameters(given: object) -> Json:
+def _parameters(given: object, spells_out: bool) -> Json:
     if given is True or given == []:
         return {"type": "object", "properties": {}}
     if not isinstance(given, dict):
         raise _BeyondRepairError("parameters is not an object")
-    schema = _schema(spelled_out(given), "parameters")
+    schema = _schema(spelled_out(given) if spells_out else given, "parameters")
     if isinstance(schema.get("type"), list):
         # Ollama holds one type here, and a call's arguments are always an object.
         if "object" not in schema["type"]:
@@ -198,7 +199,7 @@ def _schema(given: object, where: str) -> Json:
         _repair_type(schema, where)
     values = schema.get("enum")
     if isinstance(values, dict):
-        _move_to_description(schema, "enum")
+        move_to_description(schema, "enum")
     elif values is not None and not isinstance(values, list):
         schema["enum"] = [values]
     if schema.get("anyOf") is not None:
@@ -250,7 +251,7 @@ def _repair_required(schema: Json) -> None:
     elif isinstance(required, list) and all(isinstance(name, str | int) for name in required):
         schema["required"] = list(map(str, required))
     else:
-        _move_to_description(schema, "required")
+        move_to_description(schema, "required")
 
 
 def _repair_properties(schema: Json, where: str) -> None:
@@ -265,8 +266,8 @@ def _repair_properties(schema: Json, where: str) -> None:
         schema["required"] = list(dict.fromkeys([*(schema.get("required") or ()), *flagged]))
 
 
-def _move_to_description(schema: Json, key: str) -> None:
-    """Put a malformed keyword into the description, where the model may still make sense of it."""
+def move_to_description(schema: Json, key: str) -> None:
+    """Put a keyword that the server can't take into the description, where the model may still make sense of it."""
     schema["description"] = f"{schema.get('description') or ''} ({key}: {_as_text(schema.pop(key))})".lstrip()
 
 

@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from versus_proxy.chat import Chat, Message, tool_name
-from versus_proxy.chat.messages import WEB_SEARCH
+from versus_proxy.chat import Chat, Message, ProxyError, tool_name
+from versus_proxy.chat.messages import WEB_SEARCH, is_address
 from versus_proxy.chat.repairs import Repair
+from versus_proxy.chat.request import OF_A_MESSAGE
 from versus_proxy.guard.mending import mended_history
-from versus_proxy.guard.tools import tools_for_model
+from versus_proxy.guard.tools import tools_for_model, with_patterns_anchored
 from versus_proxy.history.steps import History
 from versus_proxy.settings import Settings
-from versus_proxy.upstream.model import Model
-
-LEVELS = ("minimal", "low", "medium", "high", "xhigh", "max", "ultra")
+from versus_proxy.upstream.model import LEVELS, OLLAMAS_OWN, Model
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +29,7 @@ class Request:
 
 def read_request(chat: Chat, model: Model, settings: Settings) -> Request:
     """Apply the settings, and mend and read the history. Slow on a large chat."""
-    shaped, hidden = with_settings(chat, model, settings)
+    shaped, hidden = with_settings(without_search(chat), model, settings)
     if chat.route != "chat":
         return Request(shaped, History(chat.messages), chat.messages)
     history, repairs = mended_history(chat.messages, model, settings)
@@ -48,36 +47,63 @@ def with_settings(chat: Chat, model: Model, settings: Settings) -> tuple[Chat, l
     options = section.samplers | kept
     if options != chat.options:
         chat = chat.with_fields(options=options)
+    if isinstance(wanted := chat.body.get("format"), dict) and not model.mlx:
+        chat = chat.with_fields(format=with_patterns_anchored(wanted))
     hidden: list[str] = []
     if chat.tools:
-        tools, hidden = tools_for_model(chat, settings)
+        tools, hidden = tools_for_model(chat, model, settings)
         chat = chat.with_fields(tools=tools)
-    return _with_tool_choice(chat, can_demand=settings.mends or model.speaks_openai), hidden
+    chat = _with_tool_choice(chat, can_demand=settings.mends or model.speaks_openai)
+    # llama-server shows the tools and allows no call. Ollama can only be kept from calls by not showing them.
+    return chat.without_field("tools") if chat.tool_choice == "none" and not model.speaks_openai else chat, hidden
 
 
 def within_abilities(chat: Chat, model: Model) -> Chat:
-    """Take out of a translated chat what this server or this model can't do."""
+    """Take out of a chat what this server or this model can't do, and note it as left out."""
     if model.speaks_openai:
-        chat = _with_own_fields(chat)
+        return _with_thinking(_for_llama_server(chat), model)
     if not chat.translated_from:
         return chat
-    if chat.offers_search and (model.speaks_openai or chat.translated_from in model.features.no_search_in):
-        chat = chat.with_fields(tools=[tool for tool in chat.tools if tool.get("type") != WEB_SEARCH])
-        chat = replace(chat, left_out=(*chat.left_out, WEB_SEARCH))
-    # Agents ask every model to think, and the native route would answer 400.
-    if chat.body.get("think") and not model.can("thinking"):
-        chat = chat.without_field("think")
-    if isinstance(level := chat.body.get("think"), str) and model.thinking_values:
-        chat = chat.with_fields(think=_nearest_level(chat.effort or level, model.thinking_values))
-    return chat
+    if any(is_address(image) for message in chat.messages for image in message.get("images", ())):
+        raise ProxyError("an image must be given as base64 data; Ollama doesn't fetch images")
+    if chat.effort and chat.effort not in ("none", *LEVELS, *model.thinking_values):
+        raise ProxyError(f"the reasoning effort must be one of none, {', '.join(LEVELS)}")
+    return _with_thinking(chat.leaving_out(*chat.unread), model)
 
 
-def _with_own_fields(chat: Chat) -> Chat:
-    chat = replace(chat, body=chat.extra | chat.body)
+def without_search(chat: Chat) -> Chat:
+    """Take out the web search, which only Ollama's own routes can run."""
+    if not chat.offers_search:
+        return chat
+    return chat.with_fields(tools=[tool for tool in chat.tools if tool.get("type") != WEB_SEARCH]).leaving_out(
+        WEB_SEARCH
+    )
+
+
+def _with_thinking(chat: Chat, model: Model) -> Chat:
+    think = chat.body.get("think")
+    if not think:
+        return chat
+    # Agents ask every model to think, and Ollama's native route would answer 400.
+    if not model.can("thinking"):
+        return chat.without_field("think").leaving_out("thinking")
+    wanted = chat.effort or think
+    if wanted is True:
+        return chat
+    if model.thinking_values and (wanted in LEVELS or not model.speaks_openai):
+        return chat.with_fields(think=_nearest_level(wanted, model.thinking_values))
+    return chat.leaving_out("effort") if think is True else chat
+
+
+def _for_llama_server(chat: Chat) -> Chat:
+    """Give a chat the client's fields that only llama-server has, and report those that only Ollama has."""
+    left_out = [name for name in chat.left_out if not (chat.is_chat_completion and name.startswith(OF_A_MESSAGE))]
+    left_out += [name for name in chat.body | chat.options if name in OLLAMAS_OWN]
+    chat = replace(chat, body=chat.extra | chat.body, left_out=tuple(left_out))
     if chat.body.get("n_probs"):
         chat = chat.with_fields(logprobs=True, top_logprobs=chat.body["n_probs"])
     limit = chat.body.get("n_predict")
-    # It would outrank the limit that keeps the reply within the window.
+    # It would outrank a lower limit that a second try sets.
     chat = chat.without_field("n_predict")
     return chat.with_options(num_predict=limit) if isinstance(limit, int) else chat
 
@@ -99,7 +125,7 @@ def _with_tool_choice(chat: Chat, *, can_demand: bool) -> Chat:
     demands = chat.tool_choice != "auto" or bool(chat.chosen_tools)
     can_be_met = chat.tool_choice == "none" or (bool(chosen) and not chat.structured)
     if demands and not (can_demand and can_be_met):
-        chat = replace(chat, tool_choice="auto", chosen_tools=frozenset(), left_out=(*chat.left_out, "tool_choice"))
+        chat = replace(chat, tool_choice="auto", chosen_tools=frozenset()).leaving_out("tool_choice")
     if chat.one_call and not can_demand:
-        chat = replace(chat, one_call=False, left_out=(*chat.left_out, "parallel_tool_calls"))
-    return chat.without_field("tools") if chat.tool_choice == "none" else chat
+        chat = replace(chat, one_call=False).leaving_out("parallel_tool_calls")
+    return chat

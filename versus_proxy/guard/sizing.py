@@ -7,10 +7,10 @@ from typing import Literal
 
 from versus_proxy.chat import Chat, Message, ProxyError
 from versus_proxy.guard.template import measure_allowance, sample_history, thinking_sample, with_thinking_measured
-from versus_proxy.tokens.costs import UNKNOWN_FAMILY_TOKENS, TokenCosts, pricing_for
+from versus_proxy.tokens.costs import UNKNOWN_FAMILY_TOKENS, TokenCosts, image_key, pricing_for
 from versus_proxy.tokens.counter import TokenCounter
 from versus_proxy.upstream.model import Model
-from versus_proxy.upstream.protocol import Rendering, Upstream
+from versus_proxy.upstream.protocol import Generation, Rendering, Upstream, Window
 
 Label = Literal["exact", "bound", "estimate"]
 # "bound" adds cautious allowances for the template, "trimmed" adds measured ones, and "rendered" needs none.
@@ -20,6 +20,8 @@ Method = Literal["bound", "trimmed", "rendered"]
 FRAME_SLACK_PARTS = 3
 # An estimate may be this many times too high.
 ESTIMATE_ERROR = 3
+# Each size of image costs a request, once. Older images than these keep their estimate.
+MOST_COUNTED_IMAGES = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,12 +97,32 @@ class PromptSizer:
     recalled: Recalled = field(default_factory=Recalled)
     # What Ollama has rendered for this turn so far.
     renderings: list[tuple[Chat, Rendering | None]] = field(default_factory=list)
+    # The server's counts of the chat's images, by `image_key`. None until it has been asked.
+    counted_images: dict[str, int] | None = None
 
     @property
     def costs(self) -> TokenCosts:
         if self.image_tokens:
             return TokenCosts(self.counter, self.image_tokens)
-        return TokenCosts(self.counter, UNKNOWN_FAMILY_TOKENS, pricing=pricing_for(self.model.architecture))
+        pricing, counted = pricing_for(self.model.architecture), self.counted_images or {}
+        return TokenCosts(self.counter, UNKNOWN_FAMILY_TOKENS, pricing=pricing, counted_images=counted)
+
+    def could_count_images(self, chat: Chat) -> bool:
+        """True if the chat has images whose price is our guess, and the server hasn't been asked."""
+        return not self.image_tokens and self.counted_images is None and bool(chat.images)
+
+    async def with_images_counted(self, chat: Chat, window: Window) -> "PromptSizer":
+        images = await asyncio.to_thread(_distinct_images, chat)
+        like = Generation(chat, self.model, window, self.counter, is_guarded=True)
+        counted = {}
+        for key, image in list(images.items())[:MOST_COUNTED_IMAGES]:
+            if tokens := await self.upstream.image_tokens(like, key, image):
+                counted[key] = tokens
+        return replace(self, counted_images=counted)
+
+    def guesses_images(self, chat: Chat) -> bool:
+        """True if one of the chat's images has neither the user's price nor the server's. Slow on many images."""
+        return not self.image_tokens and not _distinct_images(chat).keys() <= (self.counted_images or {}).keys()
 
     def with_margin(self, margin: Margin) -> "PromptSizer":
         """Copy the sizer, with `margin` in place of all that was learned."""
@@ -152,7 +174,8 @@ class PromptSizer:
         if not chat.images:
             return self.size_of(tokens, "rendered", "exact")
         images = await asyncio.to_thread(lambda: sum(map(self.costs.images, chat.messages)))
-        return self.size_of(tokens + images, "rendered", "estimate")
+        is_a_guess = self.image_tokens or await asyncio.to_thread(self.guesses_images, chat)
+        return self.size_of(tokens + images, "rendered", "estimate" if is_a_guess else "bound")
 
     async def frame(self, chat: Chat) -> Frame:
         system: Message = {"role": "system", "content": "."}
@@ -188,6 +211,11 @@ class PromptSizer:
         except ProxyError:
             # Some templates reject tool messages, which says nothing about the user's own chat.
             return None
+
+
+def _distinct_images(chat: Chat) -> dict[str, str]:
+    """Pick one image for each `image_key`, the newest first."""
+    return {image_key(image): image for message in reversed(chat.messages) for image in message.get("images", ())}
 
 
 def _has_system(chat: Chat) -> bool:

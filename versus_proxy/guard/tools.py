@@ -7,12 +7,16 @@ from typing import Any
 
 from versus_proxy.chat import Chat, Json, Tool, tool_name
 from versus_proxy.chat.wire import LONGEST_NAME
-from versus_proxy.guard.schemas import all_repaired
+from versus_proxy.guard.schemas import all_repaired, move_to_description
 from versus_proxy.settings import Policy
 from versus_proxy.settings.schema import matches
+from versus_proxy.upstream.model import Model, uses_jinja
 
 # mcp__github__issue, a Responses namespace, mcp_github_issue, github_issue.
 _PREFIX = re.compile(r"mcp__.+?(?:__|\.)|.+?(?:__|[./:])|mcp_[^_]+_|[^_-]+[_-]")
+_END_ANCHOR = re.compile(r"(?<!\\)\$\Z")
+# llama.cpp matches a pattern against a string as JSON writes it.
+_ANY_JSON_TEXT = r'([^"\\\x00-\x1f]|[\\]["\\nt])*'
 UNGROUPED = "other"
 # A name that starts with one of these says what the tool does, not whose it is.
 _VERB = re.compile(
@@ -23,14 +27,18 @@ _VERB = re.compile(
 )
 
 
-def tools_for_model(chat: Chat, policy: Policy) -> tuple[list[Tool], list[str]]:
+def tools_for_model(chat: Chat, model: Model, policy: Policy) -> tuple[list[Tool], list[str]]:
     """Return the tools to send, and the names of those that the user's rules hide."""
     hidden = [name for name in map(tool_name, chat.tools) if _is_ruled_out(name, policy)]
     if hidden:
         called = {tool_name(call) for message in chat.messages for call in message.get("tool_calls", ())}
         hidden = [name for name in hidden if name not in called and name not in chat.chosen_tools]
     gone = set(hidden)
-    tools = all_repaired([tool for tool in chat.tools if tool_name(tool) not in gone])
+    tools = all_repaired(
+        [tool for tool in chat.tools if tool_name(tool) not in gone], spells_out=not model.speaks_openai
+    )
+    if uses_jinja(model) and model.features.llama_server:
+        tools = [{**tool, "function": each_schema(tool["function"], _without_loose_pattern)} for tool in tools]
     if limit := policy.description_limit:
         tools = [_with_short_descriptions(tool, limit) for tool in tools]
     return tools, hidden
@@ -73,6 +81,36 @@ def _with_short_descriptions(tool: Tool, limit: int) -> Tool:
     return {**tool, "function": each_schema(tool["function"], shortened)}
 
 
+def _has_loose_pattern(schema: Json) -> bool:
+    """True for a pattern without both anchors, of which llama.cpp refuses to make a grammar."""
+    pattern = schema.get("pattern")
+    return isinstance(pattern, str) and not (pattern.startswith("^") and pattern.endswith("$"))
+
+
+def _without_loose_pattern(schema: Json) -> Json:
+    if not _has_loose_pattern(schema):
+        return schema
+    schema = dict(schema)
+    move_to_description(schema, "pattern")
+    return schema
+
+
+def with_patterns_anchored(output_schema: Json) -> Json:
+    """Let any text stand where a pattern has no anchor, so that the reply is still held to the pattern."""
+
+    def anchored(schema: Json) -> Json:
+        if not _has_loose_pattern(schema):
+            return schema
+        pattern = schema["pattern"]
+        inner = _END_ANCHOR.sub("", pattern.removeprefix("^"))
+        before = "" if pattern.startswith("^") else _ANY_JSON_TEXT
+        after = "" if _END_ANCHOR.search(pattern) else _ANY_JSON_TEXT
+        return schema | {"pattern": f"^{before}({inner}){after}$"}
+
+    changed: Json = each_schema(output_schema, anchored)
+    return changed
+
+
 def each_schema(schema: Any, change: Callable[[Json], Json]) -> Any:
     """Apply `change` to a function or a schema, and to each schema inside it."""
     if isinstance(schema, list):
@@ -81,9 +119,9 @@ def each_schema(schema: Any, change: Callable[[Json], Json]) -> Any:
         return schema
     changed = dict(change(schema))
     for key, value in changed.items():
-        if key in ("parameters", "items", "anyOf"):
+        if key in ("parameters", "items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf"):
             changed[key] = each_schema(value, change)
-        elif key in ("properties", "$defs") and isinstance(value, dict):
+        elif key in ("properties", "$defs", "definitions") and isinstance(value, dict):
             changed[key] = {name: each_schema(one, change) for name, one in value.items()}
     return changed
 

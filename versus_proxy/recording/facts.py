@@ -44,6 +44,7 @@ def facts_of(decisions: Sequence[Decision], settings: Settings, vocabulary: str 
     first = decisions[0]
     sizer = first.sizer
     renderings = {render_key(chat): found for one in decisions for chat, found in one.sizer.renderings}
+    images = {key: tokens for one in decisions for key, tokens in (one.sizer.counted_images or {}).items()}
     prefix = sizer.recalled.prefix
     return stored.Facts(
         model=_stored_model(sizer.model),
@@ -54,7 +55,7 @@ def facts_of(decisions: Sequence[Decision], settings: Settings, vocabulary: str 
         anchor=stored.Anchor(prefix.messages, prefix.tokens) if prefix else None,
         can_render=sizer.renders,
         renderings={key: found.text if found else None for key, found in renderings.items()},
-        counts={key: found.tokens for key, found in renderings.items() if found and found.tokens},
+        counts={key: found.tokens for key, found in renderings.items() if found and found.tokens} | images,
         tokenizer=sizer.counter.name,
         vocabulary=vocabulary,
         first_decision=outcome_of(first),

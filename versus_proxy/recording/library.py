@@ -171,6 +171,8 @@ def _show(facts: Facts, vocabulary: Json, *, num_ctx: int | None, length: int | 
         "messages": model.messages,
         "slot_length": model.slot,
         "speaks_openai": model.speaks_openai,
+        "takes_late_system": model.takes_late_system,
+        "thinking": {"values": model.thinking_values},
     }
 
 

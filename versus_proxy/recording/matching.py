@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from versus_proxy.chat import Json, ProxyError
+from versus_proxy.guard.schemas import spelled_out
 from versus_proxy.recording.record import MASK, Response
 from versus_proxy.upstream.replayed import HISTORY_FIELD
 
@@ -48,7 +49,17 @@ def meaning_of(method: str, route: str, body: Json | str) -> Meaning:
 def meaning_for_ollama(method: str, route: str, body: Json | str) -> Meaning:
     if isinstance(body, dict):
         body = body | {HISTORY_FIELD: None}
+        if isinstance(body.get("tools"), list):
+            body["tools"] = list(map(_in_one_spelling, body["tools"]))
     return {at: text for at, text in meaning_of(method, route, body).items() if at not in _PROXYS_OWN}
+
+
+def _in_one_spelling(tool: object) -> object:
+    """Spell a schema out, which releases differ in doing for llama-server."""
+    match tool:
+        case {"function": {"parameters": dict(parameters)} as function, **rest}:
+            return rest | {"function": {**function, "parameters": spelled_out(parameters)}}
+    return tool
 
 
 def _places(body: Json) -> Json:

@@ -110,6 +110,7 @@ class Model:
     thinking_values: list[str | bool] = field(default_factory=list)
     slot: int | None = None
     speaks_openai: bool = False
+    takes_late_system: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,7 +161,7 @@ class Facts:
     tokenizer: str
     vocabulary: str | None
     first_decision: Outcome
-    # The server's own count of a rendering, where it gives one.
+    # The server's own count of a rendering or an image, where it gives one.
     counts: dict[str, int] = field(default_factory=dict)
 
 

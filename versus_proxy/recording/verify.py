@@ -20,7 +20,7 @@ from versus_proxy.recording.record import Facts, Outcome, Record, Sent
 from versus_proxy.settings import Policy, Settings
 from versus_proxy.tokens.counter import TokenCounter, TokenizerError, estimate
 from versus_proxy.tokens.vocabulary import from_name, from_vocabulary
-from versus_proxy.turn.turn import Turn
+from versus_proxy.turn.turn import Turn, ending_of, turns_for
 from versus_proxy.upstream.chunks import ReplyReader
 from versus_proxy.upstream.failures import error_from_response
 from versus_proxy.upstream.model import Model
@@ -101,6 +101,9 @@ class RecordedUpstream:
             self.missed_a_rendering = True
         text = self._facts.renderings.get(key)
         return None if text is None else Rendering(text, self._facts.counts.get(key))
+
+    async def image_tokens(self, like: Generation, key: str, image: str) -> int | None:
+        return self._facts.counts.get(key)
 
     async def generate(self, generation: Generation) -> AsyncGenerator[list[Event]]:
         """The recorded generations, in their order."""
@@ -207,11 +210,11 @@ class Verifier:
     async def _run_again(self, record: Record) -> Changes:
         """Run today's turn over the recorded replies, and list what differs."""
         guard, chat = self.guard_and_chat(record)
-        turn = Turn(guard, chat)
-        ending = await _ending_of(turn)
+        turns = turns_for(guard, chat)
+        ending = await _run(turns)
         return _changed(
             {
-                "repairs": (record.repairs, stored_repairs(turn.repairs)),
+                "repairs": (record.repairs, stored_repairs(repair for turn in turns for repair in turn.repairs)),
                 "generations": (len(record.upstream), guard.upstream.generations_asked),
                 "ending": (record.ending, ending),
             }
@@ -232,18 +235,20 @@ class Verifier:
             raise RecordingError(f"the recorded settings can't be used: {problem}") from None
 
 
-async def _ending_of(turn: Turn) -> str | None:
+async def _run(turns: list[Turn]) -> str:
+    """Run the turns of one request, and return its ending."""
     try:
-        if turn.chat.stream:
-            async for _ in turn.run():
-                pass
-        else:
-            await turn.whole_reply()
+        for turn in turns:
+            if turn.chat.stream:
+                async for _ in turn.run():
+                    pass
+            else:
+                await turn.whole_reply()
     except NotRecordedError:
         return "unknown"
     except ProxyError:
         return "error"
-    return turn.ending
+    return ending_of(turns)
 
 
 def _has_whole_replies(record: Record) -> bool:

@@ -13,6 +13,8 @@ from versus_proxy.upstream.model import Model, model_from_show
 from versus_proxy.upstream.protocol import Window
 
 LENGTH_KEYS = ("context_length", "max_context_length")
+# People edit the Modelfile that it prints, and create a model from that, which would keep our window for good.
+OLLAMAS_CLI = "ollama/"
 
 
 class Advertiser:
@@ -23,7 +25,7 @@ class Advertiser:
         self._ollama = guard.upstream.client
         self._catalog = guard.upstream.catalog
 
-    async def show(self, body: Json) -> Json:
+    async def show(self, body: Json, user_agent: str) -> Json:
         name = model_name(body)
         show = await self._ollama.call("/api/show", body)
         model = model_from_show(full_name(name), "", await self._catalog.version(self._ollama), show)
@@ -33,9 +35,11 @@ class Advertiser:
         info = show.get("model_info") or {}
         if not self._guard.settings.show_trained_length:
             info = info | {f"{model.architecture or 'general'}.context_length": budget.window}
+        if not user_agent.startswith(OLLAMAS_CLI):
+            line = f"PARAMETER num_ctx {budget.window}"
+            show = show | {"modelfile": _with_num_ctx(show.get("modelfile", ""), line, model) + "\n"}
         return _with_length(show, budget.window) | {
             "parameters": _with_num_ctx(show.get("parameters", ""), f"{'num_ctx':<30} {budget.window}", model),
-            "modelfile": _with_num_ctx(show.get("modelfile", ""), f"PARAMETER num_ctx {budget.window}", model) + "\n",
             "model_info": info,
             "max_output_tokens": budget.reserve,
         }

@@ -8,24 +8,29 @@ from functools import partial
 from http import HTTPStatus
 
 from aiohttp import web
-from structlog.typing import FilteringBoundLogger
 
 from versus_proxy.chat import Chat, Json, ProxyError
-from versus_proxy.chat.wire import LONGEST_NAME, fields, parse_request
+from versus_proxy.chat.wire import fields, parse_request
 from versus_proxy.dialects.addresses import DIALECTS
 from versus_proxy.dialects.anthropic import Anthropic
 from versus_proxy.dialects.native import checked_chat, checked_generate
 from versus_proxy.guards import LiveGuard
 from versus_proxy.server.advertise import Advertiser
-from versus_proxy.server.bodies import MAX_BODY, json_response, read_body
+from versus_proxy.server.bodies import json_response, read_body
+from versus_proxy.server.embeddings import embed
 from versus_proxy.server.visit import Visit, as_proxy_errors
+from versus_proxy.settings.values import is_loopback
 from versus_proxy.status.board import PAGE, Board
-from versus_proxy.turn.turn import Turn
-from versus_proxy.upstream.failures import PromptTooLongError
+from versus_proxy.turn.turn import turns_for
 
 PAGE_FILES = {"/versus": "index.html"} | {f"/versus/{file.name}": file.name for file in PAGE.iterdir()}
 PAGE_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 PAGE_HEADERS = {"Content-Security-Policy": "default-src 'self'; img-src data:", "Cache-Control": "no-cache"}
+
+# Ollama's gateway for the Codex app, which also leads to OpenAI.
+CODEX_APP_ROUTES = ("/api/codex", "/api/codex/*")
+# These run a model on a prompt that we can't read, and are reported as unguarded.
+OTHER_PROMPT_ROUTES = ("/completion", "/completions", "/infill", "/v1/audio/transcriptions", "/v1/systemone")
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,8 +73,11 @@ def route_table(board: Board) -> list[Route]:
         Route(read, PAGE_FILES, _page),
         Route(["*"], ["/versus", "/versus/*"], _not_found),
         Route(["GET"], ["/api/version"], _relay, recorded=True),
-        Route(["POST"], ["/api/embed"], partial(_embed, board.log), recorded=True, uses_model=True),
-        Route(["POST"], ["/api/embeddings", "/v1/embeddings"], _relay, recorded=True, uses_model=True),
+        Route(["POST"], ["/api/embed", "/v1/embeddings"], partial(embed, board.log), recorded=True, uses_model=True),
+        Route(["POST"], ["/api/embeddings"], _relay, recorded=True, uses_model=True),
+        Route(["POST"], CODEX_APP_ROUTES, _relay_from_loopback, is_chat=True, uses_model=True),
+        Route(["*"], CODEX_APP_ROUTES, _relay_from_loopback),
+        Route(["POST"], OTHER_PROMPT_ROUTES, _relay, is_chat=True, uses_model=True),
         Route(["POST"], ["*"], _relay, uses_model=True),
         Route(["*"], ["*"], _relay),
     ]
@@ -85,16 +93,23 @@ async def _chat(visit: Visit, guard: LiveGuard) -> web.StreamResponse:
             return await visit.relay(guard.upstream.client, estimate)
         if not chat.messages:
             return visit.answer(await guard.upstream.load_or_unload(model, await guard.load_request(chat)))
-        return await visit.run(Turn(guard, chat), model, keeps_alive_eagerly=guard.settings.mends)
+        return await visit.run(turns_for(guard, chat), model, keeps_alive_eagerly=guard.settings.mends)
 
 
 async def _relay(visit: Visit, guard: LiveGuard) -> web.StreamResponse:
     return await visit.relay(guard.upstream.client)
 
 
+async def _relay_from_loopback(visit: Visit, guard: LiveGuard) -> web.StreamResponse:
+    """Ollama serves such a route to its own machine alone, and would take any client of ours for that."""
+    if not is_loopback(visit.request.remote or ""):
+        raise ProxyError(f"{visit.address.route} is served only to this machine", HTTPStatus.FORBIDDEN.value)
+    return await _relay(visit, guard)
+
+
 async def _show(visit: Visit, guard: LiveGuard) -> web.Response:
     body = await asyncio.to_thread(parse_request, await read_body(visit.request))
-    return visit.answer(await Advertiser(guard).show(body))
+    return visit.answer(await Advertiser(guard).show(body, visit.request.headers.get("User-Agent", "")))
 
 
 async def _tags(visit: Visit, guard: LiveGuard) -> web.Response:
@@ -146,36 +161,6 @@ async def _count(visit: Visit, guard: LiveGuard) -> web.Response:
 async def _decoded(visit: Visit, decode: Callable[[Json], Chat]) -> Chat:
     raw = await read_body(visit.request)
     return replace(await asyncio.to_thread(lambda: decode(parse_request(raw))), sent_bytes=len(raw))
-
-
-async def _embed(log: FilteringBoundLogger, visit: Visit, guard: LiveGuard) -> web.StreamResponse:
-    """Ask Ollama to refuse a text that it would cut. If it does, the client gets what it asked for, and is told."""
-    body = await _body_that_allows_a_cut(visit.request)
-    if body is None:
-        return await _relay(visit, guard)
-    ollama = guard.upstream.client
-    try:
-        return visit.answer(await ollama.call("/api/embed", body | {"truncate": False}))
-    except PromptTooLongError:
-        response = visit.answer(await ollama.call("/api/embed", body))
-    log.warning(
-        "Ollama embedded only the start of a text that is longer than the model's window; send shorter pieces",
-        model=str(body.get("model"))[:LONGEST_NAME],
-    )
-    response.headers["X-Versus-Truncated"] = "input"
-    return response
-
-
-async def _body_that_allows_a_cut(request: web.Request) -> Json | None:
-    if (request.content_length or 0) > MAX_BODY:
-        return None
-    raw = await read_body(request)
-    try:
-        body = fields(await asyncio.to_thread(parse_request, raw), {"truncate": bool}, "")
-    except ProxyError:
-        # Ollama words what is wrong with it.
-        return None
-    return body if body.get("truncate", True) else None
 
 
 async def _page(visit: Visit, guard: LiveGuard) -> web.Response:

@@ -11,7 +11,7 @@ from typing import Literal
 from aiohttp import web
 
 from versus_proxy.chat import Chat, Json, ProxyError, to_json
-from versus_proxy.chat.events import Finished
+from versus_proxy.chat.events import Event, Finished
 from versus_proxy.chat.threads import LARGE_TO_READ, in_thread_if_large
 from versus_proxy.chat.wire import parse_request
 from versus_proxy.dialects.native import NativeChat, model_name
@@ -20,7 +20,7 @@ from versus_proxy.guard.decisions import Unguarded
 from versus_proxy.history.callers import origin_of
 from versus_proxy.server.bodies import ABOUT_THE_BODY, BODY, address_of, end_to_end, json_response, read_body
 from versus_proxy.turn.faults import Ending
-from versus_proxy.turn.turn import Turn
+from versus_proxy.turn.turn import Turn, ending_of
 from versus_proxy.upstream.catalog import is_cloud
 from versus_proxy.upstream.client import Client, Tap
 from versus_proxy.upstream.failures import UnreachableError
@@ -86,7 +86,8 @@ class Visit:
         self._origin = origin_of(request.headers, None)
         self._model = ""
         self._chat: Chat | None = None
-        self._turn: Turn | None = None
+        # One for each choice of the reply that has begun.
+        self._turns: list[Turn] = []
         self._estimate: Unguarded | None = None
         self._is_unguarded = False
 
@@ -96,11 +97,11 @@ class Visit:
         self._error: ProxyError | None = None
 
     def exchange(self) -> Exchange:
-        request, turn = self.request, self._turn
+        request, turns = self.request, self._turns
         body = request.get(BODY, b"")
         path = self.address.target.partition("?")[0]
         transcript = Transcript(request.method, path, request.headers, body, self._reply, self.tape.generations)
-        has_chat = self._chat and self._chat.messages and (turn or self._estimate or self._error)
+        has_chat = self._chat and self._chat.messages and (turns or self._estimate or self._error)
         return Exchange(
             dialect=self._dialect.name if self._is_chat else None,
             origin=self._origin,
@@ -111,10 +112,10 @@ class Visit:
             request_bytes=len(body),
             model=self._model,
             chat=self._chat if has_chat else None,
-            decisions=[self._estimate] if self._estimate else tuple(turn.decisions if turn else ()),
-            outcomes=turn.outcomes if turn else (),
-            repairs=turn.repairs if turn else (),
-            notices=turn.notices if turn else (),
+            decisions=[self._estimate] if self._estimate else [one for turn in turns for one in turn.decisions],
+            outcomes=[one for turn in turns for one in turn.outcomes],
+            repairs=[one for turn in turns for one in turn.repairs],
+            notices=list(dict.fromkeys(one for turn in turns for one in turn.notices)),
             unguarded=self._is_unguarded,
             status=self._reply.status,
             ending=self._ending,
@@ -146,27 +147,24 @@ class Visit:
         self._note_error(error)
         return self._whole(self._dialect.encode_error(error), error.status)
 
-    async def run(self, turn: Turn, model: Model, *, keeps_alive_eagerly: bool) -> web.StreamResponse:
-        """Answer with a turn's reply.
+    async def run(self, turns: list[Turn], model: Model, *, keeps_alive_eagerly: bool) -> web.StreamResponse:
+        """Answer with each turn's reply as one choice.
 
         A stream's status stays open until its first event, so a refusal is a plain 400.
         """
-        self._turn = turn
-        self._dialect.begin_reply(lambda: turn.expected_prompt_tokens, is_llama_server=model.speaks_openai)
-        if not turn.chat.stream or turn.chat.renders_only:
-            return self.answer(self._dialect.encode_reply(await turn.whole_reply()))
+        first = turns[0]
+        self._dialect.begin_reply(lambda: first.expected_prompt_tokens, is_llama_server=model.speaks_openai)
+        if not first.chat.stream or first.chat.renders_only:
+            reply: list[Event] = []
+            for turn in turns:
+                self._turns.append(turn)
+                reply += await turn.whole_reply()
+            return self.answer(self._dialect.encode_reply(reply))
         stream = _HeldEndResponse()
         try:
             with as_proxy_errors(), self._kept_alive(stream, keeps_alive_eagerly):
-                async with aclosing(turn.run()) as running:
-                    async for events in running:
-                        self._start(stream)
-                        data = self._dialect.encode_events(events)
-                        if isinstance(events[-1], Finished):
-                            self._note_done()
-                            stream.end = self._noted(data)
-                        elif data:
-                            await self._write(stream, data)
+                for turn in turns:
+                    await self._stream_turn(turn, stream, is_last=turn is turns[-1])
         except ProxyError as error:
             if not self._reply.status:
                 raise
@@ -202,6 +200,18 @@ class Visit:
                 if request.transport:
                     request.transport.close()
         return response
+
+    async def _stream_turn(self, turn: Turn, stream: _HeldEndResponse, *, is_last: bool) -> None:
+        self._turns.append(turn)
+        async with aclosing(turn.run()) as running:
+            async for events in running:
+                self._start(stream)
+                data = self._dialect.encode_events(events)
+                if is_last and isinstance(events[-1], Finished):
+                    self._note_done()
+                    stream.end = self._noted(data)
+                elif data:
+                    await self._write(stream, data)
 
     def _whole(self, body: Json, status: int) -> web.Response:
         response = json_response(body, status)
@@ -254,7 +264,7 @@ class Visit:
         return data
 
     def _note_done(self) -> None:
-        self._ending = self._turn.ending if self._turn and self._turn.ending else "done"
+        self._ending = ending_of(self._turns)
 
     def _note_error(self, error: ProxyError) -> None:
         self._ending, self._error = "error", error

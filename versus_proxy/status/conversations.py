@@ -25,7 +25,7 @@ LAST_MESSAGES = 3
 SEARCHED_MESSAGES = 48
 
 # The causes of these repairs stay in a history, so they are made again on each turn.
-MADE_EVERY_TURN = ("instruction_placed", "image_left_out", "broken_arguments", "user_message_added")
+MADE_EVERY_TURN = ("instruction_placed", "image_left_out", "broken_arguments", "user_message_added", "reply_added")
 
 KEPT_CONVERSATIONS = 32
 # A history that is left with less than this share of its messages has been compacted.

@@ -1,10 +1,12 @@
 """The cost of a chat's parts: their text by the tokenizer, and an allowance for the template around it."""
 
+import hashlib
 import io
 import json
 import math
 from base64 import b64decode
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 import imagesize
@@ -60,6 +62,14 @@ def pricing_for(architecture: str) -> ImagePricing | None:
     return next((pricing for family, pricing in _FAMILIES.items() if architecture.startswith(family)), None)
 
 
+def image_key(image: str) -> str:
+    """Name all that an image's price depends on: its size in pixels, or else its start and length."""
+    if size := _pixel_size(image):
+        return f"image {size[0]}x{size[1]}"
+    start = hashlib.sha256(image[:HEADER_CHARACTERS].encode(errors="replace")).hexdigest()
+    return f"image {len(image)} {start[:16]}"
+
+
 def _pixel_size(image: str) -> tuple[int, int] | None:
     try:
         width, height = imagesize.get(io.BytesIO(b64decode(image[:HEADER_CHARACTERS])))
@@ -95,6 +105,8 @@ class TokenCosts:
     allowance: Allowance = Allowance()
     # Where there is one, it prices each image in place of `image`.
     pricing: ImagePricing | None = None
+    # The server's own counts of images, by `image_key`. They beat both.
+    counted_images: Mapping[str, int] = field(default_factory=dict)
 
     def text(self, text: str) -> int:
         return self.counter.count(text) if text else 0
@@ -111,8 +123,12 @@ class TokenCosts:
         return tokens
 
     def images(self, message: Message) -> int:
-        images = message.get("images", ())
-        return sum(map(self.pricing.tokens, images)) if self.pricing else self.image * len(images)
+        return sum(map(self._image, message.get("images", ())))
+
+    def _image(self, image: str) -> int:
+        if self.counted_images and (counted := self.counted_images.get(image_key(image))):
+            return counted + WRAPPING
+        return self.pricing.tokens(image) if self.pricing else self.image
 
     def thought(self, message: Message) -> int:
         thinking = message.get("thinking")

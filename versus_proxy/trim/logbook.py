@@ -5,7 +5,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from versus_proxy.chat import to_json
-from versus_proxy.chat.messages import LOGBOOK_TAG, REMINDER_TAG, SYSTEM_ROLES, escape_closing_tag, is_continuation
+from versus_proxy.chat.messages import (
+    LOGBOOK_TAG,
+    NOTHING_SAID,
+    REMINDER_TAG,
+    SYSTEM_ROLES,
+    escape_closing_tag,
+    is_continuation,
+)
 from versus_proxy.history import wordings
 from versus_proxy.history.steps import Action, Entry, Step
 from versus_proxy.tokens.costs import TokenCosts
@@ -90,6 +97,8 @@ class Scribe:
 
     def _on_reply(self, reply: Entry, step: Step) -> Iterator[Note]:
         said = thought_and_text(reply)[1].strip()
+        if said == NOTHING_SAID:
+            return
         if reply.position == self._summary_at:
             yield self._counted(self._on_words(reply, f"\nYour summary of what came before: {_quoted(said)}"))
         elif said and step.actions and not step.user_speaks:

@@ -26,6 +26,8 @@ from versus_proxy.upstream.protocol import Generation, Upstream
 NEARLY_ALL = 0.9
 # The tags of an empty thought, and the token that ends a reply.
 TOKENS_OF_A_SILENCE = 6
+# llama-server may stop this many tokens before the end of its slot.
+KEPT_FREE = 4
 
 
 def mends_replies(chat: Chat, policy: Policy) -> bool:
@@ -102,8 +104,8 @@ class Attempt:
 
     def _generation(self) -> Generation:
         fitted, chat = self._fitted, self._fitted.chat
-        if fitted.capped:
-            # A reply that ran past the window would have the server drop the start of the prompt.
+        if fitted.capped and not fitted.model.speaks_openai:
+            # A reply that ran past the window would have Ollama drop the start of the prompt.
             chat = chat.with_options(num_predict=fitted.room)
         if self._mends and chat.tools and not chat.structured:
             is_correction = bool(self._earlier.counted_faults)
@@ -173,6 +175,13 @@ class Attempt:
         tokens = self._mender.raw_tokens or max(self._chunks, self._fitted.sizer.costs.text(text))
         return tokens >= NEARLY_ALL * self._fitted.longest_reply
 
+    def _met_the_wall(self) -> bool:
+        """True if it was the window that cut the reply off. llama-server also has a limit that it doesn't tell."""
+        fitted, end = self._fitted, self._finished
+        if not (fitted.model.speaks_openai and end and end.prompt_tokens):
+            return fitted.capped
+        return fitted.capped and end.prompt_tokens + self._reply_tokens() >= fitted.window.tokens - KEPT_FREE
+
     def _was_cut_in_prose(self, written: Written) -> bool:
         if not self._finished or written.faults or not (written.spoke or self._earlier.spoke):
             return False
@@ -193,7 +202,7 @@ class Attempt:
             can_close = self._mends and self._thought.can_be_stopped and self._has_only_thought()
             return Fault("loop", thought=self._loops.without_loop(written.thinking) if can_close else "")
         cut_call = faults[-1] if cut_off and faults and faults[-1].kind in ("unreadable_call", "unclear_call") else None
-        if cut_off and self._fitted.capped and (cut_call or not faults):
+        if cut_off and self._met_the_wall() and (cut_call or not faults):
             return replace(cut_call or Fault("wall"), kind="wall", reason=self._wall_figures(parser_error))
         if cut_call:
             return replace(cut_call, kind="cut_call")

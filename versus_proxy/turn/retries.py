@@ -1,7 +1,7 @@
 """Builds the prompt with which the model is asked again. Each starts like the one before, so the cache holds."""
 
 from versus_proxy.chat import Message, marker, to_json, tool_name
-from versus_proxy.chat.messages import REMINDER_TAG, as_reminder, escape_closing_tag, with_content
+from versus_proxy.chat.messages import NOTHING_SAID, REMINDER_TAG, as_reminder, escape_closing_tag, with_content
 from versus_proxy.guard.decisions import Fitted
 from versus_proxy.guard.guard import Guard
 from versus_proxy.turn.outcome import Outcomes
@@ -9,8 +9,6 @@ from versus_proxy.turn.runaways import LEAST_TO_ACT
 from versus_proxy.upstream.model import Model, is_harmony
 from versus_proxy.upstream.protocol import Upstream
 
-# For templates that demand a reply between two messages of the user's.
-NOTHING_SAID = "…"
 # Up to this length, the text of the failed reply is quoted in the correction.
 QUOTE_LIMIT = 400
 MOST_FAULTS = 3

@@ -6,7 +6,7 @@ from contextlib import aclosing, suppress
 from dataclasses import replace
 
 from versus_proxy.chat import Chat, ProxyError
-from versus_proxy.chat.events import Event, Finished
+from versus_proxy.chat.events import Event, Finished, ToolCall
 from versus_proxy.chat.repairs import Repair
 from versus_proxy.guard.decisions import Fitted, Refusal, Rejection
 from versus_proxy.guard.guard import Guard
@@ -102,6 +102,9 @@ class Turn:
     async def whole_reply(self) -> list[Event]:
         """For a client that doesn't stream, so that nothing has been sent before all is known."""
         events = [event async for together in self.run() for event in together]
+        if self.chat.route == "chat" and not self.chat.tools:
+            # A model's parser finds calls even then, and Ollama leaves them out of a whole reply.
+            events = [event for event in events if not isinstance(event, ToolCall)]
         if mends_replies(self.chat, self._guard.settings) and (moved := with_thought_moved(events, self.chat)):
             self._last_repairs.append(Repair("thinking_from_text"))
             return moved
@@ -146,6 +149,20 @@ class Turn:
         if fitted.action != "trim":
             return counted
         return max(counted, min(fitted.untrimmed, self._guard.settings.client_window or fitted.window.tokens))
+
+
+def turns_for(guard: Guard[Upstream], chat: Chat) -> list[Turn]:
+    """Make a turn for each choice that the client wants. With a seed, each gets the next, so that they differ."""
+    seed = chat.options.get("seed")
+    others = range(1, chat.choices)
+    seeded = isinstance(seed, int) and seed >= 0
+    chats = [chat.with_options(seed=chat.options["seed"] + number) if seeded else chat for number in others]
+    return [Turn(guard, one) for one in (chat, *chats)]
+
+
+def ending_of(turns: list[Turn]) -> Ending:
+    """Name the first ending that is not a good one."""
+    return next((turn.ending for turn in turns if turn.ending and turn.ending != "done"), "done")
 
 
 def _tokens_visible_to_vscode(fitted: Fitted) -> int:

@@ -1,4 +1,4 @@
-"""Writes a chat as a request to llama-server, and reads events out of its reply."""
+"""Writes a chat as a request to llama-server. A message that is unchanged goes as the client wrote it."""
 
 import hashlib
 import json
@@ -6,20 +6,17 @@ import re
 from collections.abc import Iterator
 
 from versus_proxy.chat import Chat, Json, Message, ProxyError, call_arguments, to_json, tool_name
-from versus_proxy.chat.events import Event, Finished, Logprobs, Text, Thinking, ToolCall, envelope
-from versus_proxy.chat.messages import CalledFunction, is_continuation
-from versus_proxy.settings.schema import RUNNER_OPTIONS
-from versus_proxy.upstream.failures import UnreachableError, UnreadableCallError, error_from
-from versus_proxy.upstream.model import Model
+from versus_proxy.chat.messages import changed, form_of, is_address, is_continuation
+from versus_proxy.upstream.model import LEVELS, OLLAMAS_OWN, Model
 
 _TRANSLATED = ("messages", "options", "format", "think", "prompt", "system", "images", "raw")
-_OLLAMAS_OWN = ("keep_alive", "truncate", "shift", "runner", "_debug_render_only", *RUNNER_OPTIONS)
+_NOT_SENT = OLLAMAS_OWN | {"truncate", "_debug_render_only"}
 _OTHER_NAMES = {"num_predict": "max_tokens", "num_keep": "n_keep"}
 # Mistral's templates reject a call's id of any other length.
 SHORT_ID = 9
 _WANTS_SHORT_IDS = re.compile(rf"id *\| *length *!= *{SHORT_ID}")
-
-NANOSECONDS_PER_MILLISECOND = 1_000_000
+# How many alternatives the server gives for each token, unless it is told.
+USUAL_TOP_LOGPROBS = 20
 
 
 def request_for(chat: Chat, model: Model, *, with_images: bool = True) -> Json:
@@ -27,19 +24,19 @@ def request_for(chat: Chat, model: Model, *, with_images: bool = True) -> Json:
     if unsupported := [name for name in ("suffix", "template", "context") if chat.body.get(name)]:
         raise ProxyError(f"llama-server can't take {' or '.join(unsupported)} on this route")
     given = {name: value for name, value in chat.body.items() if name not in _TRANSLATED} | chat.options
-    body = {_OTHER_NAMES.get(name, name): value for name, value in given.items() if name not in _OLLAMAS_OWN}
-    body |= {"model": model.name} | _output_format(chat) | _template_arguments(chat)
+    body = {_OTHER_NAMES.get(name, name): value for name, value in given.items() if name not in _NOT_SENT}
+    body |= {"model": model.name} | _output_format(chat) | _thinking_fields(chat, model)
     if chat.body.get("raw"):
         return body | {"prompt": chat.body["prompt"]}
-    if chat.tool_choice == "required":
-        body["tool_choice"] = "required"
+    if chat.tool_choice != "auto":
+        body["tool_choice"] = chat.tool_choice
     if chat.tools and body.pop("logprobs", None):
         # Under OpenAI's name it refuses them in a stream with tools.
-        body["n_probs"] = body.pop("top_logprobs", None) or 1
+        body["n_probs"] = body.pop("top_logprobs", USUAL_TOP_LOGPROBS)
     if chat.tools:
         body["tools"] = [{"type": "function"} | tool for tool in chat.tools]
-    messages = _with_ids(_parts_joined(chat.messages), short=bool(_WANTS_SHORT_IDS.search(model.template)))
-    return body | {"messages": [_message(message, with_images) for message in messages]}
+    messages = _with_ids(chat.messages, short=bool(_WANTS_SHORT_IDS.search(model.template)))
+    return body | {"messages": [_message(parts, with_images) for parts in _grouped(messages)]}
 
 
 def _output_format(chat: Chat) -> Json:
@@ -49,33 +46,31 @@ def _output_format(chat: Chat) -> Json:
     return {"response_format": {"type": "json_object"}} if wanted else {}
 
 
-def _template_arguments(chat: Chat) -> Json:
+def _thinking_fields(chat: Chat, model: Model) -> Json:
     think = chat.body.get("think")
     clients = chat.body.get("chat_template_kwargs") or {}
     if think is None or not isinstance(clients, dict):
         return {}
     if not think:
         return {"chat_template_kwargs": clients | {"enable_thinking": False}}
-    level = {"reasoning_effort": think} if isinstance(think, str) else {}
+    is_adjusted = model.thinking_values and chat.effort in LEVELS
+    effort = think if is_adjusted else chat.effort or think
+    level = {"reasoning_effort": effort} if isinstance(effort, str) else {}
     # Agents ask every model to think, which must not overrule the server's --reasoning off.
     switch = {} if chat.translated_from else {"enable_thinking": True}
-    return {"chat_template_kwargs": switch | level | clients}
+    # Older servers give the template a level only as one of its arguments.
+    return level | {"chat_template_kwargs": switch | level | clients}
 
 
-def _parts_joined(messages: list[Message]) -> list[Message]:
-    """Join the parts of each message again, since llama-server's templates may demand that roles alternate."""
-    joined: list[Message] = []
+def _grouped(messages: list[Message]) -> list[list[Message]]:
+    """Gather the parts of each message again, since llama-server's templates may demand that roles alternate."""
+    groups: list[list[Message]] = []
     for message in messages:
-        if not (joined and is_continuation(message) and _speaker(message) == _speaker(joined[-1])):
-            joined.append(message)
-            continue
-        before = joined.pop()
-        whole = before | message
-        whole["content"] = "\n".join(filter(None, [before.get("content"), message.get("content")]))
-        whole["images"] = [*before.get("images", ()), *message.get("images", ())]
-        whole["tool_calls"] = [*before.get("tool_calls", ()), *message.get("tool_calls", ())]
-        joined.append(whole)
-    return joined
+        if groups and is_continuation(message) and _speaker(message) == _speaker(groups[-1][-1]):
+            groups[-1].append(message)
+        else:
+            groups.append([message])
+    return groups
 
 
 def _speaker(message: Message) -> object:
@@ -91,115 +86,60 @@ def _with_ids(messages: list[Message], *, short: bool) -> list[Message]:
         return hashlib.sha256(to_json(given)).hexdigest()[:SHORT_ID]
 
     unanswered: list[str] = []
-    changed = []
+    answered = ""
+    result = []
     for position, message in enumerate(messages):
+        ids: Message = {}
         if calls := message.get("tool_calls"):
             unanswered = [call.get("id") or f"call_{position}_{number}" for number, call in enumerate(calls)]
-            pairs = zip(calls, unanswered, strict=True)
-            message = message | {"tool_calls": [call | {"id": usable(given)} for call, given in pairs]}
+            ids["tool_calls"] = [call | {"id": usable(given)} for call, given in zip(calls, unanswered, strict=True)]
         elif message.get("role") == "tool":
-            answered = message.get("tool_call_id") or (unanswered.pop(0) if unanswered else f"call_{position}")
-            message = message | {"tool_call_id": usable(answered)}
-        changed.append(message)
-    return changed
+            if not (answered and is_continuation(message)):
+                answered = unanswered.pop(0) if unanswered else f"call_{position}"
+            ids["tool_call_id"] = usable(message.get("tool_call_id") or answered)
+        result.append(message if message | ids == message else changed(message, ids))
+    return result
 
 
-def _message(message: Message, with_images: bool) -> Json:
-    text = message.get("content", "")
-    written: Json = {"role": message.get("role", "user"), "content": text}
-    if with_images and message.get("images"):
-        # The server finds the real type by itself.
-        urls = [f"data:image/png;base64,{image}" for image in message["images"]]
-        images = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
-        written["content"] = [{"type": "text", "text": text}, *images]
+def _message(parts: list[Message], with_images: bool) -> Json:
+    has_images = any(part.get("images") for part in parts)
+    if (written := _as_written(parts)) and (with_images or not has_images):
+        return written
+    content = [piece for part in parts for piece in _content_of(part)]
+    text = "\n".join(piece["text"] for piece in content if "text" in piece)
     calls = []
-    for call in message.get("tool_calls", ()):
+    for call in (call for part in parts for call in part.get("tool_calls", ())):
         function = {"name": tool_name(call), "arguments": json.dumps(call_arguments(call), ensure_ascii=False)}
         calls.append({"id": call.get("id"), "type": "function", "function": function})
     more = {
-        "reasoning_content": message.get("thinking"),
+        "reasoning_content": "\n".join(part["thinking"] for part in parts if part.get("thinking")),
         "tool_calls": calls,
-        "tool_call_id": message.get("tool_call_id"),
-        "name": message.get("tool_name"),
+        "tool_call_id": parts[0].get("tool_call_id"),
+        "name": parts[0].get("tool_name"),
     }
-    return written | {name: value for name, value in more.items() if value}
+    rebuilt = {"role": parts[0].get("role", "user"), "content": content if has_images and with_images else text}
+    return rebuilt | {name: value for name, value in more.items() if value}
 
 
-class EventReader:
-    """Reads llama-server's stream. It holds each call until that is whole, as Ollama does. An error raises."""
+def _as_written(parts: list[Message]) -> Json | None:
+    """Return the client's own message, if these are all of its parts, unchanged, and no others."""
+    written = form_of(parts[0]).written
+    if not written or any(form_of(part).written is not written for part in parts):
+        return None
+    count = len(written["content"]) if isinstance(written["content"], list) else 1
+    return written if count == len(parts) else None
 
-    def __init__(self, model: str) -> None:
-        self._model = model
-        self._call: Json = {}
-        self._reason: str | None = None
-        self._usage: Json = {}
-        self._timings: Json = {}
 
-    def feed(self, line: bytes) -> Iterator[list[Event]]:
-        kind, _, data = line.strip().partition(b": ")
-        try:
-            if data == b"[DONE]":
-                yield from self._end()
-            elif kind in (b"data", b"error"):
-                yield from self._read({"error": json.loads(data)} if kind == b"error" else json.loads(data))
-        except (ValueError, LookupError, TypeError, AttributeError):
-            raise UnreachableError("llama-server sent a piece of a reply that can't be read", 502) from None
-
-    def _read(self, piece: Json) -> Iterator[list[Event]]:
-        if "error" in piece:
-            raise error_from(str(piece["error"]["message"]), 500)
-        self._usage = piece.get("usage") or self._usage
-        self._timings = piece.get("timings") or self._timings
-        for choice in piece["choices"]:
-            self._reason = choice.get("finish_reason") or self._reason
-            delta = choice.get("delta", {})
-            # Its time of arrival tells whether a reply ended in a silence.
-            chunk = envelope(self._model)
-            events: list[Event] = [Thinking(thinking, chunk)] if (thinking := delta.get("reasoning_content")) else []
-            if text := delta.get("content") or choice.get("text"):
-                events.append(Text(text, chunk))
-            if tokens := (choice.get("logprobs") or {}).get("content"):
-                events.append(Logprobs(tokens, chunk))
-            yield events or [Text("", chunk)]
-            for part in delta.get("tool_calls") or ():
-                yield from self._add_to_call(part)
-
-    def _add_to_call(self, part: Json) -> Iterator[list[Event]]:
-        if self._call.get("index", part["index"]) != part["index"]:
-            yield from self._whole_call()
-        call = self._call or {"index": part["index"], "id": "", "name": "", "pieces": []}
-        function = part.get("function", {})
-        call["id"] = part.get("id") or call["id"]
-        call["name"] = function.get("name") or call["name"]
-        call["pieces"].append(function.get("arguments", ""))
-        self._call = call
-
-    def _whole_call(self) -> Iterator[list[Event]]:
-        call, self._call = self._call, {}
-        if not call:
-            return
-        was_cut_off = self._reason == "length"
-        try:
-            arguments = json.loads("".join(call["pieces"]) or ("" if was_cut_off else "{}"))
-        except (ValueError, RecursionError):
-            arguments = None
-        if isinstance(arguments, dict):
-            function = CalledFunction(index=call["index"], name=call["name"], arguments=arguments)
-            yield [ToolCall({"id": call["id"], "function": function}, envelope(self._model))]
-        elif not was_cut_off:
-            raise UnreadableCallError("llama-server gave a tool call whose arguments are not a JSON object")
-
-    def _end(self) -> Iterator[list[Event]]:
-        yield from self._whole_call()
-        totals = self._usage | self._timings
-        reading = round(totals.get("prompt_ms", 0) * NANOSECONDS_PER_MILLISECOND)
-        writing = round(totals.get("predicted_ms", 0) * NANOSECONDS_PER_MILLISECOND)
-        times = {"total_duration": reading + writing, "prompt_eval_duration": reading, "eval_duration": writing}
-        end = Finished(
-            reason="length" if self._reason == "length" else "stop",
-            prompt_tokens=totals.get("prompt_tokens"),
-            reply_tokens=totals.get("completion_tokens"),
-            cached_tokens=totals.get("cache_n"),
-            chunk=envelope(self._model) | times | {"done": True, "timings": self._timings},
-        )
-        yield [end]
+def _content_of(message: Message) -> Iterator[Json]:
+    images = list(reversed(message.get("images", ())))
+    layout = form_of(message).layout
+    if not images or layout.count(None) != len(images):
+        layout = (message.get("content", ""), *[None] * len(images))
+    for text in layout:
+        if text:
+            yield {"type": "text", "text": text}
+        elif text is None:
+            image = images.pop()
+            # The server finds the real type by itself.
+            url = image if is_address(image) else f"data:image/png;base64,{image}"
+            yield {"type": "image_url", "image_url": {"url": url}}

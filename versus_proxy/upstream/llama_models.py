@@ -3,11 +3,12 @@
 import asyncio
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from http import HTTPStatus
-from itertools import pairwise
+from itertools import compress, pairwise
 from urllib.parse import quote, unquote
 
 import aiohttp
@@ -16,6 +17,7 @@ from versus_proxy.chat import Json, to_json
 from versus_proxy.upstream.catalog import full_name
 from versus_proxy.upstream.client import Client, Tap
 from versus_proxy.upstream.failures import UnusableError, UpstreamError
+from versus_proxy.upstream.model import LEVELS
 
 # The server doesn't name the model's own.
 ARCHITECTURE = "gguf"
@@ -24,7 +26,7 @@ ARCHITECTURE = "gguf"
 LIKE_OLLAMA = "0.33.0"
 # Put between the tokens of a vocabulary, so that one request can fetch them all.
 SEPARATOR = "\x01\x02"
-KEY_FIX = "Have the client send it, or give it in the address: --upstream http://:KEY@HOST:PORT."
+KEY_FIX = "Have the client send it, or set VERSUS_UPSTREAM, or upstream in the settings, to http://:KEY@HOST:PORT."
 
 
 def is_loaded(entry: Json) -> bool:
@@ -146,6 +148,31 @@ class LlamaClient(Client):
                 return Listed(next((new for new in await self._entries() if new["id"] == entry["id"]), entry), props)
         names = ", ".join(entry["id"] for entry in entries) or "none"
         raise UpstreamError(f"model '{name}' not found; {self.title} has {names}", HTTPStatus.NOT_FOUND.value)
+
+    async def template_facts(self, listed: Listed) -> Json:
+        """Have the server render samples, to find which efforts its template takes, and where a system message may be.
+
+        The facts come as fields of `/api/show`.
+        """
+
+        async def rendered(messages: list[Json], **arguments: object) -> str:
+            request = {"model": listed.entry["id"], "messages": messages, "chat_template_kwargs": arguments}
+            try:
+                return str((await self.call("/apply-template", request))["prompt"])
+            except UnusableError:
+                raise
+            except UpstreamError:
+                return ""
+
+        roles = ("system", "user", "assistant", "system", "user")
+        sample = [{"role": role, "content": f"Landmark{number}"} for number, role in enumerate(roles)]
+        levels = LEVELS if "reasoning_effort" in listed.props.get("chat_template", "") else ()
+        trials = [rendered(sample[1:2], enable_thinking=True, reasoning_effort=level) for level in levels]
+        prompt, *by_level = await asyncio.gather(rendered(sample), *trials)
+        return {
+            "thinking": {"values": list(compress(levels, by_level))},
+            "takes_late_system": re.findall(r"Landmark(\d)", prompt) == list("01234"),
+        }
 
     async def _entries(self) -> list[Json]:
         return (await self.call("/v1/models")).get("data") or []

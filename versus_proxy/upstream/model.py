@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from versus_proxy.chat import Json, Message
+from versus_proxy.settings.schema import RUNNER_OPTIONS
 
 FIRST_TO_REPORT_WINDOW = (0, 10)
 FIRST_WITH_TRUNCATE = (0, 12, 6)
@@ -12,6 +13,12 @@ FIRST_WITH_LLAMA_SERVER = (0, 30)
 FIRST_TO_FORMAT_WITHOUT_THINKING = (0, 31, 2)
 FIRST_TO_WRITE_LONE_THOUGHTS = (0, 32, 1)
 FIRST_WITH_SEARCH = {"openai-responses": (0, 32, 10)}
+
+LEVELS = ("minimal", "low", "medium", "high", "xhigh", "max", "ultra")
+# The fields and options of a native request that llama-server has nothing for.
+OLLAMAS_OWN = frozenset(
+    [*RUNNER_OPTIONS, "keep_alive", "shift", "runner", "width", "height", "steps", "tfs_z", "penalize_newline"]
+) | {"numa", "low_vram", "f16_kv", "logits_all", "vocab_only", "use_mlock", "embedding_only"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +71,8 @@ class Model:
     slot: int | None = None
     # Its server gets OpenAI's requests: it takes a client's own fields and `tool_choice`, and can't search the web.
     speaks_openai: bool = False
+    # Its template was seen to write a system message in mid-conversation where it stands.
+    takes_late_system: bool = False
 
     @property
     def guardable(self) -> bool:
@@ -128,9 +137,10 @@ def model_from_show(name: str, digest: str, ollama_version: str, show: Json) -> 
         renderer=_instruction(show, "RENDERER"),
         parser=_instruction(show, "PARSER"),
         thinking_values=_thinking_values(show),
-        # Ollama has neither; they are ours, for other servers.
+        # Ollama has none of these; they are ours, for other servers.
         slot=show.get("slot_length"),
         speaks_openai=bool(show.get("speaks_openai")),
+        takes_late_system=bool(show.get("takes_late_system")),
     )
 
 

@@ -94,6 +94,9 @@ class Upstream(Protocol):
 
     async def render(self, model: Model, chat: Chat) -> Rendering | None: ...
 
+    async def image_tokens(self, like: Generation, key: str, image: str) -> int | None:
+        """Have the server count an image, which `key` names. None if it can't."""
+
     def generate(self, generation: Generation) -> AsyncGenerator[list[Event]]:
         """Yield the events of each chunk of the reply. Closing the generator stops the generation."""
 
