@@ -70,7 +70,7 @@ async def _answered(rig, finishes_before):
 
 
 @contextmanager
-def _terminal():
+def unwatched_terminal():
     """A pseudo-terminal whose screen nobody reads. Yields the end to type into, and the program's end."""
     import termios
 
@@ -107,7 +107,7 @@ class Cline(Headless):
             await _answered(rig, finishes)
 
         async with AsyncExitStack() as stack:
-            keyboard, terminal = stack.enter_context(_terminal())
+            keyboard, terminal = stack.enter_context(unwatched_terminal())
             yield say
 
 

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
@@ -20,6 +21,8 @@ opt_in = pytest.mark.skipif(
 )
 
 MODEL = "caller"
+AIDER = ("aider", "--no-git", "--yes-always", "--no-analytics", "--no-check-update", "--no-show-release-notes")
+ROOT = Path(__file__).parents[2]
 FILES = 70
 FILE_TOKENS = 1200
 PATIENCE_SECONDS = 400
@@ -52,6 +55,8 @@ class Rig:
         self.project.mkdir(parents=True)
         for number in range(1, FILES + 1):
             self.file(number).write_text(code(FILE_TOKENS, number) + "\n")
+        # With a list of prices in its cache, Aider doesn't try to download one.
+        self.write("~/.aider/caches/model_prices_and_context_window.json", '{"none": {}}')
         path = os.pathsep.join([str(AGENTS / "node_modules/.bin"), os.environ["PATH"]])
         self.environment = {"PATH": path, "HOME": str(home), **NO_TELEMETRY_OR_UPDATES}
 
@@ -75,6 +80,11 @@ class Rig:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
         return path
+
+    def through_run(self):
+        """The words that put `versus-proxy run`, with the rig's proxy as the running one, before a command."""
+        self.environment |= {"VERSUS_PORT": str(self.proxy.client.port), "PYTHONPATH": str(ROOT)}
+        return sys.executable, "-m", "versus_proxy", "run", "--model", MODEL
 
     def find(self, program):
         return shutil.which(program, path=self.environment["PATH"]) or pytest.skip(f"{program} is not installed")

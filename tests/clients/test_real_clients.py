@@ -1,12 +1,11 @@
 """Real clients, each set up as `setup` prints, through the proxy to a scripted model. See tests/README.md."""
 
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.clients.drivers import DRIVERS
-from tests.clients.rig import FILE_TOKENS, MODEL, Rig, opt_in
+from tests.clients.rig import AIDER, FILE_TOKENS, MODEL, Rig, opt_in
 from tests.clients.scripted import INSTRUCTIONS
 from tests.lab.llama_server import LabLlamaServer
 from tests.upstreams import Tap
@@ -17,9 +16,7 @@ from versus_proxy.guard.budget import Budget
 
 pytestmark = opt_in
 
-ROOT = Path(__file__).parents[2]
 NOWHERE = "http://127.0.0.1:9/nowhere"
-AIDER = ("aider", "--no-git", "--yes-always", "--no-analytics", "--no-check-update", "--no-show-release-notes")
 
 
 @pytest.mark.parametrize("name", ["claude-code", "qwen-code", "cline", "continue", "opencode", "codex"])
@@ -80,22 +77,14 @@ async def test_it_stops_when_its_own_prompt_does_not_fit(start_rig, name):
     assert rig.actions().count("refuse") == 1 and "fixed_prompt_too_large" in rig.output
 
 
-def through_run(rig):
-    """The words that put `versus-proxy run`, with the rig's proxy as the running one, before a command."""
-    rig.environment |= {"VERSUS_PORT": str(rig.proxy.client.port), "PYTHONPATH": str(ROOT)}
-    return sys.executable, "-m", "versus_proxy", "run", "--model", MODEL
-
-
 async def ask_aider(rig, files, started_by):
     rig.find("aider")
     command = AIDER
     if started_by == "run":
-        command = (*through_run(rig), *AIDER)
+        command = (*rig.through_run(), *AIDER)
     else:
         for place, text in (await rig.printed_setup("aider"))["files"].items():
             rig.write(place, text)
-    # With a list of prices in its cache, it doesn't try to download one.
-    rig.write("~/.aider/caches/model_prices_and_context_window.json", '{"none": {}}')
     paths = [rig.file(number) for number in range(1, files + 1)]
     await rig.run(*command, "--message", INSTRUCTIONS[0], *paths)
     return paths
@@ -128,7 +117,7 @@ async def test_run_beats_the_users_own_set_up_and_leaves_it_alone(start_rig, nam
     rig.environment["VERSUS_API_KEY"] = "sesame"
 
     rig.find(driver.command[0])
-    assert await rig.run(*through_run(rig), *driver.command, INSTRUCTIONS[0]) == 0, rig.output[-1000:]
+    assert await rig.run(*rig.through_run(), *driver.command, INSTRUCTIONS[0]) == 0, rig.output[-1000:]
     assert rig.file(2).read_text()[-40:].strip() in rig.model.of_kind("round")[-1].prompt
     assert {line["profile"] for line in rig.proxy.logged("chat")} == {"managed"}
     # Not byte for byte: OpenCode and Qwen Code stamp a version on any file of theirs that they read.

@@ -9,10 +9,15 @@ import sys
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+import aiohttp
+import psutil
 import pytest
+from aiohttp import web
 
 from tests.cli.helpers import run_command
+from tests.conversations import say
 from tests.upstreams import StandIn
+from versus_proxy.clients import leaks
 from versus_proxy.clients.launch import AGENTS
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="the stand-in is a script, and the signals are POSIX's")
@@ -20,6 +25,9 @@ pytestmark = pytest.mark.skipif(os.name == "nt", reason="the stand-in is a scrip
 # Reports what it was given, then does as each line of its input says.
 STAND_IN = """\
 import json, os, signal, sys, urllib.request
+
+if sys.argv[-1] in ("--version", "models"):
+    sys.exit(print(os.environ.get("STAND_IN_" + sys.argv[-1].strip("-").upper(), "1.0.0")))
 
 def report(value):
     print(json.dumps(value), flush=True)
@@ -61,7 +69,7 @@ class Run:
         return await self.heard()
 
     async def exit(self, status):
-        await self.process.communicate(f"{status}\n".encode())
+        _, self.said = await self.process.communicate(f"{status}\n".encode())
         return self.process.returncode
 
 
@@ -175,3 +183,98 @@ async def test_it_names_what_keeps_an_agent_from_starting(home, proxy, monkeypat
     monkeypatch.setenv("PATH", str(home))
     status, text = await failure("codex")
     assert status == 127 and "no `codex` on PATH" in text
+
+
+@pytest.mark.parametrize("client", AGENTS)
+async def test_our_host_joins_the_users_own_exemptions_from_a_web_proxy(start, proxy, monkeypatch, client):
+    monkeypatch.setenv("NO_PROXY", "corp, lab")
+    monkeypatch.setenv("no_proxy", "other,corp")
+    async with start(client) as run:
+        variables = (await run.heard())["variables"]
+    assert variables["NO_PROXY"] == variables["no_proxy"] == "corp,lab,other,127.0.0.1"
+
+
+@pytest.mark.parametrize(
+    ("version", "first"), [("1.19.5", "run"), ("opencode v2.2.5", "--standalone"), ("2.0.0", "--standalone")]
+)
+async def test_only_opencode_2_is_told_to_do_without_its_service(start, proxy, monkeypatch, version, first):
+    monkeypatch.setenv("STAND_IN_VERSION", version)
+    monkeypatch.setenv("STAND_IN_MODELS", "versus/hf.co/a/b")
+    async with start("opencode", "run", "Hi") as run:
+        assert (await run.heard())["arguments"][0] == first
+
+
+@pytest.mark.parametrize("chats", [False, True])
+async def test_it_says_so_if_the_agent_ends_and_no_chat_of_its_came(start, proxy, chats):
+    key = {"x-api-key": "sesame"}
+    await proxy.chat(say("fake"), headers=key)
+    async with start("claude-code") as run:
+        await run.heard()
+        await proxy.chat(say("fake"), headers=key | {"User-Agent": "opencode/1"})
+        if chats:
+            await run.ask("chat")
+        assert await run.exit(0) == 0
+    assert (b"saw no chat from Claude Code" in run.said, b"To go on" in run.said) == (not chats, chats)
+
+
+async def test_the_servers_key_reaches_it_and_is_neither_listed_nor_printed(start, proxy, monkeypatch):
+    async def version(request):
+        keys.append(request.headers.get("Authorization"))
+        return web.json_response({"version": "0.24.0"})
+
+    keys = []
+    proxy.upstream.routes["/api/version"] = version
+    async with start("--upstream", proxy.upstream_url.replace("//", "//:hush@"), "claude-code") as run:
+        given = await run.heard()
+        listed = psutil.Process(run.process.pid).cmdline()
+        await run.ask("chat")
+        await run.exit(0)
+    assert set(keys) == {aiohttp.encode_basic_auth("", "hush")} and "--upstream" in listed and b"--upstream" in run.said
+    assert "hush" not in f"{listed} {given} {run.said}"
+    assert "hush" not in (await run_command("setup", "service", "--upstream", "http://:hush@127.0.0.1:9")).output
+
+
+CORP = "HTTP_PROXY=http://corp:8080\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "place", "text", "cause"),
+    [
+        ("claude", "policies/managed-settings.json", '{"env": {"CLAUDE_CODE_USE_BEDROCK": 1}}', "USE_BEDROCK"),
+        ("claude", "policies/managed-settings.d/a.json", '\ufeff{"env": {"no_proxy": "corp"}}', "sets no_proxy"),
+        ("claude", "policies/managed-settings.json", '{"env": ', "can't be read"),
+        ("claude", "policies/managed-settings.json", '{"env": {"CLAUDE_CODE_USE_BEDROCK": "0", "TZ": "UTC"}}', None),
+        ("claude --settings={}", "none", "", "--settings would replace"),
+        ("claude -p -- --settings", "none", "", None),
+        ("codex", "policies/managed_config.toml", 'model_provider = "corp"', "sets model_provider"),
+        ("codex", "policies/requirements.toml", 'allowed_sandbox_modes = ["read-only"]', None),
+        ("codex", ".codex/.env", f"{CORP}NO_PROXY=corp", "replaces NO_PROXY"),
+        ("codex", ".codex/.env", f'{CORP}NO_PROXY="corp,127.0.0.1"\r\n', None),
+        ("codex", ".codex/.env", CORP + "NO_PROXY=${NO_PROXY},corp", None),
+        ("codex", ".codex/environments.toml", '[[environments]]\nid = "far"', "run commands elsewhere"),
+        ("opencode", "policies/opencode.json", "{}", "providers on: cloud"),
+        ("qwen --bare", "none", "", "--bare would replace"),
+        ("cline", ".cline/agents/a.yml", "---\nname: a\nproviderId: anthropic\n---\nReview.", "names a provider"),
+        ("cline", ".cline/agents/a.yml", "---\nname: a\n---\nLook for\nproviderId: in the code.", None),
+    ],
+)
+async def test_it_refuses_to_start_where_it_cannot_keep_the_prompt_here(
+    home, proxy, monkeypatch, command, place, text, cause
+):
+    for name in ("CLAUDE_CODE_POLICIES", "CODEX_POLICIES", "OPENCODE_POLICIES"):
+        monkeypatch.setattr(leaks, name, home / "policies")
+    monkeypatch.setenv("STAND_IN_MODELS", "cloud/big\nversus/fake")
+    (home / place).parent.mkdir(parents=True, exist_ok=True)
+    (home / place).write_text(text)
+    # On this word the stand-in ends at once.
+    result = await run_command("run", *command.split(), "--version")
+    assert result.exit_code == (1 if cause else 0) and (cause or "saw no chat") in " ".join(result.stderr.split())
+
+
+async def test_qwen_codes_subagents_of_other_providers_are_denied_and_local_ones_are_not(start, proxy, home):
+    (home / ".qwen/agents").mkdir(parents=True)
+    for name, line in {"far": "model: 'anthropic:big'", "near": "model: qwen3:8b", "program": "executor: x"}.items():
+        (home / f".qwen/agents/{name}.md").write_text(f"---\nname: {name}-one\n{line}\n---\nReview the code.")
+    async with start("qwen") as run:
+        (settings,) = (await run.heard())["files"].values()
+    assert json.loads(settings)["permissions"]["deny"][2:] == ["Agent(far-one)", "Agent(program-one)"]

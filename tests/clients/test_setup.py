@@ -9,6 +9,7 @@ import yaml
 from tests.cli.helpers import run_command
 from tests.fixtures import post
 from versus_proxy.cli.setup import NAMES
+from versus_proxy.clients.leaks import NO_PROXY, WEB_PROXIES
 from versus_proxy.clients.setups import CLIENTS, setup_for
 from versus_proxy.clients.target import Target
 from versus_proxy.clients.vscode import older_extension
@@ -24,6 +25,8 @@ PARSERS = {"json": json.loads, "toml": tomllib.loads, "yml": yaml.safe_load, "ya
 def home(tmp_path, monkeypatch):
     monkeypatch.setattr("pathlib.Path.home", lambda: tmp_path)
     monkeypatch.setattr("versus_proxy.clients.vscode.WINDOWS_HOMES", tmp_path / "Users")
+    for name in (*WEB_PROXIES, *NO_PROXY):
+        monkeypatch.delenv(name, raising=False)
     return tmp_path
 
 
@@ -172,9 +175,11 @@ async def test_it_makes_room_for_a_key_without_printing_it(setup, monkeypatch, c
 async def test_aider_is_refused_rather_than_trimmed_and_keeps_its_defaults_for_the_model(setup):
     assert "--file .aider.conf.yml or --file .aider.model.settings.yml" in (await setup("aider", "32k")).stderr
     config = yaml.safe_load((await setup("aider", "32k", "--file", ".aider.conf.yml")).stdout)
-    assert config == {"model": "ollama_chat/caller", "set-env": [f"OLLAMA_API_BASE={USUAL}/p/strict"]}
+    assert (config["model"], config["set-env"][0]) == ("ollama_chat/caller", f"OLLAMA_API_BASE={USUAL}/p/strict")
     models = yaml.safe_load((await setup("aider", "32k", "--file", ".aider.model.settings.yml")).stdout)
-    assert models == [{"name": "aider/extra_params", "extra_params": {"num_ctx": 32768}}]
+    assert models == [
+        {"name": "aider/extra_params", "extra_params": {"num_ctx": 32768, "api_base": f"{USUAL}/p/strict"}}
+    ]
 
 
 async def test_vscode_leads_with_the_custom_endpoint_and_has_the_running_proxys_numbers(live_proxy):
@@ -226,3 +231,27 @@ async def test_output_makes_a_folder_and_one_file_alone_needs_no_other(setup, ho
     await setup("codex", "32k", "--output", f"{home}/new/")
     assert len(list((home / "new").iterdir())) == 2
     assert "model_catalog_json" not in tomllib.loads((await setup("codex", "32k", "--file", "config.toml")).stdout)
+
+
+@pytest.mark.parametrize(("abilities", "inputs"), [(("vision",), ["text", "image"]), ((), ["text"])])
+def test_clients_are_told_whether_the_model_sees(abilities, inputs):
+    target = Target(USUAL, "m", Budget(32768, 4096), capabilities=abilities)
+    (opencode,), (qwen,) = (parsed(setup_for(client, target).files) for client in ("opencode", "qwen-code"))
+    assert opencode["provider"]["versus"]["models"]["m"]["modalities"]["input"] == inputs
+    assert qwen["modelProviders"]["openai"][0]["generationConfig"]["modalities"] == {"image": "image" in inputs}
+
+
+@pytest.mark.parametrize(
+    ("client", "variables", "warning"),
+    [
+        ("opencode", {"HTTPS_PROXY": "http://corp:8080", "NO_PROXY": "127.0.0.1", "no_proxy": "corp"}, "Add 127.0.0.1"),
+        ("opencode", {"HTTPS_PROXY": "http://corp:8080", "no_proxy": "corp, 127.0.0.1"}, None),
+        ("qwen-code", {"QWEN_CODE_SIMPLE": "1"}, "Unset QWEN_CODE_SIMPLE"),
+        ("qwen-code", {"QWEN_CODE_SIMPLE": "0"}, None),
+    ],
+)
+async def test_it_names_the_variables_that_beat_its_files(setup, monkeypatch, client, variables, warning):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    warnings = json.loads((await setup(client, "32k", "--json")).stdout)["warnings"]
+    assert [one.startswith(warning) for one in warnings] == ([True] if warning else [])

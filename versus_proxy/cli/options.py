@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,13 +12,34 @@ from aiohttp import web
 
 from versus_proxy.server.listening import serve_until_stopped, why_not_listening
 from versus_proxy.settings import Settings
-from versus_proxy.settings.sources import SettingsError, Sources
+from versus_proxy.settings.sources import VARIABLES, SettingsError, Sources
+from versus_proxy.settings.values import without_credentials
 from versus_proxy.settings.watch import SettingsWatch
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+
+def _hide_credentials(_context: click.Context, _option: click.Parameter, address: str | None) -> str | None:
+    """Start again with the address's key in a variable, since every user of a machine can read a command line."""
+    if address and without_credentials(address) != address and os.name == "posix":
+        words = [word.replace(address, without_credentials(address)) for word in sys.orig_argv]
+        if words != sys.orig_argv:
+            os.execve(sys.executable, [sys.executable, *words[1:]], os.environ | {VARIABLES["upstream"]: address})
+    return address
+
+
+def printable(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Copy the flags for a command line that we print, without the server's key."""
+    return {
+        name: without_credentials(value) if name == "upstream" and value else value for name, value in flags.items()
+    }
+
+
 upstream_option = click.option(
-    "--upstream", metavar="URL", help="The address of Ollama or llama-server.  [default: http://127.0.0.1:11434]"
+    "--upstream",
+    metavar="URL",
+    callback=_hide_credentials,
+    help="The address of Ollama or llama-server.  [default: http://127.0.0.1:11434]",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 recording_argument = click.argument("path", type=click.Path(exists=True, path_type=Path))

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import tempfile
 import threading
+import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
@@ -17,17 +18,20 @@ from typing import Any
 import click
 
 from versus_proxy.cli.choice import Choice, choice_options, find_target
-from versus_proxy.cli.options import guard_options, upstream_option, watched_settings
+from versus_proxy.cli.options import guard_options, printable, upstream_option, watched_settings
 from versus_proxy.cli.report import say
-from versus_proxy.clients.launch import AGENTS, agent_named
+from versus_proxy.clients.launch import AGENTS, Launch, agent_named, command_for
 from versus_proxy.clients.setups import setup_for
-from versus_proxy.diagnose.running_proxy import running_proxy, usual_url
+from versus_proxy.clients.windows import HABITS
+from versus_proxy.diagnose.running_proxy import callers_since, running_proxy, usual_url
 from versus_proxy.server.app import create_app
 from versus_proxy.server.listening import listening
 from versus_proxy.server.log import make_logger
+from versus_proxy.settings.sources import VARIABLES
 from versus_proxy.settings.watch import SettingsWatch
 
 LOG_NAME = "run.log"
+NO_CHAT = "The proxy saw no chat from {}. If a model answered you, it was not through the proxy."
 # A shell's exit statuses.
 NOT_FOUND = 127
 ENDED_BY_SIGNAL = 128
@@ -60,8 +64,10 @@ def run(
     if arguments[:1] == ("--",):
         arguments = arguments[1:]
     choice = Choice(client, model, profile, managed)
-    status = asyncio.run(_run(choice, watch, program, arguments, own_proxy=any(flags.values())))
-    if status == 0 and AGENTS[client].resume:
+    status, saw_a_chat = asyncio.run(_run(choice, watch, program, arguments, own_proxy=any(flags.values())))
+    if not saw_a_chat:
+        say(f"Warning: {NO_CHAT.format(HABITS[client].title)}", "yellow", err=True)
+    elif status == 0 and AGENTS[client].resume:
         # The agent's own hint leaves us out, or names a file that is gone by now.
         say(f"To go on with this conversation through the proxy: {_resume_command(choice, flags)}", err=True)
     raise SystemExit(status if status >= 0 else ENDED_BY_SIGNAL - status)
@@ -70,7 +76,7 @@ def run(
 def _resume_command(choice: Choice, flags: dict[str, Any]) -> str:
 
     words = ["versus-proxy", "run"]
-    for name, value in {"model": choice.model, "profile": choice.profile, **flags}.items():
+    for name, value in {"model": choice.model, "profile": choice.profile, **printable(flags)}.items():
         if value is not None:
             words += [f"--{name.replace('_', '-')}", str(value)]
     if choice.managed is not None:
@@ -81,8 +87,8 @@ def _resume_command(choice: Choice, flags: dict[str, Any]) -> str:
 
 async def _run(
     choice: Choice, watch: SettingsWatch, program: str, arguments: tuple[str, ...], *, own_proxy: bool
-) -> int:
-
+) -> tuple[int, bool]:
+    """Run the agent. Return its exit status, and whether a chat of its reached the proxy."""
     settings = watch.settings
     async with AsyncExitStack() as stack:
         url = usual_url(settings)
@@ -92,16 +98,22 @@ async def _run(
         if settings.api_key:
             target = replace(target, api_key=settings.api_key.get_secret_value())
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="versus-proxy-"))
-        overrides = AGENTS[choice.client].overrides(target, Path(folder))
+        launch = Launch(target, program, Path(folder))
+        command, variables = await asyncio.to_thread(command_for, choice.client, launch, arguments)
 
         kind = "managed" if target.is_managed else "honest"
         say(f"{target.model}, window {target.budget.window:,} ({kind}). Watch it at {url}/versus/", err=True)
         made = setup_for(choice.client, target)
-        for note in made.side_request_notes:
+        for note in made.notes_on_changes:
             say(note, err=True)
         for warning in made.warnings:
             say(f"Warning: {warning}", "yellow", err=True)
-        return await _exit_status([program, *overrides.arguments, *arguments], overrides.variables)
+        started = time.time()
+        status = await _exit_status(command, variables)
+        callers = await callers_since(started, url, settings)
+        # A shared proxy also serves other clients.
+        others = {habits.title for name, habits in HABITS.items() if name != choice.client}
+        return status, callers is None or bool(callers - others)
 
 
 @asynccontextmanager
@@ -124,9 +136,11 @@ async def _private_proxy(watch: SettingsWatch) -> AsyncIterator[str]:
 
 async def _exit_status(command: list[str], variables: dict[str, str]) -> int:
     """Run a program and return its status, which is negative if a signal ended it."""
+    # That one may hold the server's key.
+    inherited = {name: value for name, value in os.environ.items() if name != VARIABLES["upstream"]}
     with _caught_signals() as caught:
         try:
-            process = await asyncio.create_subprocess_exec(*command, env=os.environ | variables)
+            process = await asyncio.create_subprocess_exec(*command, env=inherited | variables)
         except OSError as error:
             raise click.ClickException(f"can't start {command[0]}: {error.strerror}") from None
         passing_on = asyncio.create_task(_pass_on(caught, process))

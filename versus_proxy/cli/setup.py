@@ -14,8 +14,9 @@ from urllib.parse import unquote
 import click
 
 from versus_proxy.cli.choice import Choice, choice_options, find_target
-from versus_proxy.cli.options import guard_options, json_option, settings_from, upstream_option
+from versus_proxy.cli.options import guard_options, json_option, printable, settings_from, upstream_option
 from versus_proxy.cli.report import say, show_json
+from versus_proxy.clients.leaks import stronger_than_files
 from versus_proxy.clients.setups import setup_for
 from versus_proxy.clients.target import Setup, Target
 from versus_proxy.clients.windows import compaction_point
@@ -79,6 +80,7 @@ def setup(
             raise click.UsageError("--system is for `setup service`")
         target = _target(Choice(client, model, profile, managed), settings, url, ask_proxy=not any(flags.values()))
         made = setup_for(client, target)
+        made = replace(made, warnings=[*stronger_than_files(client, target), *made.warnings])
         facts = _facts(client, target)
     if file_name:
         made = _only(made, file_name)
@@ -174,11 +176,14 @@ def service_setup(system: str | None, flags: Mapping[str, Any], environ: Mapping
     """Make the service's definition. `flags` are passed on to `serve`."""
     usual = {"win32": "windows", "darwin": "launchd"}.get(sys.platform, "systemd")
     made = SYSTEMS[system or usual](_serve_command(flags, environ))
-    return replace(made, warnings=_variables_left_behind(environ))
+    warnings = _variables_left_behind(environ)
+    if printable(flags) != flags:
+        warnings.append("The server's key is left out. Put upstream, with that key, in the settings file.")
+    return replace(made, warnings=warnings)
 
 
 def _serve_command(flags: Mapping[str, Any], environ: Mapping[str, str]) -> list[str]:
-    given = dict(flags)
+    given = printable(flags)
     config = given.get("config") or environ.get("VERSUS_CONFIG")
     if config:
         given["config"] = Path(config).expanduser().absolute()

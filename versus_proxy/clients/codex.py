@@ -1,6 +1,7 @@
 """Codex's set-up. Codex offers `apply_patch` only if a catalog lists it, and its usual prompt demands that tool."""
 
 from versus_proxy.chat import Json
+from versus_proxy.clients.leaks import host_of, would_use_web_proxy
 from versus_proxy.clients.target import Setup, Target, as_json
 from versus_proxy.clients.windows import codex_compacts_at
 
@@ -22,10 +23,18 @@ You are a coding agent, working with the user in their project through a termina
 def codex(target: Target) -> Setup:
     config = f"""\
 model = {as_json(target.model)}
+review_model = {as_json(target.model)}
 model_provider = "versus"
 model_context_window = {target.told_window}
 model_auto_compact_token_limit = {codex_compacts_at(target.told_budget, target.reply_limit)}
 web_search = "disabled"
+
+[otel]
+exporter = "none"
+
+# Else a later run with another provider may be sent these conversations, to draw memories from.
+[memories]
+generate_memories = false
 
 [model_providers.versus]
 name = "Ollama through versus-proxy"
@@ -38,7 +47,13 @@ wire_api = "responses"\
         "~/.codex/config.toml": f"model_catalog_json = {as_json(CATALOG)}\n{config}",
         f"~/.codex/{CATALOG}": as_json({"models": [_catalog_entry(target)]}),
     }
-    return Setup(files, ["Live web search is off, because requests that offer it can't be guarded."], alone=config)
+    if would_use_web_proxy(target):
+        files["~/.codex/.env"] = f"NO_PROXY=${{NO_PROXY}},{host_of(target)}"
+    notes = [
+        "Codex resumes an older conversation with the provider that it began with; `codex fork` brings it here. "
+        "If Codex's background server is running, restart it."
+    ]
+    return Setup(files, notes, alone=config, closed="web search, memories and telemetry")
 
 
 def _catalog_entry(target: Target) -> Json:
@@ -50,7 +65,7 @@ def _catalog_entry(target: Target) -> Json:
         "shell_type": "default",
         "context_window": target.told_window,
         "truncation_policy": {"mode": "bytes", "limit": LONGEST_OUTPUT_BYTES},
-        "input_modalities": ["text", "image"] if "vision" in target.capabilities else ["text"],
+        "input_modalities": target.inputs,
         "visibility": "list",
         "priority": 0,
         "supported_in_api": True,

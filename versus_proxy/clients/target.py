@@ -49,6 +49,10 @@ class Target:
         return self.api_key or "ollama"
 
     @property
+    def inputs(self) -> list[str]:
+        return ["text", "image"] if "vision" in self.capabilities else ["text"]
+
+    @property
     def told_window(self) -> int:
         return self.client_window or self.budget.window
 
@@ -75,8 +79,11 @@ class Setup:
     alone: str | None = None
     # The client's side requests that it turns off.
     turned_off: str = ""
+    # The ways that it closes by which a prompt could leave this machine.
+    closed: str = ""
 
     @property
-    def side_request_notes(self) -> list[str]:
+    def notes_on_changes(self) -> list[str]:
         why = "each makes the model read a prompt of its own, and may push yours out of the cache"
-        return [f"Turned off: {self.turned_off}, since {why}."] if self.turned_off else []
+        notes = [f"Turned off: {self.turned_off}, since {why}."] if self.turned_off else []
+        return notes + ([f"Closed, so that your prompts stay here: {self.closed}."] if self.closed else [])

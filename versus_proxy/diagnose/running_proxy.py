@@ -1,7 +1,7 @@
 """Asks a running proxy for its windows and warnings, since it alone knows the flags that it was started with."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
 from yarl import URL
@@ -35,6 +35,16 @@ async def running_proxy(url: str, settings: Settings) -> AsyncIterator[Client | 
         except ProxyError:
             guards = False
         yield proxy.on_behalf(key) if guards else None
+
+
+async def callers_since(start: float, url: str, settings: Settings) -> set[str] | None:
+    """Name the clients whose chats the proxy has seen since `start`. None if it can't be asked."""
+    async with running_proxy(url, settings) as proxy:
+        with suppress(ProxyError):
+            status = await proxy.call("/versus/status") if proxy else None
+            if status:
+                return {chat["client"] for chat in [*status["requests"], *status["running"]] if chat["time"] >= start}
+    return None
 
 
 async def served_budgets(url: str, settings: Settings) -> dict[str, Budget]:

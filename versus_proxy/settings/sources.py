@@ -3,6 +3,7 @@
 import os
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -14,7 +15,7 @@ from pydantic_core import ErrorDetails
 
 from versus_proxy.chat import Json
 from versus_proxy.settings.schema import Settings, UnknownKeyError, with_underscores
-from versus_proxy.settings.values import USE_SINGLE_QUOTES, parse_path
+from versus_proxy.settings.values import USE_SINGLE_QUOTES, parse_path, parse_upstream, without_credentials
 
 VARIABLES = {key: f"VERSUS_{key.upper()}" for key in Settings.model_fields}
 OLLAMA_VARIABLES = {"context_length": "OLLAMA_CONTEXT_LENGTH", "allowed_origins": "OLLAMA_ORIGINS"}
@@ -80,6 +81,8 @@ class Sources:
 
     def combined(self, from_file: dict[str, Given]) -> Settings:
         given = self._from_ollama() | from_file | self.overrides()
+        if keyed := self._upstream_with_its_key(from_file):
+            given["upstream"] = keyed
         try:
             return Settings.model_validate({key: one.value for key, one in given.items()})
         except ValidationError as invalid:
@@ -104,6 +107,16 @@ class Sources:
             if value is not None:
                 given[key] = Given(value, f"--{key.replace('_', '-')}")
         return given
+
+    def _upstream_with_its_key(self, from_file: dict[str, Given]) -> Given | None:
+        """Find the address that the flag names among the variables or in the file, where it may have a key."""
+        variable = VARIABLES["upstream"]
+        flag = str(self.flags.get("upstream") or "")
+        for known in (Given(self.environ.get(variable, ""), variable), from_file.get("upstream")):
+            with suppress(ValueError):
+                if known and parse_upstream(without_credentials(str(known.value))) == parse_upstream(flag):
+                    return known
+        return None
 
     def _from_ollama(self) -> dict[str, Given]:
         given = {}

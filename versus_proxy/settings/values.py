@@ -63,6 +63,10 @@ def parse_upstream(value: str) -> str:
     return str(url).rstrip("/")
 
 
+def without_credentials(address: str) -> str:
+    return re.sub(r"^(\s*\w+://)?[^/]*@", r"\1", address)
+
+
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
