@@ -5,6 +5,7 @@ import re
 import pytest
 
 from tests.conversations import TOOLS, tool
+from tests.dialects.generated import generated, heard
 from tests.dialects.requests import PATHS, events, request
 from tests.fixtures import post
 
@@ -108,3 +109,27 @@ async def test_an_unknown_model_is_the_same_kind_of_error(ollama, live_proxy, di
     ours, theirs = await (await live_proxy()).post(path, body), await post(ollama.url + path, body)
     assert (ours.status, ours.json["error"]["type"]) == (theirs.status, "not_found_error")
     assert theirs.json["error"]["type"] == "not_found_error" or ollama.version < (0, 18)
+
+
+def without_our_additions(body):
+    """Take out what Ollama's own route drops or rejects, and we honour. The manual lists these."""
+    messages = [
+        {key: value for key, value in message.items() if key != "reasoning_content"} for message in body["messages"]
+    ]
+    messages = [message | {"role": "system"} if message["role"] == "developer" else message for message in messages]
+    # The lab's Go template would move a later one to the top.
+    messages = [message for at, message in enumerate(messages) if not at or message["role"] != "system"]
+    body = body | {"messages": messages, "tools": body.get("tools", [])[:1]}
+    takes_effort = body["model"] == "caller" and body.get("reasoning_effort") != "xhigh"
+    return {name: value for name, value in body.items() if name != "reasoning_effort" or takes_effort}
+
+
+async def test_generated_requests_get_the_same_prompt_and_reply(ollama, live_proxy):
+    proxy = await live_proxy()
+    bodies = [without_our_additions(body) for body in map(generated, range(40)) if body["model"] != "qwen3"]
+    # With more images, Ollama alone drops messages that fit, on its own estimate.
+    for number, body in enumerate(body for body in bodies if str(body).count("base64") <= 3):
+        assert await heard(proxy.url, body) == await heard(ollama.url, body), number
+        asked = body | {"_debug_render_only": True, "stream": False}
+        ours, theirs = [await post(url + PATHS["chat"], asked) for url in (proxy.url, ollama.url)]
+        assert ours.json["_debug_info"] == theirs.json["_debug_info"], number

@@ -164,3 +164,8 @@ async def test_a_server_that_cannot_count_images_is_left_to_judge_them_but_not_a
     proxy.upstream.answers["/api/show"]["capabilities"].append("vision")
     assert (await proxy.chat(with_images("fake", [8] * 10))).action == "pass"
     assert (await proxy.chat(with_images("fake", [8], [TASK | {"content": code(5000)}]))).action == "refuse"
+
+
+@pytest.mark.parametrize(("rounds", "told"), [(1, "disabled"), (20, "auto")])
+async def test_a_response_says_whether_its_input_was_truncated(fake_proxy, rounds, told):
+    assert (await (await fake_proxy()).post(*request("responses", "fake", rounds))).json["truncation"] == told

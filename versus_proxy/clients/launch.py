@@ -77,7 +77,7 @@ def _codex(launch: Launch) -> Overrides:
 def _opencode(launch: Launch) -> Overrides:
     variables = {"OPENCODE_CONFIG_CONTENT": _only_file(setups.opencode(launch.target))}
     variables |= dict.fromkeys(("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_LOGS_ENDPOINT"), "")
-    arguments = ["--standalone"] if leaks.is_opencode_2(launch.program) else []
+    arguments = ["--standalone"] if leaks.is_opencode_2(launch.program, variables) else []
     if arguments or leaks.OPENCODE_POLICIES.exists():
         leaks.check_opencode([launch.program, *arguments], variables)
     return Overrides(arguments, variables)

@@ -124,9 +124,9 @@ def check_codex(target: Target) -> None:
             raise LeakError(f"{home / '.env'} replaces NO_PROXY", f"Add {host_of(target)} to it there")
 
 
-def is_opencode_2(program: str) -> bool:
+def is_opencode_2(program: str, variables: Mapping[str, str]) -> bool:
     """From version 2 on, OpenCode hands its work to a background service, which has the settings of its first start."""
-    return bool(_FROM_VERSION_2.match(_output_of([program, "--version"], {})))
+    return bool(_FROM_VERSION_2.match(_output_of([program, "--version"], variables)))
 
 
 def check_opencode(command: list[str], variables: Mapping[str, str]) -> None:

@@ -16,11 +16,15 @@ class Dialect(ABC):
 
     def __init__(self) -> None:
         self._prompt_tokens: Callable[[], int] = int
+        self._was_trimmed: Callable[[], bool] = bool
         self._is_llama_server = False
 
-    def begin_reply(self, prompt_tokens: Callable[[], int], *, is_llama_server: bool) -> None:
+    def begin_reply(
+        self, prompt_tokens: Callable[[], int], was_trimmed: Callable[[], bool], *, is_llama_server: bool
+    ) -> None:
         """Take what encoding needs to know. `prompt_tokens` gives our count, for usage that precedes the server's."""
         self._prompt_tokens = prompt_tokens
+        self._was_trimmed = was_trimmed
         self._is_llama_server = is_llama_server
 
     @abstractmethod

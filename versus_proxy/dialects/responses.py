@@ -225,6 +225,7 @@ class Responses(Translation):
             "service_tier": "default",
             **dict.fromkeys(("completed_at", "incomplete_details", "error", "usage")),
             **{name: self.request.get(name, default) for name, default in _ECHOED.items()},
+            **({"truncation": "auto"} if self._was_trimmed() else {}),
         }
 
     def _emit_for_item(self, event: str, **data: object) -> None:

@@ -129,7 +129,7 @@ class Guard(Generic[U_co]):
         if chat.tool_choice != "auto" or chat.one_call:
             chat = chat.leaving_out("tool_choice")
         request = Request(chat, await asyncio.to_thread(History, chat.messages), chat.messages)
-        window = self._window_without_ours(model)
+        window = await self._window_without_ours(model)
         section = self._section(model.name)
         counter = await self.upstream.counter(model, section.tokenizer, None)
         # That route ignores our window, so rendering would load the model with the wrong one.
@@ -179,10 +179,13 @@ class Guard(Generic[U_co]):
     def _image_tokens(self, model: Model) -> int | None:
         return self._section(model.name).image_tokens or self.settings.image_tokens
 
-    def _window_without_ours(self, model: Model) -> Window:
-        default = self.upstream.default_window(model)
-        believed: Json = {"models": {}, "context_length": None if default else self.settings.context_length}
-        return choose_window(model, {}, self.settings.model_copy(update=believed), default)
+    async def _window_without_ours(self, model: Model) -> Window:
+        """Find the window of a request that sets none. That may load the model, as the request is about to."""
+        unset = self.settings.model_copy(update={"models": {}, "context_length": None})
+        expected = choose_window(model, {}, unset, self.upstream.default_window(model))
+        if expected.source != "assumed":
+            return expected
+        return await self.upstream.window(model, Chat({"model": model.name}), expected)
 
 
 def _with_window(chat: Chat, window: Window) -> Chat:

@@ -153,7 +153,9 @@ class Visit:
         A stream's status stays open until its first event, so a refusal is a plain 400.
         """
         first = turns[0]
-        self._dialect.begin_reply(lambda: first.expected_prompt_tokens, is_llama_server=model.speaks_openai)
+        self._dialect.begin_reply(
+            lambda: first.expected_prompt_tokens, first.was_trimmed, is_llama_server=model.speaks_openai
+        )
         if not first.chat.stream or first.chat.renders_only:
             reply: list[Event] = []
             for turn in turns:

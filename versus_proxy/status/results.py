@@ -76,8 +76,6 @@ def _clipped(exchange: Exchange, decision: Decision) -> Result:
     # Only an exact size proves that the prompt was larger than the window.
     clipped = "clipped" if decision.size.label == "exact" else "probably clipped"
     message = f"Ollama {clipped} this prompt from {whole}{left}, and told nobody."
-    if exchange.unguarded:
-        return Result("clipped", message, "Turn off the client's web search, so that the proxy can guard its chats.")
     return Result("clipped", message, 'Set on_overflow to "trim"; "observe" only watches.')
 
 

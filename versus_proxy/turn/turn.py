@@ -68,6 +68,9 @@ class Turn:
         fitted = self.decisions[-1] if self.decisions else None
         return self._prompt_tokens_for_client(fitted, fitted.size.tokens) if isinstance(fitted, Fitted) else 0
 
+    def was_trimmed(self) -> bool:
+        return any(decision.action == "trim" for decision in self.decisions)
+
     async def run(self) -> AsyncGenerator[list[Event]]:
         """Yield the reply's events, of which the last is the only `Finished`. A refusal or a failure raises."""
         guard = self._guard
