@@ -278,3 +278,11 @@ async def test_qwen_codes_subagents_of_other_providers_are_denied_and_local_ones
     async with start("qwen") as run:
         (settings,) = (await run.heard())["files"].values()
     assert json.loads(settings)["permissions"]["deny"][2:] == ["Agent(far-one)", "Agent(program-one)"]
+
+
+@pytest.mark.parametrize(("client", "exempt"), [("claude-code", "*"), ("codex", "*,127.0.0.1")])
+async def test_a_star_stays_alone_except_for_codex_which_ignores_it(start, proxy, monkeypatch, client, exempt):
+    for name in leaks.NO_PROXY:
+        monkeypatch.setenv(name, "*")
+    async with start(client) as run:
+        assert (await run.heard())["variables"]["no_proxy"] == exempt

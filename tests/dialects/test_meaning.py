@@ -169,3 +169,13 @@ async def test_a_server_that_cannot_count_images_is_left_to_judge_them_but_not_a
 @pytest.mark.parametrize(("rounds", "told"), [(1, "disabled"), (20, "auto")])
 async def test_a_response_says_whether_its_input_was_truncated(fake_proxy, rounds, told):
     assert (await (await fake_proxy()).post(*request("responses", "fake", rounds))).json["truncation"] == told
+
+
+@pytest.mark.parametrize(("tools", "limit"), [([{"type": "web_fetch_20250910", "name": "web_fetch"}], 9), ([], 0)])
+async def test_a_search_does_not_send_ollamas_own_route_what_it_would_misread(fake_proxy, tools, limit):
+    offered = [*tools, {"type": "web_search_20250305", "name": "web_search"}]
+    reply = await (await fake_proxy()).post(*request("anthropic", "fake", tools=offered, max_tokens=limit))
+    assert (reply.action, reply.headers["X-Versus-Left-Out"]) == (
+        "pass",
+        "web_fetch,web_search" if tools else "web_search",
+    )

@@ -132,6 +132,7 @@ async def test_a_users_message_after_a_denied_call_suits_a_template_that_demands
     call = {"id": "a1b2c3d4e", "type": "function", "function": {"name": "read_file", "arguments": '{"path": "a"}'}}
     denied = [{"role": "assistant", "content": "", "tool_calls": [call]}]
     denied.append({"role": "tool", "tool_call_id": call["id"], "content": "Denied."})
+    denied[0]["content"] = [text("I will"), text("read it.")]
     again = {"role": "user", "content": "Read the other one."}
     proxy = await live_proxy()
     for between, repairs in (
@@ -158,7 +159,7 @@ async def test_a_pattern_without_anchors_is_shown_to_the_model_and_stops_nothing
 
 
 @pytest.mark.both_servers
-@pytest.mark.parametrize("pattern", ["^q", "^q|z"])
+@pytest.mark.parametrize("pattern", ["^q", "^q|z", r"^[qz]\d"])
 async def test_a_reply_is_held_to_a_pattern_without_anchors(live_proxy, pattern):
     wanted = {"type": "string", "pattern": pattern}
     reply = await (await live_proxy()).chat(say("llama3", format=wanted, options={"num_predict": 40, "seed": 1}))
@@ -178,3 +179,30 @@ async def test_a_good_call_after_a_broken_one_is_delivered(live_proxy):
     proxy.upstream.reply = reply
     calls = text_and_calls((await proxy.post(COMPLETIONS, say("qwen3", tools=TOOLS))).json)[1]
     assert sorted(arguments["path"] for _, arguments in calls) == ["a", "b"]
+
+
+@pytest.mark.parametrize("pattern", ["^a|^b", r"a\b", "(?!a)b"])
+async def test_a_pattern_that_no_grammar_can_hold_gets_the_servers_own_error(live_proxy, pattern):
+    reply = await (await live_proxy()).chat(say("llama3", format={"type": "string", "pattern": pattern}))
+    assert reply.status == 400 and "Pattern must start" in reply.json["error"]
+
+
+@pytest.mark.parametrize(
+    ("model", "prefill", "stop"), [("talker", "```json", "```"), ("talker", "Q: ", "ere"), ("qwen3", "", "</think>")]
+)
+async def test_a_stop_sequence_passes_over_a_prefill_and_may_be_a_tag_of_the_template(
+    server, live_proxy, model, prefill, stop
+):
+    messages = [TASK, {"role": "assistant", "content": prefill}] if prefill else [TASK]
+    asked = {"model": model, "max_tokens": 9, "messages": messages, "stop_sequences": [stop]}
+    ours, alone = [(await post(f"{url}/v1/messages", asked)).json for url in ((await live_proxy()).url, server.url)]
+    assert ours["content"] == alone["content"]
+
+
+@pytest.mark.parametrize(
+    ("dialect", "fields"),
+    [("anthropic", {"n": 2}), ("chat", {"raw": True, "context": {"a": 1}, "format": "json", "system": "Be brief."})],
+)
+async def test_a_stray_field_spoils_no_reply(live_proxy, dialect, fields):
+    reply = await (await live_proxy()).post(*request(dialect, "talker", tools=[], **fields))
+    assert '"Hello there."' in reply.text and reply.headers["X-Versus-Left-Out"].split(",") == list(fields)

@@ -58,7 +58,7 @@ class Finished:
 
     @property
     def stop_sequence(self) -> str | None:
-        """The sequence that ended the reply, if we stopped it ourselves. No server's stream names one."""
+        """The sequence that ended the reply, where that is known. No server's stream names one."""
         return self.chunk.get("stop_sequence")
 
 

@@ -31,6 +31,8 @@ class Chat:
     extra: Json = field(default_factory=dict)
     # The names of those that ask for something, and that we don't see to ourselves.
     unread: tuple[str, ...] = ()
+    # Ollama's own route for its dialect would reject it, or misread one of its tools.
+    needs_translation: bool = False
     # How many replies the client wants. Each is a turn of its own.
     choices: int = 1
     # What the client sent that this server has no way to take. The user is told.

@@ -47,7 +47,7 @@ wire_api = "responses"\
         "~/.codex/config.toml": f"model_catalog_json = {as_json(CATALOG)}\n{config}",
         f"~/.codex/{CATALOG}": as_json({"models": [_catalog_entry(target)]}),
     }
-    if would_use_web_proxy(target):
+    if would_use_web_proxy(target, takes_a_star=False):
         files["~/.codex/.env"] = f"NO_PROXY=${{NO_PROXY}},{host_of(target)}"
     notes = [
         "Codex resumes an older conversation with the provider that it began with; `codex fork` brings it here. "

@@ -71,7 +71,7 @@ def _codex(launch: Launch) -> Overrides:
     config = tomllib.loads(text) | {"model_catalog_json": launch.write("models.json", catalog)}
     arguments = [f"--config={key}={as_json(value)}" for key, value in _dotted(config).items()]
     key = {"VERSUS_API_KEY": target.api_key} if target.api_key else {}
-    return Overrides(arguments, key | {"CODEX_EXEC_SERVER_URL": ""})
+    return Overrides(arguments, key | {"CODEX_EXEC_SERVER_URL": ""} | leaks.no_proxy(target, takes_a_star=False))
 
 
 def _opencode(launch: Launch) -> Overrides:

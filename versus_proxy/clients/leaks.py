@@ -67,15 +67,20 @@ def host_of(target: Target) -> str:
     return URL(target.url).host or ""
 
 
-def no_proxy(target: Target) -> dict[str, str]:
+def no_proxy(target: Target, *, takes_a_star: bool = True) -> dict[str, str]:
     """Add our host to those that the user exempts from a web proxy. Most clients don't exempt loopback."""
     listed = [host.strip() for name in NO_PROXY for host in os.environ.get(name, "").split(",")]
+    # Most programs take the star for every host only when it stands alone.
+    if "*" in listed and takes_a_star:
+        return dict.fromkeys(NO_PROXY, "*")
     return dict.fromkeys(NO_PROXY, ",".join(dict.fromkeys(filter(None, [*listed, host_of(target)]))))
 
 
-def would_use_web_proxy(target: Target) -> bool:
+def would_use_web_proxy(target: Target, *, takes_a_star: bool = True) -> bool:
     exemptions = [os.environ[name] for name in NO_PROXY if os.environ.get(name)]
-    is_exempt = bool(exemptions) and all(_lists_us(hosts, target) for hosts in exemptions)
+    is_exempt = bool(exemptions) and all(
+        _lists_us(hosts, target) or (takes_a_star and hosts == "*") for hosts in exemptions
+    )
     return any(map(os.environ.get, WEB_PROXIES)) and not is_exempt
 
 

@@ -214,6 +214,8 @@ class Anthropic(Translation):
             ),
             think={"enabled": True, "disabled": False}.get(switch, _EFFORTS.get(effort or "", effort)),
         )
+        has_hosted_tools = any(_is_anthropics_own(fields(tool, {"type": str}, "")) for tool in request.get("tools", ()))
+        chat = replace(chat, needs_translation=has_hosted_tools or self._wants_no_reply)
         return replace(chat, thinking_budget=thinking.get("budget_tokens"), effort=effort)
 
     @property

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 from types import MappingProxyType
 
-from versus_proxy.chat import Call, Chat, Json, Message, ProxyError, call_arguments, tool_name
+from versus_proxy.chat import Call, Chat, Json, Message, ProxyError, tool_name
 from versus_proxy.chat.events import SERVERS_FIELDS, Event, Finished, Said, joined
 from versus_proxy.chat.messages import Form, unreadable_because, with_form
 from versus_proxy.chat.wire import Kind, expect, fields
@@ -141,14 +141,16 @@ class OpenAIChat(Translation):
     def _read_functions(self) -> None:
         """Restate `functions` and `function_call` as tools and a choice among them."""
         request = self.request
+        if choice := request.get("function_call"):
+            request.setdefault(
+                "tool_choice", {"type": "function", "function": choice} if isinstance(choice, dict) else choice
+            )
         if not request.get("functions"):
             return
         if request.get("tools"):
             raise ProxyError("functions and tools can't both be given")
         self._wants_function_call = True
         request["tools"] = [{"type": "function", "function": function} for function in request["functions"]]
-        choice = request.get("function_call", "auto")
-        request["tool_choice"] = {"type": "function", "function": choice} if isinstance(choice, dict) else choice
         request["parallel_tool_calls"] = False
 
     def _thinking(self, said: Said) -> Json:
@@ -293,8 +295,16 @@ def _suits_llama_server(message: Json, role: str, parts: list[Json], calls: list
         return False
     if any(part["type"] in ("file", "input_file", "refusal") for part in parts):
         return False
-    are_functions = all(call.get("type") == "function" for call in message.get("tool_calls", ()))
-    return are_functions and all(call_arguments(call) and not unreadable_because(call) for call in calls)
+    return all(map(_is_a_whole_function_call, message.get("tool_calls", ()))) and not any(
+        map(unreadable_because, calls)
+    )
+
+
+def _is_a_whole_function_call(call: object) -> bool:
+    match call:
+        case {"type": "function", "function": {"arguments": str(arguments)}}:
+            return arguments.lstrip().startswith("{")
+    return False
 
 
 def _part(given: object, left_out: list[str], where: str) -> tuple[str, list[str]]:

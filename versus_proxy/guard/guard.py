@@ -115,7 +115,7 @@ class Guard(Generic[U_co]):
 
         That route trims without a word and knows none of the user's rules. Where that matters, the search is left out.
         """
-        if not chat.offers_search or self.settings.call_rules:
+        if not chat.offers_search or chat.needs_translation or self.settings.call_rules:
             return None
         model = await self.local_model(chat.model, chat.runner)
         if model.speaks_openai or chat.translated_from in model.features.no_search_in:

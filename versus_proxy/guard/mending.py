@@ -1,6 +1,7 @@
 """Mends a history that the server would reject, or that has the model go round in circles."""
 
 import re
+from itertools import pairwise
 
 from versus_proxy.chat import Json, Message, ProxyError, call_arguments, marker, tool_name
 from versus_proxy.chat.messages import (
@@ -125,7 +126,7 @@ def _with_roles_alternating(messages: list[Message], model: Model) -> tuple[list
     mended: list[Message] = []
     repairs = []
     is_unanswered = False
-    for message in messages:
+    for message, following in pairwise([*messages, Message()]):
         role = message.get("role")
         if role == "user" and is_unanswered:
             if mended[-1].get("role") != "user":
@@ -135,7 +136,9 @@ def _with_roles_alternating(messages: list[Message], model: Model) -> tuple[list
                 message = _joined([mended.pop(), message])
             elif not is_continuation(message):
                 message = as_continuation(message)
-        if role == "user" or (role == "assistant" and not message.get("tool_calls")):
+        # The calls are in a message's last part.
+        is_last_part = not (model.speaks_openai and is_continuation(following) and following.get("role") == role)
+        if role == "user" or (role == "assistant" and is_last_part and not message.get("tool_calls")):
             is_unanswered = role == "user"
         mended.append(message)
     return mended, repairs

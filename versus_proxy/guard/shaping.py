@@ -13,6 +13,11 @@ from versus_proxy.history.steps import History
 from versus_proxy.settings import Settings
 from versus_proxy.upstream.model import LEVELS, OLLAMAS_OWN, Model
 
+# Where a dialect hasn't read them, these would have the server write several replies into one stream.
+_CHOICES = ("n", "n_cmpl")
+# In a translated chat, the others would pass for Ollama's fields of those names.
+_NOT_FOR_LLAMA_SERVER = (*_CHOICES, "context", "format", "images", "prompt", "raw", "suffix", "system", "template")
+
 
 @dataclass(frozen=True, slots=True)
 class Request:
@@ -99,7 +104,10 @@ def _for_llama_server(chat: Chat) -> Chat:
     """Give a chat the client's fields that only llama-server has, and report those that only Ollama has."""
     left_out = [name for name in chat.left_out if not (chat.is_chat_completion and name.startswith(OF_A_MESSAGE))]
     left_out += [name for name in chat.body | chat.options if name in OLLAMAS_OWN]
-    chat = replace(chat, body=chat.extra | chat.body, left_out=tuple(left_out))
+    left_out += [name for name in (*chat.unread, *chat.options) if name in _NOT_FOR_LLAMA_SERVER]
+    left_out += [name for name in _CHOICES if name in chat.body]
+    extra = {name: value for name, value in chat.extra.items() if name not in _NOT_FOR_LLAMA_SERVER}
+    chat = replace(chat, body=extra | chat.body, left_out=tuple(left_out))
     if chat.body.get("n_probs"):
         chat = chat.with_fields(logprobs=True, top_logprobs=chat.body["n_probs"])
     limit = chat.body.get("n_predict")

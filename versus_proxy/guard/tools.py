@@ -15,6 +15,11 @@ from versus_proxy.upstream.model import Model, uses_jinja
 # mcp__github__issue, a Responses namespace, mcp_github_issue, github_issue.
 _PREFIX = re.compile(r"mcp__.+?(?:__|\.)|.+?(?:__|[./:])|mcp_[^_]+_|[^_-]+[_-]")
 _END_ANCHOR = re.compile(r"(?<!\\)\$\Z")
+_ESCAPE = re.compile(r"\\.")
+_CLASS_OR_ESCAPE = re.compile(r"\\.|\[(?:\\.|[^\]\\])*+\]?")
+_CLASSES = {r"\d": "0-9", r"\w": "A-Za-z0-9_", r"\s": " "}
+# Any other escaped letter, a look-around, or an anchor in the middle.
+_BEYOND_A_GRAMMAR = re.compile(r"\\[A-Za-z0-9]|\(\?[^:]|(?<![\[\\])\^|(?<!\\)\$")
 # llama.cpp matches a pattern against a string as JSON writes it.
 _ANY_JSON_TEXT = r'([^"\\\x00-\x1f]|[\\]["\\nt])*'
 UNGROUPED = "other"
@@ -95,6 +100,13 @@ def _without_loose_pattern(schema: Json) -> Json:
     return schema
 
 
+def _spelled_class(found: re.Match[str]) -> str:
+    """Spell out the short names of character classes, which llama.cpp's grammars lack."""
+    if found[0].startswith("["):
+        return _ESCAPE.sub(lambda escape: _CLASSES.get(escape[0], escape[0]), found[0])
+    return f"[{_CLASSES[found[0]]}]" if found[0] in _CLASSES else found[0]
+
+
 def with_patterns_anchored(output_schema: Json) -> Json:
     """Let any text stand where a pattern has no anchor, so that the reply is still held to the pattern."""
 
@@ -103,6 +115,10 @@ def with_patterns_anchored(output_schema: Json) -> Json:
             return schema
         pattern = schema["pattern"]
         inner = _END_ANCHOR.sub("", pattern.removeprefix("^"))
+        inner = _CLASS_OR_ESCAPE.sub(_spelled_class, inner)
+        if _BEYOND_A_GRAMMAR.search(inner):
+            # The server's own error says more than a reply that is held to something else.
+            return schema
         before = "" if pattern.startswith("^") else _ANY_JSON_TEXT
         after = "" if _END_ANCHOR.search(pattern) else _ANY_JSON_TEXT
         return schema | {"pattern": f"^{before}({inner}){after}$"}

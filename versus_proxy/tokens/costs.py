@@ -127,7 +127,7 @@ class TokenCosts:
 
     def _image(self, image: str) -> int:
         if self.counted_images and (counted := self.counted_images.get(image_key(image))):
-            return counted + WRAPPING
+            return counted
         return self.pricing.tokens(image) if self.pricing else self.image
 
     def thought(self, message: Message) -> int:

@@ -10,7 +10,7 @@ from versus_proxy.chat.messages import changed, form_of, is_address, is_continua
 from versus_proxy.upstream.model import LEVELS, OLLAMAS_OWN, Model
 
 _TRANSLATED = ("messages", "options", "format", "think", "prompt", "system", "images", "raw")
-_NOT_SENT = OLLAMAS_OWN | {"truncate", "_debug_render_only"}
+_NOT_SENT = OLLAMAS_OWN | {"truncate", "_debug_render_only", "n", "n_cmpl"}
 _OTHER_NAMES = {"num_predict": "max_tokens", "num_keep": "n_keep"}
 # Mistral's templates reject a call's id of any other length.
 SHORT_ID = 9

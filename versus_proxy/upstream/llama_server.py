@@ -1,6 +1,7 @@
 """A real llama-server as the guard's upstream."""
 
 import asyncio
+import re
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -26,6 +27,8 @@ from versus_proxy.upstream.llama_replies import EventReader
 from versus_proxy.upstream.model import Model, model_from_show
 from versus_proxy.upstream.protocol import KEPT_RENDERINGS, Generation, Rendering, Window, is_small, render_key
 from versus_proxy.upstream.stops import stopped_at, stops_of
+
+_TAG = re.compile(r"<\S+>|\[\S+\]")
 
 
 @dataclass(frozen=True)
@@ -99,18 +102,18 @@ class LlamaUpstream(LiveUpstream):
         passes_timings = bool(request.get("timings_per_token"))
         reader = EventReader(chat.model, passes_fields=chat.is_chat_completion, passes_timings=passes_timings)
         if _says_more_as_a_whole(generation):
-            request["stream"] = False
-        else:
-            request["stream_options"] = {"include_usage": True}
-        # The server stops at the end of its slot. Any limit from us would outrank the one that it was started with.
-        window = generation.window.tokens if generation.is_guarded and generation.window.source != "slot" else None
+            return self._events(request | {"stream": False}, reader, None, tap)
         # Anthropic's clients are told which sequence ended a reply, and the server's stream doesn't say.
         stops = stops_of(chat) if chat.translated_from == "anthropic" else []
+        request["stream_options"] = {"include_usage": True}
+        # The server stops at the end of its slot. Any limit from us would outrank the one that it was started with.
+        window = generation.window.tokens if generation.is_guarded and generation.window.source != "slot" else None
         if window or stops:
             request["timings_per_token"] = True
         if not stops:
             return self._events(request, reader, window, tap)
-        del request["stop"]
+        # The template's own tags never reach us.
+        request["stop"] = [stop for stop in stops if _TAG.fullmatch(stop) and stop in model.template]
         return stopped_at(stops, self._events(request, reader, window, tap), reader.finished)
 
     async def _rendering_as_reply(self, chat: Chat, model: Model) -> AsyncGenerator[list[Event]]:

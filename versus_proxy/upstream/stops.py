@@ -4,13 +4,20 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import replace
 
-from versus_proxy.chat import Chat
+from versus_proxy.chat import Chat, ProxyError
 from versus_proxy.chat.events import Event, Finished, Logprobs, Text, Thinking
+
+# Each is searched for in every chunk.
+MOST_STOPS = 256
 
 
 def stops_of(chat: Chat) -> list[str]:
     given = chat.options.get("stop")
-    return [stop for stop in given if stop and isinstance(stop, str)] if isinstance(given, list) else []
+    if not isinstance(given, list):
+        return []
+    if len(given) > MOST_STOPS:
+        raise ProxyError(f"the request has {len(given):,} stop sequences, and the limit is {MOST_STOPS}")
+    return [stop for stop in given if stop and isinstance(stop, str)]
 
 
 async def stopped_at(
