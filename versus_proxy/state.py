@@ -15,6 +15,7 @@ from pydantic import Field, TypeAdapter, model_validator
 from structlog.typing import FilteringBoundLogger
 
 T = TypeVar("T")
+_Share = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 FORMAT = 1
 NAME_LENGTH = 24
@@ -35,10 +36,12 @@ class ServerDefault:
 class StoredCorrections:
     """How the server's counts of one model differ from ours."""
 
-    ratio: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0
+    ratio: _Share = 0.0
     is_confirmed: bool = False
     # The split rule that the server really uses, where a release has found that out.
     rule: str | None = None
+    # For a model with no tokenizer: the two weights of its guess, and then the doubt of each.
+    guess: tuple[_Share, _Share, _Share, _Share] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -155,7 +158,7 @@ class StateFolder:
     """One store for each kind of fact."""
 
     def __init__(self, folder: Path, log: FilteringBoundLogger) -> None:
-        # By Ollama's address.
+        # By Ollama's address, and for an MLX model also by its name.
         self.windows = Store(folder / "windows", ServerDefault, log)
         # By digest, Ollama version and tokenizer setting.
         self.corrections = Store(folder / "corrections", StoredCorrections, log)

@@ -208,7 +208,8 @@ async def test_a_request_that_states_no_window_runs_in_the_loaded_one_if_that_is
 async def test_every_side_request_names_the_runner_that_the_chat_does(fake_proxy):
     proxy = await fake_proxy()
     tag = proxy.upstream.answers["/api/tags"]["models"][0]
-    proxy.upstream.answers["/api/tags"] = {"models": [tag | {"runner": "mlx", "digest": "a"}, tag | {"runner": "ggml"}]}
+    rows = [tag | {"details": {"runner": "mlx"}, "digest": "a"}, tag | {"details": {"runner": "ggml"}}]
+    proxy.upstream.answers["/api/tags"] = {"models": rows}
     await proxy.chat(agent_chat("fake", 9, runner="ggml"))
     bodies = [body for path, body in proxy.upstream.requests if path in ("/api/chat", "/api/show")]
     assert len(bodies) > 3 and {body.get("runner") for body in bodies} == {"ggml"}

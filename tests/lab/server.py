@@ -36,7 +36,7 @@ class LabOllama:
 
     def restart(self, context_length=4096, traced=False):
         self.kill()
-        self._environ = {name: value for name, value in os.environ.items() if not name.startswith("OLLAMA_")} | {
+        self.environ = {name: value for name, value in os.environ.items() if not name.startswith("OLLAMA_")} | {
             "HOME": str(self.home),
             "OLLAMA_HOST": self.url,
             "OLLAMA_MODELS": str(self.home / "models"),
@@ -48,7 +48,7 @@ class LabOllama:
             "OLLAMA_DEBUG": "2" if traced else "0",
         }
         with (self.home / "ollama.log").open("a") as log:
-            self._process = psutil.Popen([self.binary, "serve"], env=self._environ, stdout=log, stderr=log)
+            self._process = psutil.Popen([self.binary, "serve"], env=self.environ, stdout=log, stderr=log)
         for _ in range(600):
             with suppress(OSError):
                 self.version_name = self.call("/api/version")["version"]
@@ -102,7 +102,7 @@ class LabOllama:
     def add_file(self, name, path, modelfile=""):
         (self.home / "Modelfile").write_text(f"FROM {path}\n{modelfile}")
         command = [self.binary, "create", name, "-f", self.home / "Modelfile"]
-        made = subprocess.run(command, env=self._environ, cwd=CACHE, capture_output=True, text=True, check=False)
+        made = subprocess.run(command, env=self.environ, cwd=CACHE, capture_output=True, text=True, check=False)
         if made.returncode:
             raise RuntimeError(f"Ollama can't create {name}: {made.stderr[-300:]}")
         self._made.add(name)

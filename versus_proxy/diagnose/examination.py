@@ -15,8 +15,9 @@ from versus_proxy.guard.calibration import learned_about
 from versus_proxy.guards import LiveGuard
 from versus_proxy.state import StateFolder
 from versus_proxy.tokens.counter import TokenizerError
-from versus_proxy.tokens.vocabulary import Vocabulary, from_name
+from versus_proxy.tokens.vocabulary import MODELS_OWN, Vocabulary, from_name
 from versus_proxy.upstream.model import Model, clips_long_prompts
+from versus_proxy.upstream.model_store import stored_tokenizer
 from versus_proxy.upstream.protocol import Generation
 
 # Ollama's default cache is f16.
@@ -64,6 +65,13 @@ class Architecture:
 
     def _get(self, key: str) -> Any:
         return self.info.get(f"{self.name}.{key}")
+
+
+async def _own_tokenizer(model: Model, architecture: Architecture) -> str:
+    stored = await asyncio.to_thread(stored_tokenizer, model) if model.mlx else None
+    if stored:
+        return MODELS_OWN
+    return Vocabulary(architecture.info, model.features.llama_server).name()
 
 
 @dataclass(slots=True)
@@ -120,7 +128,7 @@ class Doctor:
         if not self.guard.settings.steady_vscode and (version := await asyncio.to_thread(older_extension)):
             message, _, fix = steady_advice(version).partition(". ")
             report.findings.append(Finding("warning", f"{message}.", fix))
-        for name in names or [tag["name"] for tag in tags]:
+        for name in names or dict.fromkeys(tag["name"] for tag in tags):
             progress(f"{'Loading' if load else 'Reading'} {name}")
             try:
                 model = await (self.guard.model(name) if load else upstream.catalog.describe(upstream.client, name))
@@ -149,7 +157,7 @@ class Doctor:
             window=budget.window,
             window_source=window.source if budget.window == window.tokens else "running proxy",
             budget=budget.prompt,
-            tokenizer=named or Vocabulary(architecture.info, model.features.llama_server).name(),
+            tokenizer=named or await _own_tokenizer(model, architecture),
             tools="tools" in model.capabilities,
             hybrid=model.hybrid,
             cpu_share=1 - running.get("size_vram", 0) / running["size"] if running and running.get("size") else None,

@@ -7,6 +7,8 @@ from typing import Literal
 
 from versus_proxy.chat import ProxyError
 from versus_proxy.clients.windows import Fit
+from versus_proxy.tokens.counter import ESTIMATE
+from versus_proxy.upstream.counters import how_to_count_exactly
 from versus_proxy.upstream.failures import NotJsonError, UnreachableError, UnusableError, unsupported
 from versus_proxy.upstream.model import Model
 
@@ -73,8 +75,9 @@ def findings_of(report: ModelReport, model: Model) -> Iterator[Finding]:
     if report.cpu_share and report.cpu_share < 1:
         fix = "Lower --context-length, set OLLAMA_KV_CACHE_TYPE=q8_0 for Ollama, or use a smaller quantization."
         yield Finding("warning", f"{report.cpu_share:.0%} of it has spilled from the GPU to the CPU.", fix)
-    if report.tokenizer == "estimate":
-        yield Finding("warning", "Its counts are estimates.", "Name a `tokenizer` in this model's settings.")
+    if report.tokenizer == ESTIMATE:
+        why = ", learned from Ollama's own, since its tokenizer.json isn't in a folder of models that we can read"
+        yield Finding("warning", f"Its counts are estimates{why if model.mlx else ''}.", how_to_count_exactly(model))
     check = report.count_check
     if check and check.label == "exact" and abs(check.ours / check.ollama - 1) > COUNT_TOLERANCE:
         message = f"We count {check.ours:,} tokens where Ollama counts {check.ollama:,}."
@@ -104,6 +107,8 @@ def _window_findings(report: ModelReport, model: Model) -> Iterator[Finding]:
         yield Finding("warning", f"A window of {window:,} tokens is small for an agent.", fix)
     if assumes > window and report.window_source != "assumed":
         message = f"Without the proxy, VS Code plans for {assumes:,} tokens and Ollama drops all beyond {window:,}."
+        if model.mlx:
+            message = f"Without the proxy, VS Code plans for {assumes:,} tokens and MLX runs until memory is gone."
         yield Finding("note", message, "Point it at the proxy: `versus-proxy setup vscode`.")
 
 

@@ -13,11 +13,15 @@ from versus_proxy.guard.decisions import Fitted
 from versus_proxy.guard.sizing import CountedPrefix, Margin, Recalled
 from versus_proxy.history.keys import prefix_keys
 from versus_proxy.state import Store, StoredCorrections
+from versus_proxy.tokens.guess import LEAST_WEIGHTS, Guess
 from versus_proxy.upstream.model import Model
 
 LARGEST_RATIO = 1.0
 # A ratio is rounded up to a multiple of this, so that it seldom changes. Below it, it is dropped.
 RATIO_STEP = 0.005
+# A trimmed conversation keeps its guess until that is off by this share.
+HELD_GUESS_ERROR = 0.06
+KEPT_PREFIXES = 512
 
 
 class Experience(Protocol):
@@ -35,6 +39,8 @@ class Calibration:
         self._store = store
         self._log = log
         self._prefixes = CountedPrefixes()
+        # By the key of a trimmed history. Any change of a guess moves every cut, so a conversation keeps its own.
+        self._held_guesses: FIFOCache[int, Guess] = FIFOCache(KEPT_PREFIXES)
 
     async def recall(self, chat: Chat, model: Model, tokenizer: str | None) -> Recalled:
         key = model.counting_key(tokenizer)
@@ -42,8 +48,10 @@ class Calibration:
         prefix = self._prefixes.longest(keys)
         if prefix and not _is_bound_for(prefix, chat, model):
             prefix = None
-        known = self._store.get(key)
-        return Recalled(_margin_in(known), prefix, keys[-1], known.rule if known else None)
+        known = self._store.get(key) or StoredCorrections()
+        held = (self._held_guesses.get(one) for one in reversed(keys) if self._held_guesses)
+        guess = next(filter(None, held), Guess.of(known.guess))
+        return Recalled(_margin_in(known), prefix, keys[-1], known.rule, guess)
 
     def learn(self, fitted: Fitted, actual: int, tokenizer: str | None) -> None:
         ours = fitted.size
@@ -52,6 +60,9 @@ class Calibration:
         if may_be_clipped or fitted.chat.structured:
             return
         key = fitted.model.counting_key(tokenizer)
+        if fitted.sizer.guess:
+            self._teach_guess(key, fitted, actual)
+            return
         self._remember_prefix(fitted, actual)
         if actual > ours.tokens:
             figures = {"model": fitted.chat.model, "ours": ours.tokens, "ollama": actual}
@@ -60,6 +71,20 @@ class Calibration:
         margin = _next_margin(_margin_in(known), fitted, actual)
         if margin != _margin_in(known):
             self._store.put(key, replace(known, ratio=margin.ratio, is_confirmed=margin.is_confirmed))
+
+    def _teach_guess(self, key: str, fitted: Fitted, actual: int) -> None:
+        known = self._store.get(key) or StoredCorrections()
+        guess, recalled = Guess.of(known.guess), fitted.sizer.recalled
+        held = recalled.guess
+        # Before 0.17.5, MLX left cached tokens out of its figure.
+        if (measures := fitted.size.measures) and actual >= Guess(LEAST_WEIGHTS).tokens(measures) > 0:
+            guess = guess.after(measures, actual)
+            self._store.put(key, replace(known, guess=guess.figures))
+            if abs(held.tokens(measures) / actual - 1) > HELD_GUESS_ERROR:
+                held = guess.scaled(actual / guess.tokens(measures))
+            held = replace(held, doubts=guess.doubts)
+        if fitted.cuts:
+            self._held_guesses[recalled.history_key] = held
 
     def _remember_prefix(self, fitted: Fitted, actual: int) -> None:
         sizer = fitted.sizer
@@ -99,9 +124,6 @@ def learned_about(store: Store[StoredCorrections], model: Model, tokenizer: str 
     if known and known.rule:
         sentences.append(f"Ollama splits its text by the rule {known.rule!r}, whatever the metadata says.")
     return sentences
-
-
-KEPT_PREFIXES = 512
 
 
 class CountedPrefixes:

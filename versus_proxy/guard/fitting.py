@@ -61,8 +61,14 @@ class Fitting:
             return await replace(self, sizer=sizer).decide(exactly=exactly, after_rejection=after_rejection)
         whole = Prompt(self.chat, size, size.tokens)
         smallest = await self._made_smaller(whole) if size.tokens > self.budget.prompt and self._trims else whole
+        if self.sizer.guess and smallest.cuts and smallest.size.tokens <= self.budget.window:
+            smallest = replace(smallest, size=await self.sizer.exact(smallest.chat))
         limit = self.budget.prompt if self.policy.on_overflow == "refuse" else self.budget.ceiling
         is_too_large = smallest.size.tokens > limit
+        guess = self.sizer.guess
+        if guess and guess != guess.lowest() and (is_too_large or any(cut.instruction for cut in smallest.cuts)):
+            # MLX takes a prompt that is somewhat over the window, and its count then teaches the guess.
+            return await replace(self, sizer=self.sizer.guessing(guess.lowest())).decide(exactly=exactly)
         if is_too_large and self.sizer.recalled.margin.ratio and not exactly:
             # A margin from other conversations must not refuse this one. The server can judge it for itself.
             return await replace(self, sizer=self.sizer.with_margin(Margin())).decide()
@@ -99,7 +105,9 @@ class Fitting:
         """Take the cheapest count that settles whether the chat fits."""
         sizing = partial(self.sizer.bound, self.chat)
         bound, slack = await in_thread_if_large(sizing, self.chat.sent_bytes, LARGE_TO_COUNT)
-        if not exactly and bound.tokens <= self.budget.prompt and not self._is_too_loose(bound, slack):
+        # A guess can only learn from a whole prompt, as the server renders it.
+        may_be_a_bound = not exactly and not self.sizer.guess
+        if may_be_a_bound and bound.tokens <= self.budget.prompt and not self._is_too_loose(bound, slack):
             return bound
         at_least = await asyncio.to_thread(self.sizer.costs.at_least, self.chat.messages)
         figure_is_shown = not self._trims or self._observes

@@ -17,6 +17,7 @@ from versus_proxy.guard.shaping import Request, read_request, with_settings, wit
 from versus_proxy.guard.sizing import Margin, PromptSizer
 from versus_proxy.history.steps import History
 from versus_proxy.settings import ModelSettings, Settings
+from versus_proxy.tokens.counter import ESTIMATE
 from versus_proxy.upstream.model import Model
 from versus_proxy.upstream.protocol import Upstream, Window
 
@@ -169,6 +170,8 @@ class Guard(Generic[U_co]):
         window = await self.upstream.window(model, chat, expected, may_differ=self.settings.on_overflow != "observe")
         counter = await building
         sizer = PromptSizer(model, counter, self.upstream, self._image_tokens(model), model.features.renders, recalled)
+        if model.mlx and counter.name == ESTIMATE:
+            sizer = sizer.guessing(recalled.guess)
         chat = chat.with_options(num_ctx=window.tokens) if window.source == "loaded" else chat
         return self._fitting_in(window, replace(request, chat=chat), sizer)
 

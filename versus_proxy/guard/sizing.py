@@ -9,6 +9,7 @@ from versus_proxy.chat import Chat, Message, ProxyError
 from versus_proxy.guard.template import measure_allowance, sample_history, thinking_sample, with_thinking_measured
 from versus_proxy.tokens.costs import UNKNOWN_FAMILY_TOKENS, TokenCosts, image_key, pricing_for
 from versus_proxy.tokens.counter import TokenCounter
+from versus_proxy.tokens.guess import Guess, Pair, measures_of
 from versus_proxy.upstream.model import Model
 from versus_proxy.upstream.protocol import Generation, Rendering, Upstream, Window
 
@@ -32,6 +33,8 @@ class PromptSize:
     label: Label
     method: Method
     without_margin: int
+    # Of a rendered prompt that was only guessed, so that the server's count of it can teach the guess.
+    measures: Pair | None = None
 
     def plus(self, tokens: int) -> "PromptSize":
         """Add a part that was only priced, so the sum is not exact."""
@@ -72,6 +75,8 @@ class Recalled:
     history_key: int = 0
     # It replaces the rule that the model's metadata names.
     split_rule: str | None = None
+    # For an MLX model, should its tokenizer not be found.
+    guess: Guess = field(default_factory=Guess)
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,6 +104,8 @@ class PromptSizer:
     renderings: list[tuple[Chat, Rendering | None]] = field(default_factory=list)
     # The server's counts of the chat's images, by `image_key`. None until it has been asked.
     counted_images: dict[str, int] | None = None
+    # What `counter` was made of, if it is a guess.
+    guess: Guess | None = None
 
     @property
     def costs(self) -> TokenCosts:
@@ -123,6 +130,10 @@ class PromptSizer:
     def guesses_images(self, chat: Chat) -> bool:
         """True if one of the chat's images has neither the user's price nor the server's. Slow on many images."""
         return not self.image_tokens and not _distinct_images(chat).keys() <= (self.counted_images or {}).keys()
+
+    def guessing(self, guess: Guess) -> "PromptSizer":
+        """Copy the sizer, to count by `guess`. That learns for itself, so it needs no margin."""
+        return replace(self.with_margin(Margin()), counter=guess.counter(), guess=guess)
 
     def with_margin(self, margin: Margin) -> "PromptSizer":
         """Copy the sizer, with `margin` in place of all that was learned."""
@@ -172,7 +183,8 @@ class PromptSizer:
             return replace(size, label="estimate")
         tokens = await self._count(rendered)
         if not chat.images:
-            return self.size_of(tokens, "rendered", "exact")
+            measures = await asyncio.to_thread(measures_of, rendered.text) if self.guess else None
+            return replace(self.size_of(tokens, "rendered", "exact"), measures=measures)
         images = await asyncio.to_thread(lambda: sum(map(self.costs.images, chat.messages)))
         is_a_guess = self.image_tokens or await asyncio.to_thread(self.guesses_images, chat)
         return self.size_of(tokens + images, "rendered", "estimate" if is_a_guess else "bound")

@@ -10,6 +10,7 @@ from versus_proxy.guard.decisions import Decision, Refusal
 from versus_proxy.guard.sizing import CountedPrefix, Margin, PromptSizer, Recalled
 from versus_proxy.recording import record as stored
 from versus_proxy.settings import Policy, Settings
+from versus_proxy.tokens.guess import Guess
 from versus_proxy.trim import Cut, count_by_kind
 from versus_proxy.upstream.model import Model, features_of
 from versus_proxy.upstream.protocol import render_key
@@ -70,13 +71,15 @@ def recalled_from(facts: stored.Facts) -> Recalled:
     margins = facts.corrections.margins | facts.corrections.conversation
     found = margins.get("trimmed") or margins.get("parts") or stored.Margin()
     prefix = CountedPrefix(facts.anchor.messages, facts.anchor.tokens) if facts.anchor else None
-    return Recalled(Margin(found.ratio, is_confirmed="trimmed" in margins), prefix, split_rule=facts.corrections.rule)
+    margin = Margin(found.ratio, is_confirmed="trimmed" in margins)
+    return Recalled(margin, prefix, split_rule=facts.corrections.rule, guess=Guess.of(facts.corrections.guess))
 
 
 def _stored_corrections(sizer: PromptSizer) -> stored.Corrections:
     """Store the margin under each way of counting to which it was added, as the format has it."""
     margin = stored.Margin(sizer.recalled.margin.ratio)
-    corrections = stored.Corrections({"parts": margin} if margin.ratio else {}, rule=sizer.counter.rule)
+    guess = sizer.recalled.guess.figures if sizer.guess else None
+    corrections = stored.Corrections({"parts": margin} if margin.ratio else {}, rule=sizer.counter.rule, guess=guess)
     if sizer.recalled.margin.is_confirmed:
         corrections.margins.update({"trimmed": margin, "rendered": margin})
     return corrections

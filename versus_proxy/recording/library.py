@@ -161,7 +161,7 @@ def _show(facts: Facts, vocabulary: Json, *, num_ctx: int | None, length: int | 
     parameters = {"num_ctx": num_ctx, "num_predict": model.num_predict}
     instructions = {"RENDERER": model.renderer, "PARSER": model.parser, "DRAFT": "recorded" if model.drafts else ""}
     return {
-        "parameters": _lines(parameters),
+        "parameters": "\n".join([_lines(parameters), *(f"stop {to_json(stop).decode()}" for stop in model.stops)]),
         "modelfile": _lines(instructions),
         "template": model.template,
         "details": {"format": "safetensors" if model.mlx else "gguf"},

@@ -111,6 +111,7 @@ class Model:
     slot: int | None = None
     speaks_openai: bool = False
     takes_late_system: bool = False
+    stops: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,6 +137,8 @@ class Corrections:
     rule: str | None = None
     # The margins of this conversation alone, which older releases kept.
     conversation: dict[Literal["parts", "trimmed", "rendered"], Margin] = field(default_factory=dict)
+    # For a model with no tokenizer: the two weights of its guess, and then the doubt of each.
+    guess: tuple[float, float, float, float] | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from versus_proxy.dialects.native import model_name
 from versus_proxy.guard.budget import Budget, budget_for
 from versus_proxy.guards import LiveGuard
 from versus_proxy.upstream.catalog import full_name, is_cloud
-from versus_proxy.upstream.model import Model, model_from_show
+from versus_proxy.upstream.model import Model, is_mlx, model_from_show
 from versus_proxy.upstream.protocol import Window
 
 LENGTH_KEYS = ("context_length", "max_context_length")
@@ -52,11 +52,15 @@ class Advertiser:
         listing = await self._catalog.listing(self._ollama)
         return listing | {"models": await asyncio.gather(*map(honest, listing.get("models") or []))}
 
-    async def runners(self, window: int) -> Json:
-        """Answer ps, for a client that is told another window than the real one."""
+    async def runners(self) -> Json:
+        """Answer ps. It is changed for a client that is told another window, and for MLX, which has none of its own."""
+        window = self._guard.settings.client_window
 
         async def told(entry: Json) -> Json:
-            return _with_length(entry, window) if await self._is_guarded(entry) else entry
+            if window:
+                return _with_length(entry, window) if await self._is_guarded(entry) else entry
+            budget = await self._listed_budget(entry) if is_mlx(entry) else None
+            return _with_length(entry, budget.window) if budget else entry
 
         listing = await self._ollama.call("/api/ps")
         return listing | {"models": await asyncio.gather(*map(told, listing.get("models") or []))}

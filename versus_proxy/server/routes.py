@@ -116,10 +116,8 @@ async def _tags(visit: Visit, guard: LiveGuard) -> web.Response:
     return visit.answer(await Advertiser(guard).tags())
 
 
-async def _runners(visit: Visit, guard: LiveGuard) -> web.StreamResponse:
-    if not guard.settings.client_window:
-        return await _relay(visit, guard)
-    return visit.answer(await Advertiser(guard).runners(guard.settings.client_window))
+async def _runners(visit: Visit, guard: LiveGuard) -> web.Response:
+    return visit.answer(await Advertiser(guard).runners())
 
 
 async def _models(visit: Visit, guard: LiveGuard) -> web.Response:

@@ -24,9 +24,10 @@ _OLLAMAS_LOG = "Ollama's own log has the cause."
 # Ollama's errors can quote a prompt or a reply, so only these words of them are kept. Each has its remedy.
 _KNOWN_WORDS = {
     r"model requires more system memory( \([\d.]+ \w{1,3}\) than is available \([\d.]+ \w{1,3}\))?": _LESS_MEMORY,
+    r"model requires [\d.]+ \w{1,3} but only [\d.]+ \w{1,3} are available|Insufficient Memory": _LESS_MEMORY,
     r"out of memory|unable to allocate|cudaMalloc failed|memory layout cannot be allocated": _LESS_MEMORY,
     r"(llama|model) runner (process )?has (unexpectedly stopped|terminated)": f"Memory may be short. {_OLLAMAS_LOG}",
-    r"an error was encountered while running the model": _OLLAMAS_LOG,
+    r"an error was encountered while running the model|mlx runner failed": _OLLAMAS_LOG,
     r"does not support (tools|thinking|chat|generate|insert|vision)": "Choose a model that does.",
     r"server busy, please try again": "Try again, or raise OLLAMA_MAX_QUEUE.",
     r"unable to load model|unknown model architecture": "Upgrade Ollama, or pull the model again.",

@@ -9,6 +9,8 @@ from cachetools import FIFOCache
 
 from versus_proxy.chat.threads import stop_if_abandoned
 
+# The name of a counter that has no tokenizer.
+ESTIMATE = "estimate"
 KEPT_COUNTS = 50_000
 # A tokenizer takes a hundred times a text's size in memory, and can't be stopped, so it gets this much at a time.
 SLICE_CHARACTERS = 64 * 1024
@@ -82,7 +84,7 @@ def _slices(text: str) -> Iterator[str]:
 
 def estimate() -> TokenCounter:
     """Make a counter for a model whose tokenizer is unknown. It errs high."""
-    return TokenCounter("estimate", _estimated_tokens, exact=False, added=1)
+    return TokenCounter(ESTIMATE, _estimated_tokens, exact=False, added=1)
 
 
 def _estimated_tokens(text: str) -> int:

@@ -3,14 +3,14 @@
 import re
 from base64 import b64decode
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from tokenizers import AddedToken, CompiledTokenizer, Regex, Tokenizer, models, normalizers, pre_tokenizers
 
 from versus_proxy.chat import Json
-from versus_proxy.tokens.counter import TokenCounter, TokenizerError
+from versus_proxy.tokens.counter import ESTIMATE, TokenCounter, TokenizerError
 from versus_proxy.tokens.split_rules import RULES, Rule, likely_rule, rule_named, uses_go_tokenizer
 
 SPACE = "▁"
@@ -21,6 +21,11 @@ END_TOKENS = ("</s>", "<eos>", "<|end|>", "<|endoftext|>", "<|end_of_text|>", "<
 
 _TAG = re.compile(r"<\S{3,}>|\[/?[A-Z_]{3,}\]")
 _BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
+
+# GGUF's keys for a whole tokenizer.json and for the start token, under which a recording holds an MLX model's.
+WHOLE_FILE = "tokenizer.huggingface.json"
+ADDS_START = "tokenizer.ggml.add_bos_token"
+MODELS_OWN = "its tokenizer.json"
 
 FILE_ENDINGS = (".json", ".tiktoken", ".model")
 BYTE_VALUES = 256
@@ -62,8 +67,7 @@ class Vocabulary:
             "gemma4": "Gemma 4",
             "pieces": "the server's",
         }
-        names["pieces"] = "the server's"
-        return names.get(self.kind, "estimate")
+        return names.get(self.kind, ESTIMATE)
 
     def rule(self, name: str | None) -> Rule:
         return rule_named(name or "default", self.architecture, self.llama_server)
@@ -140,10 +144,22 @@ class Vocabulary:
 
 
 def from_vocabulary(model_info: Json, *, llama_server: bool, rule: str | None = None) -> TokenCounter:
+    if WHOLE_FILE in model_info:
+        return from_models_own(model_info[WHOLE_FILE], adds_start=bool(model_info.get(ADDS_START)))
     vocabulary = Vocabulary(model_info, llama_server)
     if vocabulary.kind == "pieces":
         return from_pieces(vocabulary.name(), vocabulary.get("tokens"))
     return vocabulary.counter(rule or vocabulary.likely_rule())
+
+
+def from_models_own(file: Path | str, *, adds_start: bool) -> TokenCounter:
+    """Load an MLX model's tokenizer.json, from its path or its text."""
+    try:
+        tokenizer = Tokenizer.from_file(file) if isinstance(file, Path) else Tokenizer.from_str(file)
+        return replace(_hugging_face(MODELS_OWN, tokenizer), added=int(adds_start))
+    # The library has no error of its own.
+    except Exception as error:
+        raise TokenizerError(f"the model's tokenizer.json can't be used: {error}") from None
 
 
 def from_pieces(name: str, pieces: list[str] | None) -> TokenCounter:

@@ -7,7 +7,7 @@ from functools import partial
 from http import HTTPStatus
 
 from versus_proxy.chat import Chat, Json, ProxyError, Tool, to_json, tool_name
-from versus_proxy.chat.events import Event, Finished, Said, ToolCall, joined
+from versus_proxy.chat.events import Event, Finished, Said, ToolCall, envelope, joined
 from versus_proxy.chat.threads import in_thread_if_large
 from versus_proxy.guard.decisions import Fitted
 from versus_proxy.guard.refusal import window_lever
@@ -21,6 +21,7 @@ from versus_proxy.turn.swallowed import wants_raw_tokens
 from versus_proxy.upstream.failures import PromptTooLongError, UnreadableCallError
 from versus_proxy.upstream.model import uses_jinja
 from versus_proxy.upstream.protocol import Generation, Upstream
+from versus_proxy.upstream.stops import stopped_at, stops_of
 
 # A reply that ends in a parser's error comes with no count. By ours, this share of its limit is the whole of it.
 NEARLY_ALL = 0.9
@@ -73,7 +74,7 @@ class Attempt:
         stopped_for: FaultKind | None = None
         parser_error: UnreadableCallError | None = None
         try:
-            async with aclosing(upstream.generate(self._generation())) as reply:
+            async with aclosing(self._reply(upstream)) as reply:
                 async for events in reply:
                     said = joined(events)
                     yield await self._take(events, said)
@@ -101,6 +102,15 @@ class Attempt:
         diagnose = partial(self._diagnose, written, stopped_for, cut_off, parser_error)
         self._fault = await in_thread_if_large(diagnose, self._chat.sent_bytes)
         self._broke_off = self._loops.in_answer if stopped_for else cut_off and self._was_cut_in_prose(written)
+
+    def _reply(self, upstream: Upstream) -> AsyncGenerator[list[Event]]:
+        """Start the generation. MLX ignores stop sequences, so there it is we who end it at one."""
+        generation = self._generation()
+        stops = stops_of(generation.chat, generation.model) if generation.model.mlx and generation.is_guarded else []
+        reply = upstream.generate(generation)
+        if not stops:
+            return reply
+        return stopped_at(stops, reply, lambda: Finished("stop", chunk=envelope(self._chat.model) | {"done": True}))
 
     def _generation(self) -> Generation:
         fitted, chat = self._fitted, self._fitted.chat
@@ -160,8 +170,9 @@ class Attempt:
         self._failure = error
 
     def _reply_tokens(self) -> int:
-        if self._finished:
-            return self._finished.reply_tokens or 0
+        end = self._finished
+        if end and (end.reply_tokens or not end.stop_sequence):
+            return end.reply_tokens or 0
         return max(self._chunks, self._mender.raw_tokens, self._thought.tokens)
 
     def _was_cut_off(self, parser_error: UnreadableCallError | None) -> bool:

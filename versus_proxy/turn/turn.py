@@ -135,6 +135,9 @@ class Turn:
         ran = [outcome for outcome in outcomes if not outcome.was_rejected]
         fitted = ran[0].fitted
         end = ran[0].finished or Finished(None, fitted.size.tokens, ran[0].reply_tokens)
+        if end.stop_sequence and end.prompt_tokens is None:
+            # We ended it before the server gave its counts.
+            end = replace(end, prompt_tokens=fitted.size.tokens, reply_tokens=ran[0].reply_tokens)
         if len(ran) > 1:
             chunk = ran[-1].finished.chunk if ran[-1].finished else {}
             end = replace(end, reply_tokens=sum(outcome.reply_tokens for outcome in ran), chunk=chunk)

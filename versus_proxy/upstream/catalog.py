@@ -23,6 +23,7 @@ class Catalog:
 
     def __init__(self) -> None:
         self._models: LRUCache[tuple[str, str, str], Model] = LRUCache(KEPT_MODELS)
+        self._usual_runners: LRUCache[tuple[object, ...], str] = LRUCache(KEPT_MODELS)
         self._version = ""
         self._version_expires = 0.0
 
@@ -32,9 +33,19 @@ class Catalog:
             return Model(name, "", remote=True)
         wanted = full_name(name)
         rows = [tag for tag in await self.tags(client) if full_name(tag["name"]) == wanted]
-        listed = next((tag for tag in rows if not runner or tag.get("runner", runner) == runner), None)
+        variant = runner or (await self._usual_runner(client, rows) if len(rows) > 1 else "")
+        listed = next((tag for tag in rows if not variant or _runner_of(tag) in (variant, "")), None)
         # Ollama may know a spelling that we don't, and words the 404 if it doesn't.
-        return await self.describe_listed(client, listed or {"name": name}, runner)
+        return replace(await self.describe_listed(client, listed or {"name": name}, variant), runner=runner)
+
+    async def _usual_runner(self, client: Client, rows: list[Json]) -> str:
+        """Ask which of a model's variants serves a request that names none. The order of the rows doesn't tell."""
+        digests = tuple(tag.get("digest") for tag in rows)
+        if digests not in self._usual_runners:
+            show = await client.call("/api/show", {"model": rows[0]["name"]})
+            selected = (variant.get("runner") for variant in show.get("manifests") or () if variant.get("selected"))
+            self._usual_runners[digests] = next(selected, "") or _runner_of(show)
+        return self._usual_runners[digests]
 
     async def describe_listed(self, client: Client, tag: Json, runner: str = "") -> Model:
         name, digest = tag["name"], tag.get("digest")
@@ -96,6 +107,10 @@ class Catalog:
                 self._version = ""
             self._version_expires = time.monotonic() + VERSION_SECONDS
         return self._version
+
+
+def _runner_of(entry: Json) -> str:
+    return str((entry.get("details") or {}).get("runner") or "")
 
 
 def expiries_in(runners: list[Json]) -> dict[str, float]:

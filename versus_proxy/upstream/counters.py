@@ -9,14 +9,18 @@ from structlog.typing import FilteringBoundLogger
 
 from versus_proxy.chat import Json
 from versus_proxy.tokens.counter import TokenCounter, TokenizerError, estimate
-from versus_proxy.tokens.vocabulary import from_name, from_vocabulary
+from versus_proxy.tokens.vocabulary import ADDS_START, WHOLE_FILE, from_models_own, from_name, from_vocabulary
 from versus_proxy.upstream.client import Client
 from versus_proxy.upstream.model import Model, show_request
+from versus_proxy.upstream.model_store import VARIABLE, stored_tokenizer
 
 KEPT_COUNTERS = 3
 
 
 async def fetch_vocabulary(client: Client, model: Model) -> Json:
+    """Get all that the model's tokenizer is built from, as keys of `model_info`."""
+    if model.mlx and (stored := await asyncio.to_thread(stored_tokenizer, model)):
+        return {WHOLE_FILE: await asyncio.to_thread(stored.path.read_text, "utf-8"), ADDS_START: stored.adds_start}
     show = await client.call("/api/show", show_request(model.name, model.runner) | {"verbose": True})
     info = show.get("model_info") or {}
     return {key: value for key, value in info.items() if key.startswith(("tokenizer.", "general.architecture"))}
@@ -53,19 +57,30 @@ class Counters:
                 return await asyncio.to_thread(from_name, named)
             except TokenizerError as error:
                 self._log.error("the tokenizer setting can't be used", model=model.name, reason=str(error))
-        vocabulary = await fetch_vocabulary(client, model)
         try:
-            return await asyncio.to_thread(
-                from_vocabulary, vocabulary, llama_server=model.features.llama_server, rule=rule
-            )
+            return await _own_counter(client, model, rule)
         except TokenizerError as error:
-            self._log.warning(
-                "counts will be estimates; name a tokenizer for this model", model=model.name, reason=str(error)
-            )
+            fix = how_to_count_exactly(model)
+            self._log.warning("counts will be estimates", model=model.name, reason=str(error), fix=fix)
             return estimate()
         finally:
-            del vocabulary
             await asyncio.to_thread(_return_freed_memory)
+
+
+def how_to_count_exactly(model: Model) -> str:
+    if not model.mlx:
+        return "Name a `tokenizer` in this model's settings."
+    return (
+        f"Set {VARIABLE} to Ollama's folder of models; in a container, mount that folder read-only first. "
+        "On another machine, name the model's Hugging Face repo as its `tokenizer` in the settings."
+    )
+
+
+async def _own_counter(client: Client, model: Model, rule: str | None) -> TokenCounter:
+    if model.mlx and (stored := await asyncio.to_thread(stored_tokenizer, model)):
+        return await asyncio.to_thread(from_models_own, stored.path, adds_start=stored.adds_start)
+    vocabulary = await fetch_vocabulary(client, model)
+    return await asyncio.to_thread(from_vocabulary, vocabulary, llama_server=model.features.llama_server, rule=rule)
 
 
 def _return_freed_memory() -> None:

@@ -7,7 +7,7 @@ from structlog.typing import FilteringBoundLogger
 
 from versus_proxy.chat import Chat, Json, to_json
 from versus_proxy.state import ServerDefault, Store
-from versus_proxy.upstream.catalog import KEPT_MODELS, Catalog
+from versus_proxy.upstream.catalog import KEPT_MODELS, Catalog, full_name
 from versus_proxy.upstream.client import Client
 from versus_proxy.upstream.model import Model
 from versus_proxy.upstream.protocol import ASSUMED_WINDOW, Window
@@ -28,6 +28,8 @@ class DefaultWindows:
         self._asked: LRUCache[str, int] = LRUCache(KEPT_MODELS)
 
     def default(self, ollama: Client, model: Model) -> int | None:
+        if model.mlx and (own := self._defaults.get(_own_key(ollama, model))):
+            return own.tokens
         known = self._defaults.get(ollama.address)
         if known is None:
             return None
@@ -42,7 +44,7 @@ class DefaultWindows:
         if expected.source == "request":
             self._asked[model.weights] = expected.tokens
         asked = self._asked.get(model.weights)
-        if not expected.is_servers_default or not asked or asked != await self._loaded(ollama, model):
+        if not expected.is_servers_default or model.mlx or not asked or asked != await self._loaded(ollama, model):
             return None
         if expected.source == "server default":
             is_enough = asked > expected.tokens
@@ -54,6 +56,8 @@ class DefaultWindows:
     async def real(self, ollama: Client, model: Model, chat: Chat, expected: Window, *, doubt: bool) -> Window:
         if not expected.is_servers_default or not model.features.reports_window:
             return expected
+        if model.mlx:
+            return await self._of_mlx(ollama, model, chat, expected)
         if expected.source != "assumed" and not doubt and await self._loaded(ollama, model) == expected.tokens:
             return expected
         # What ps shows now may be another client's num_ctx. After our own load it is the default.
@@ -64,6 +68,25 @@ class DefaultWindows:
         tokens = min(tokens, model.trained or tokens)
         if tokens != expected.tokens or expected.source == "assumed":
             self._defaults.put(ollama.address, _after_seeing(self._defaults.get(ollama.address), model, tokens))
+        return self._found(tokens, expected)
+
+    async def _of_mlx(self, ollama: Client, model: Model, chat: Chat, expected: Window) -> Window:
+        """Take the window of an MLX runner that we load. Of one that runs already, take it if it is no client's."""
+        tokens = await self._loaded(ollama, model)
+        if not tokens:
+            await load(ollama, chat)
+            tokens = await self._loaded(ollama, model)
+        else:
+            is_usual = tokens in FALLBACK_WINDOWS or tokens >= expected.tokens
+            if self._defaults.get(_own_key(ollama, model)) or tokens == self._asked.get(model.weights) or not is_usual:
+                return expected
+        if not tokens:
+            return expected
+        tokens = min(tokens, model.trained or tokens)
+        self._defaults.put(_own_key(ollama, model), ServerDefault(tokens))
+        return self._found(tokens, expected)
+
+    def _found(self, tokens: int, expected: Window) -> Window:
         if tokens != expected.tokens:
             self._log.warning(
                 "learned Ollama's default window; refresh the model list in your clients",
@@ -82,6 +105,11 @@ class DefaultWindows:
         # Our load has just renewed it.
         newest: Json = max(orphans, key=lambda entry: str(entry.get("expires_at")), default={})
         return newest.get("context_length")
+
+
+def _own_key(ollama: Client, model: Model) -> str:
+    """An MLX runner keeps the window of its first request, so what it shows is kept for that model alone."""
+    return f"{ollama.address} {full_name(model.name)}"
 
 
 def _after_seeing(known: ServerDefault | None, model: Model, tokens: int) -> ServerDefault:

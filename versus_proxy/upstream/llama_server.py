@@ -104,7 +104,7 @@ class LlamaUpstream(LiveUpstream):
         if _says_more_as_a_whole(generation):
             return self._events(request | {"stream": False}, reader, None, tap)
         # Anthropic's clients are told which sequence ended a reply, and the server's stream doesn't say.
-        stops = stops_of(chat) if chat.translated_from == "anthropic" else []
+        stops = stops_of(chat, model) if chat.translated_from == "anthropic" else []
         request["stream_options"] = {"include_usage": True}
         # The server stops at the end of its slot. Any limit from us would outrank the one that it was started with.
         window = generation.window.tokens if generation.is_guarded and generation.window.source != "slot" else None

@@ -1,6 +1,8 @@
 """The facts about a model and the server that runs it, read from `/api/show` and the server's version."""
 
+import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -48,6 +50,7 @@ class Model:
     trained: int | None = None
     num_ctx: int | None = None
     num_predict: int | None = None
+    stops: list[str] = field(default_factory=list)
     system: str = ""
     messages: list[Message] = field(default_factory=list)
     capabilities: list[str] = field(default_factory=list)
@@ -124,14 +127,16 @@ def model_from_show(name: str, digest: str, ollama_version: str, show: Json) -> 
         trained=info.get(f"{architecture}.context_length") or None,
         num_ctx=_parameter(show, "num_ctx"),
         num_predict=_parameter(show, "num_predict"),
+        stops=_stops(show),
         system=show.get("system", ""),
         messages=show.get("messages") or [],
         capabilities=show.get("capabilities") or [],
-        weights=_instruction(show, "FROM") or digest,
+        # An MLX model's Modelfile has its own name there.
+        weights=digest if is_mlx(show) else _instruction(show, "FROM") or digest,
         remote=bool(show.get("remote_host")),
         architecture=architecture,
         hybrid=is_hybrid(info),
-        mlx=(show.get("details") or {}).get("format") == "safetensors",
+        mlx=is_mlx(show),
         drafts=bool(_instruction(show, "DRAFT") or _parameter(show, "draft_num_predict")),
         template=show.get("template", ""),
         renderer=_instruction(show, "RENDERER"),
@@ -142,6 +147,11 @@ def model_from_show(name: str, digest: str, ollama_version: str, show: Json) -> 
         speaks_openai=bool(show.get("speaks_openai")),
         takes_late_system=bool(show.get("takes_late_system")),
     )
+
+
+def is_mlx(entry: Json) -> bool:
+    """True if MLX runs the model that show, tags or ps describes."""
+    return bool((entry.get("details") or {}).get("format") == "safetensors")
 
 
 def is_hybrid(info: Json) -> bool:
@@ -172,6 +182,15 @@ def _parameter(show: Json, name: str) -> int | None:
     if not match:
         return None
     return int(float(match[1])) or None
+
+
+def _stops(show: Json) -> list[str]:
+    stops = []
+    for quoted in re.findall(r'^stop\s+(".*")\s*$', show.get("parameters", ""), re.MULTILINE):
+        # Go quotes as JSON does, but for a few control characters.
+        with suppress(ValueError):
+            stops.append(json.loads(quoted))
+    return stops
 
 
 def uses_jinja(model: Model) -> bool:

@@ -6,13 +6,14 @@ from dataclasses import replace
 
 from versus_proxy.chat import Chat, ProxyError
 from versus_proxy.chat.events import Event, Finished, Logprobs, Text, Thinking
+from versus_proxy.upstream.model import Model
 
 # Each is searched for in every chunk.
 MOST_STOPS = 256
 
 
-def stops_of(chat: Chat) -> list[str]:
-    given = chat.options.get("stop")
+def stops_of(chat: Chat, model: Model) -> list[str]:
+    given = chat.options.get("stop", model.stops)
     if not isinstance(given, list):
         return []
     if len(given) > MOST_STOPS:
