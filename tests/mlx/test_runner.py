@@ -57,7 +57,8 @@ async def test_a_reply_ends_at_a_stop_sequence_on_every_api(start_proxy, mac, tm
     proxy = await start_proxy(mac, record=tmp_path / "kept")
     native = (await proxy.chat(say("mac", stream=stream, options={"stop": ["x", "END"]}))).lines
     assert "".join(line["message"]["content"] for line in native) == "One "
-    assert (native[-1]["done"], native[-1]["done_reason"]) == (True, "stop") and native[-1]["prompt_eval_count"] > 0
+    assert (native[-1]["done"], native[-1]["done_reason"]) == (True, "stop")
+    assert native[-1]["prompt_eval_count"] == mac.count(mac.prompts[-1])
     for dialect, stop, ending in (
         ("chat", {"stop": "END"}, '"finish_reason":"stop"'),
         ("responses", {"stop": ["END"]}, '"status":"completed"'),

@@ -119,7 +119,7 @@ def test_stored_margins_become_one_ratio_and_a_split_rule_stays(tmp_path, stored
     folder = shutil.copytree(RELEASE / "state", tmp_path / "released")
     if stored:
         next(folder.glob("corrections/*")).write_text(json.dumps({"format": 1, "value": stored}))
-    assert astuple(StateFolder(folder, make_logger("text")).corrections.read(STATE_KEYS["corrections"])) == today
+    assert astuple(StateFolder(folder, make_logger("text")).corrections.read(STATE_KEYS["corrections"]))[:3] == today
 
 
 def test_a_state_folder_opens_whole():

@@ -137,6 +137,8 @@ class Turn:
         end = ran[0].finished or Finished(None, fitted.size.tokens, ran[0].reply_tokens)
         if end.stop_sequence and end.prompt_tokens is None:
             # We ended it before the server gave its counts.
+            with suppress(ProxyError):
+                fitted = await fitted.counted_exactly()
             end = replace(end, prompt_tokens=fitted.size.tokens, reply_tokens=ran[0].reply_tokens)
         if len(ran) > 1:
             chunk = ran[-1].finished.chunk if ran[-1].finished else {}
