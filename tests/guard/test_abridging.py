@@ -48,16 +48,24 @@ def test_each_form_keeps_less():
 async def test_tools_shrink_to_half_of_the_budget_the_largest_server_first(guard):
     fitted = await guard.fit(Chat(chat("fake", rounds(0), tools=MANY)))
     assert (fitted.action, fitted.cuts, fitted.request.chat.tools) == ("trim", (), MANY)
-    assert 0.45 * BUDGET < quarters(prompt_of(fitted.chat)) <= 0.5 * BUDGET + 30 < BUDGET < fitted.untrimmed
+    assert BUDGET / 3 < quarters(prompt_of(fitted.chat)) <= 0.5 * BUDGET + 30 < BUDGET < fitted.untrimmed
     assert list(map(tool_name, fitted.chat.tools)) == list(map(tool_name, MANY))
-    assert fitted.chat.tools[:5] == MANY[:5] and sum("large" in name for name in fitted.abridged) == 110
+    assert fitted.chat.tools[0] == MANY[0] and sum("large" in name for name in fitted.abridged) == 110
     assert str(fitted.chat.tools).count(NOTE) == 1
 
 
-async def test_a_request_that_fits_keeps_its_tools_however_many(guard):
-    tools = MANY[:100]
-    fitted = await guard.fit(Chat(chat("fake", rounds(1), tools=tools)))
-    assert (fitted.action, fitted.chat.tools) == ("pass", tools) and fitted.size.tokens > 0.7 * BUDGET
+@pytest.mark.parametrize(("count", "window", "is_early"), [(48, 32768, True), (30, 32768, False), (48, 65536, False)])
+async def test_in_a_small_window_rare_tools_are_brief_from_the_first_turn(tmp_path, count, window, is_early):
+    own = [described(name) for name in ("Read", "Bash", "Skill", "ScheduleWakeup", "mcp__versus__get_phase_state")]
+    tools = [*own, *server("large", count)]
+    guard = guard_over(ScriptedUpstream(window=window), tmp_path)
+    fitted = await guard.fit(Chat(chat("fake", rounds(0), tools=tools)))
+    assert (fitted.action, bool(fitted.abridged)) == ("trim" if is_early else "pass", is_early)
+    assert [one in fitted.chat.tools for one in (*own[:3], own[4])] == [True] * 4
+    if is_early:
+        assert 0.3 * BUDGET < quarters(prompt_of(fitted.chat)) < 0.35 * BUDGET < fitted.untrimmed < 0.5 * BUDGET
+        assert all(len(one["function"]["parameters"]["properties"]) == 3 for one in fitted.chat.tools)
+        assert (await guard.with_settings(on_overflow="observe").fit(fitted.request.chat)).would is None
 
 
 async def test_few_tools_stay_whole_in_a_long_history(guard):
@@ -71,15 +79,13 @@ async def test_it_can_be_turned_off(guard, settings):
     assert refusal.error.code == "fixed_prompt_too_large"
 
 
-async def test_tools_change_only_with_a_cut_and_those_in_use_are_whole_again(guard):
+@pytest.mark.parametrize("tools", [MANY, MANY[:60], MANY[:100]], ids=len)
+async def test_the_tools_never_change_in_a_conversation(guard, tools):
     history = rounds(70, lambda number: f"mcp__large__do{number // 10}")
-    turns = [await guard.fit(Chat(chat("fake", history[:end], tools=MANY))) for end in range(2, len(history), 2)]
-    changes = [(one, after) for one, after in pairwise(turns) if one.chat.tools != after.chat.tools]
-    assert changes
-    for one, after in changes:
-        assert after.chat.messages[: len(one.chat.messages)] != one.chat.messages
+    turns = [await guard.fit(Chat(chat("fake", history[:end], tools=tools))) for end in range(2, len(history), 4)]
+    assert turns[0].abridged and turns[-1].cuts
+    assert all(one.chat.tools == after.chat.tools for one, after in pairwise(turns))
     assert all(quarters(prompt_of(one.chat)) <= min(one.size.tokens, BUDGET) for one in turns)
-    assert described("mcp__large__do0") in turns[-1].chat.tools and "mcp__large__do99" in turns[-1].abridged
 
 
 async def test_a_real_ollama_runs_three_windows_of_tools(live_proxy):

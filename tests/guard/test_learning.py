@@ -170,7 +170,7 @@ async def test_a_costly_image_has_no_later_one_refused(start):
 
 async def test_a_first_turn_with_many_tools_wastes_none_of_the_replys_room(start):
     tools = [tool(f"tool{number}", code(250, number)) for number in range(40)]
-    fitted = await start(window=32768).fit(Chat(say("fake", tools=tools)))
+    fitted = await start({"shrink_tools": False}, window=32768).fit(Chat(say("fake", tools=tools)))
     assert fitted.room == 32768 - quarters(prompt_of(fitted.chat))
 
 

@@ -1,19 +1,22 @@
-"""Shows tools in shorter forms when they and the system prompt take most of the budget."""
+"""Shows tools in shorter forms when they and the system prompt crowd the window.
+
+The forms follow from the tools, the system prompt and the budget. They are the same from a conversation's first turn
+on, since any change of the tools costs the server's whole cache.
+"""
 
 import asyncio
 import heapq
 import re
 from collections import deque
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from itertools import takewhile
 
 from versus_proxy.chat import Json, Message, Tool, marker, tool_name
+from versus_proxy.chat.messages import leading_system
 from versus_proxy.guard.sizing import Frame
-from versus_proxy.guard.template import SEAM
-from versus_proxy.guard.tools import each_schema, server_of_each, start_of
-from versus_proxy.guard.trimming import Prompt, Trimmer
+from versus_proxy.guard.tools import each_schema, everyday_tools, server_of_each, start_of
+from versus_proxy.guard.trimming import Prompt, Trimmer, loads_in
 from versus_proxy.tokens.costs import as_go_json
 
 LONGEST_SENTENCE = 160
@@ -24,6 +27,11 @@ NOTE = marker("some tools are shown in short form. Call one anyway; you will be 
 
 # Of the budget, the share for the system prompt and the tools together.
 FIXED_SHARE = 0.5
+# Rarely used tools are made brief from this share on, unless that leaves ample room.
+EARLY_SHARE = 1 / 3
+AMPLE_ROOM = 28000
+# Fewer tokens of tools than this stay whole until the chat overflows, since they are cheap to read again.
+FEW_TOOLS = 2000
 # Tools that take less of it than this are worth more than the room that they would give.
 SMALLEST_TOOLS_SHARE = 0.1
 # A template's cost for a tool is only roughly ours, so the first aim may miss.
@@ -43,22 +51,23 @@ class Form(IntEnum):
 class ShortTools:
     """Shortens a list of tools to a given cost. Every name stays, in its place."""
 
-    def __init__(self, tools: list[Tool], cost: Callable[[Tool], int]) -> None:
+    def __init__(self, tools: list[Tool], cost: Callable[[Tool], int], everyday: Collection[str]) -> None:
+        self._everyday = everyday
         self._forms = [[in_form(tool, form) for form in Form] for tool in tools]
         self._costs = [[cost(form) for form in forms] for forms in self._forms]
         self._names = [tool_name(tool) for tool in tools]
         self._servers = server_of_each(self._names)
         self.whole_cost = sum(costs[Form.WHOLE] for costs in self._costs)
 
-    def within(self, target: int, used: Collection[str]) -> list[Tool]:
-        """Shorten the tools to `target` tokens, or as near as can be. The `used` tools are shortened last."""
+    def within(self, wish: int, target: int) -> list[Tool]:
+        """Make rare tools brief until all cost `wish` tokens, and then shorten any until they cost `target`."""
         chosen = [Form.WHOLE] * len(self._names)
-        unused = [at for at, name in enumerate(self._names) if name not in used]
-        in_use = [at for at, name in enumerate(self._names) if name in used]
-        excess = self.whole_cost - target
+        rare = [at for at, name in enumerate(self._names) if name not in self._everyday]
+        everyday = [at for at, name in enumerate(self._names) if name in self._everyday]
+        excess = self._shorten(chosen, rare, Form.BRIEF, self.whole_cost - wish) + wish - target
         # A tool with no description is hard to choose, so that comes after all else.
         for shortest in (Form.NO_ARGUMENTS, Form.NAME_ONLY):
-            for places in (unused, in_use):
+            for places in (rare, everyday):
                 excess = self._shorten(chosen, places, shortest, excess)
         tools = [forms[form] for forms, form in zip(self._forms, chosen, strict=True)]
         return _with_note(tools, chosen)
@@ -135,79 +144,73 @@ class Abridged:
 class Abridger:
     """Fits one request with shorter tools, and trims its history beside them."""
 
-    def __init__(self, trimmer: Trimmer, whole: Prompt, frame: Frame, short: ShortTools, target: int) -> None:
+    def __init__(self, trimmer: Trimmer, whole: Prompt, frame: Frame, wish: int, target: int) -> None:
+        """`wish` and `target` are sizes of the frame, as for `ShortTools.within`."""
         self._trimmer = trimmer
         self._whole = whole
         self._frame = frame
-        self._short = short
+        self._wish = wish
         self._target = target
 
     @classmethod
-    async def if_needed(cls, trimmer: Trimmer, whole: Prompt) -> "Abridger | None":
-        chat, budget = whole.chat, trimmer.budget.prompt
+    async def if_needed(cls, trimmer: Trimmer, whole: Prompt, *, early: bool) -> "Abridger | None":
+        """With `early`, also for a chat that still fits."""
+        chat, sizer, budget = whole.chat, trimmer.sizer, trimmer.budget.prompt
+        wished = min(budget * FIXED_SHARE, max(budget * EARLY_SHARE, budget - AMPLE_ROOM))
         # A learned margin alone mustn't change the tools, or two proxies would send different ones.
-        fits_by_our_count = whole.size.without_margin <= budget and whole.size.tokens <= trimmer.budget.ceiling
-        if not chat.tools or fits_by_our_count:
+        fits = whole.size.without_margin <= budget and whole.size.tokens <= trimmer.budget.ceiling
+        if not chat.tools or (fits and not (early and whole.size.tokens > wished)):
             return None
-        frame = await trimmer.sizer.frame(chat)
-        system = await _cost(frame, takewhile(lambda message: message.get("role") == "system", chat.messages))
+        opening = chat.messages[: leading_system(chat.messages)]
+        are_few = await asyncio.to_thread(lambda: sizer.costs.text(as_go_json(chat.tools)) < FEW_TOOLS)
+        at_most = await asyncio.to_thread(lambda: sizer.cautious_frame(chat) + sizer.costs.history(opening))
+        if fits and (are_few or at_most <= wished):
+            return None
+        frame = await sizer.frame(chat)
+        system = await _cost(frame, opening)
         at_least = min(budget * SMALLEST_TOOLS_SHARE, (budget - system) * FIXED_SHARE)
         target = int(max(budget * FIXED_SHARE - system, at_least))
-        if frame.tokens <= target:
-            return None
-        short = await asyncio.to_thread(ShortTools, chat.tools, lambda tool: frame.costs.text(as_go_json(tool)))
-        return cls(trimmer, whole, frame, short, target)
+        wish = target if are_few else int(max(wished - system, at_least))
+        return cls(trimmer, whole, frame, wish, target) if frame.tokens > wish else None
 
     async def fit(self) -> Prompt:
-        # The history is cut beside tools that are chosen without it, so that using a tool can't move a cut.
-        tools = await self._within(self._target)
+        tools = await self._shortened()
+        is_over = self._whole.size.tokens > self._trimmer.budget.prompt
         if tools.frame >= self._frame.tokens:
-            return await self._trimmer.fit(self._whole)
+            return await self._trimmer.fit(self._whole) if is_over else self._whole
         history = await _cost(self._frame, self._whole.chat.messages)
         size = self._trimmer.sizer.size_of(
             tools.frame + history, "trimmed", "bound" if self._frame.rendered else "estimate"
         )
         prompt = Prompt(self._whole.chat.with_fields(tools=tools.tools), size, size.tokens)
         if size.tokens > self._trimmer.budget.prompt:
-            prompt = await self._trimmer.fit(prompt, abridged_to=self._target)
+            # The history is cut beside one size of the tools, so that loading another can't move a cut.
+            aimed_at = self._wish if tools.frame <= self._wish else self._target
+            is_at_an_aim = tools.frame <= self._wish or self._frame.tokens > self._target
+            prompt = await self._trimmer.fit(prompt, abridged_to=aimed_at if is_at_an_aim else None)
+        return replace(prompt, untrimmed=self._frame.tokens + history, abridged=tools.names)
 
-        size = prompt.size
-        used = await asyncio.to_thread(self._used_tools, prompt.settled)
-        if not used.isdisjoint(tools.names):
-            sparing_used = await self._within(tools.frame - SEAM, used)
-            if sparing_used.frame <= tools.frame - SEAM:
-                tools, size = sparing_used, size.plus(0)
-        chat = prompt.chat.with_fields(tools=tools.tools)
-        return replace(prompt, chat=chat, size=size, untrimmed=self._frame.tokens + history, abridged=tools.names)
-
-    async def _within(self, target: int, used: Collection[str] = ()) -> Abridged:
-        """Shorten the tools until the frame is down to `target`, or as near as it can be."""
+    async def _shortened(self) -> Abridged:
+        """Shorten the tools until the frame is down to the target, or as near as it can be."""
         chat = self._whole.chat
-        aim = self._short.whole_cost * target / self._frame.tokens
+        short = await asyncio.to_thread(self._short_tools)
+        scale = short.whole_cost / self._frame.tokens
+        aim = self._target * scale
         for _ in range(AIMS):
-            tools = await asyncio.to_thread(self._short.within, int(aim), used)
+            tools = await asyncio.to_thread(short.within, int(min(aim, self._wish * scale)), int(aim))
             frame = (await self._trimmer.sizer.frame(chat.with_fields(tools=tools))).tokens
-            if frame <= target:
+            if frame <= self._target:
                 break
-            aim = aim * AIM_LOWER - (frame - target)
+            aim = aim * AIM_LOWER - (frame - self._target)
         pairs = zip(tools, chat.tools, strict=True)
         return Abridged(tools, tuple(tool_name(short) for short, whole in pairs if short != whole), frame)
 
-    def _used_tools(self, settled: int) -> set[str]:
-        """Name the tools that had been called by the last cut, or when the history first overflowed.
-
-        Later calls don't count yet, because each change of the tools costs Ollama's whole cache.
-        """
-        called: set[str] = set()
-        size = self._frame.tokens
-        for position, message in enumerate(self._whole.chat.messages):
-            has_overflowed = size > self._trimmer.budget.prompt
-            if position >= settled and has_overflowed and message.get("role") == "assistant":
-                break
-            size += self._frame.costs.message(message)
-            called.update(map(tool_name, message.get("tool_calls", ())))
-        return called
+    def _short_tools(self) -> ShortTools:
+        chat, costs = self._whole.chat, self._frame.costs
+        # A deferred tool was loaded in order to be called.
+        everyday = {*everyday_tools(chat.tools, self._trimmer.policy), *loads_in(chat)}
+        return ShortTools(chat.tools, lambda tool: costs.text(as_go_json(tool)), everyday)
 
 
-async def _cost(frame: Frame, messages: Iterable[Message]) -> int:
-    return await asyncio.to_thread(lambda: frame.costs.history(list(messages)))
+async def _cost(frame: Frame, messages: list[Message]) -> int:
+    return await asyncio.to_thread(frame.costs.history, messages)

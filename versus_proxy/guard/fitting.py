@@ -60,7 +60,7 @@ class Fitting:
             sizer = await self.sizer.with_images_counted(self.chat, self.window)
             return await replace(self, sizer=sizer).decide(exactly=exactly, after_rejection=after_rejection)
         whole = Prompt(self.chat, size, size.tokens)
-        smallest = await self._made_smaller(whole) if size.tokens > self.budget.prompt and self._trims else whole
+        smallest = await self._made_smaller(whole) if self._trims else whole
         if self.sizer.guess and smallest.cuts and smallest.size.tokens <= self.budget.window:
             smallest = replace(smallest, size=await self.sizer.exact(smallest.chat))
         limit = self.budget.prompt if self.policy.on_overflow == "refuse" else self.budget.ceiling
@@ -129,8 +129,11 @@ class Fitting:
 
     async def _made_smaller(self, whole: Prompt) -> Prompt:
         trimmer = Trimmer(self.request, self.sizer, self.budget, self.policy)
-        abridger = await Abridger.if_needed(trimmer, whole) if self.policy.shrink_tools else None
-        return await (abridger.fit() if abridger else trimmer.fit(whole))
+        if self.policy.shrink_tools and (
+            abridger := await Abridger.if_needed(trimmer, whole, early=not self._observes)
+        ):
+            return await abridger.fit()
+        return await trimmer.fit(whole) if whole.size.tokens > self.budget.prompt else whole
 
     async def _refuse(self, smallest: Prompt, limit: int) -> Refusal:
         return Refusal(

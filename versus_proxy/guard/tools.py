@@ -22,6 +22,11 @@ _CLASSES = {r"\d": "0-9", r"\w": "A-Za-z0-9_", r"\s": " "}
 _BEYOND_A_GRAMMAR = re.compile(r"\\[A-Za-z0-9]|\(\?[^:]|(?<![\[\\])\^|(?<!\\)\$")
 # llama.cpp matches a pattern against a string as JSON writes it.
 _ANY_JSON_TEXT = r'([^"\\\x00-\x1f]|[\\]["\\nt])*'
+_EVERYDAY = re.compile(
+    "^(read|write|edit|multi_?edit|view)(_?files?)?$|create_file|replace_string|patch|bash|shell|exec_command|run_(in_terminal|command)"
+    "|grep|glob|file_search|^(ls|list_dir\\w*)$|skill|tool_?search|^(task|agent)$|subagent|spawn_agent",
+    re.IGNORECASE,
+)
 UNGROUPED = "other"
 # A name that starts with one of these says what the tool does, not whose it is.
 _VERB = re.compile(
@@ -47,6 +52,14 @@ def tools_for_model(chat: Chat, model: Model, policy: Policy) -> tuple[list[Tool
     if limit := policy.description_limit:
         tools = [_with_short_descriptions(tool, limit) for tool in tools]
     return tools, hidden
+
+
+def everyday_tools(tools: list[Tool], policy: Policy) -> set[str]:
+    """Name an agent's own tools for files, the shell, skills and subagents, and those that hold its state."""
+    servers = server_of_each(list(map(tool_name, tools)))
+    kept = (*policy.keep_results, *policy.keep_arguments, *policy.keep_answers)
+    own = {name for name, server in servers.items() if server == UNGROUPED or name.startswith("multi_agent")}
+    return {name for name in servers if matches(name, kept) or (name in own and _EVERYDAY.search(name))}
 
 
 def by_server(tools: dict[str, int]) -> dict[str, int]:

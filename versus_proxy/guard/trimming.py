@@ -59,7 +59,7 @@ class Trimmer:
     async def _frames(self, frame: Frame, abridged_to: int | None) -> Frames:
         """Charge a deferred tool from the result that loaded it on, so that loading one moves no earlier cut."""
         chat = self.request.chat
-        loads = await asyncio.to_thread(_loads, chat)
+        loads = await asyncio.to_thread(loads_in, chat)
         most = max(frame.tokens, abridged_to) if abridged_to else math.inf
         if not loads:
             return Frames(frame.tokens, max(frame.tokens, abridged_to or 0))
@@ -114,7 +114,7 @@ class Trimmer:
         return in_doubt and size.method != "rendered"
 
 
-def _loads(chat: Chat) -> dict[str, int]:
+def loads_in(chat: Chat) -> dict[str, int]:
     """Find the position of the first result that says of each tool that it is loaded."""
     results = [(at, message) for at, message in enumerate(chat.messages) if message.get("role") == "tool"]
     notes = [(at, text) for at, result in reversed(results) if IS_LOADED in (text := result.get("content", ""))]
