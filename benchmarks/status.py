@@ -10,6 +10,7 @@ import statistics
 import tempfile
 import time
 import tracemalloc
+from itertools import count
 from pathlib import Path
 
 from tests.conversations import TOOLS, chat, history
@@ -19,6 +20,7 @@ from versus_proxy.chat import Chat
 from versus_proxy.exchange import Exchange
 from versus_proxy.history.callers import origin_of
 from versus_proxy.server.log import make_logger
+from versus_proxy.settings import Settings
 from versus_proxy.state import StateFolder
 from versus_proxy.status.board import Board
 from versus_proxy.turn.turn import Turn
@@ -26,6 +28,8 @@ from versus_proxy.turn.turn import Turn
 WINDOW = 32768
 REPEATS = 9
 TURNS_A_CONVERSATION = 5
+NUMBERS = count(1)
+SETTINGS = Settings()
 
 
 async def finished(messages, folder, window=WINDOW):
@@ -52,7 +56,7 @@ async def cpu_times(board, folder):
         after = []
         for _ in range(REPEATS):
             started = time.process_time()
-            board.observe(exchange)
+            board.observe(exchange, next(NUMBERS), SETTINGS)
             observed = time.process_time()
             await board.feed.snapshot()
             on_path.append(observed - started)
@@ -67,7 +71,7 @@ async def memory(board, folder):
     tracemalloc.start()
     for number in range(1, 12_001):
         seed, turn = divmod(number, TURNS_A_CONVERSATION)
-        board.observe(await finished(history(6 + turn, 150, seed), folder, window=2048))
+        board.observe(await finished(history(6 + turn, 150, seed), folder, window=2048), next(NUMBERS), SETTINGS)
         if number % 100 == 0:
             await board.feed.snapshot()
         if number % 1000 == 0:

@@ -110,7 +110,7 @@ def keep(scratch: Path, path: Path, *, replacing: bool, test: str | None) -> Non
                 return
         else:
             earlier = list(Recording(path))
-        _write(path, earlier + [replace(record, test=test) for record in new], scratch.glob("vocabulary-*"))
+        _write(path, earlier + [replace(record, test=test, turn=None) for record in new], scratch.glob("vocabulary-*"))
 
 
 def _has_failed(record: Record) -> bool:

@@ -15,6 +15,9 @@ from tests.clients.terminal import Terminal
 pytestmark = opt_in
 
 WINDOW = 32768
+LONG_RESULT = 1000
+# Shorter tools save some tokens too, and are in no row.
+TOOLS_SAVED = 1500
 # What `run` itself prints, and the test's own folder, are no dialog.
 OUR_OWN_LINES = re.compile(r"^.*(?:versus-proxy run|Watch it at|/home/project).*$", re.MULTILINE)
 
@@ -31,9 +34,42 @@ async def work(rig, user, name):
         assert model.missing == []
 
 
+async def check_the_cards(rig):
+    """Compare what the page says with the prompts that the server rendered."""
+    status = (await rig.proxy.get("/versus/status")).json
+    turns = [one for one in status["requests"] if one["generations"]]
+    cards = {kind: set() for kind in ("round", "subagent", "summary", "side")}
+    for turn, generation in zip(turns, in_order_of_ending(rig.model.history, turns), strict=True):
+        cards[generation.kind].add(turn["conversation"])
+        full = (await rig.proxy.get(f"/versus/requests/{turn['id']}")).json
+        had = {one["position"]: one["text"] for one in full["prompt"]["client"] if one["role"] == "tool"}
+        for position, text in had.items():
+            is_cut = any(cut["position"] == position for cut in full["cut_list"])
+            # The job reads some files twice.
+            if list(had.values()).count(text) == 1 and len(text) > LONG_RESULT:
+                assert (text.strip() in generation.prompt) != is_cut, (turn["id"], position)
+        if turn["cuts"] and generation.kind == "round":
+            went = turn["untrimmed"] - generation.tokens
+            assert sum(cut["tokens"] for cut in full["cut_list"]) == pytest.approx(went, rel=0.15, abs=TOOLS_SAVED)
+        said = [one["text"] for one in full["prompt"]["client"] if one["role"] == "user"]
+        for words in (job.TASK, job.AGREEMENT, job.CORRECTION, job.QUESTION):
+            assert words in generation.prompt or not any(words in text for text in said) or turn["instructions_cut"]
+
+    (main,) = [card for card in status["conversations"] if card["id"] in cards["round"]]
+    assert cards["summary"] == cards["round"] and len(cards["subagent"] - cards["round"]) == 1
+    assert (main["compactions"], main["words_cut"]) == (1, None)
+    assert "changing_prefix" not in [flag["kind"] for flag in main["flags"]]
+
+
+def in_order_of_ending(generations, turns):
+    """Requests that overlap may end in another order than they began."""
+    waiting = list(generations)
+    return [waiting.pop([one.tokens for one in waiting].index(turn["tokens"])) for turn in turns]
+
+
 @pytest.mark.parametrize("name", HANDS)
 async def test_the_job_is_done_and_no_dialog_is_about_the_proxy(start_rig, name):
-    rig = await start_rig(WINDOW, job.Worker)
+    rig = await start_rig(WINDOW, job.Worker, show_prompts=True)
     for place, text in job.PROJECT.items():
         rig.write(place, text)
     DRIVERS[name].script(rig)
@@ -46,6 +82,7 @@ async def test_the_job_is_done_and_no_dialog_is_about_the_proxy(start_rig, name)
         (rig.home.parent / "sent.json").write_text(json.dumps(rig.model.generations))
         (rig.home.parent / "status.json").write_text((await rig.proxy.get("/versus/status")).text)
 
+    await check_the_cards(rig)
     money, totals = ((rig.project / place).read_text() for place in job.CHANGED)
     assert money == job.MONEY.replace(job.OLD_ROUNDING, job.NEW_ROUNDING).replace("def cents", "def to_cents")
     assert "money.to_cents(" in totals and not rig.model.subagents_moves

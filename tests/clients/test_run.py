@@ -286,3 +286,17 @@ async def test_a_star_stays_alone_except_for_codex_which_ignores_it(start, proxy
         monkeypatch.setenv(name, "*")
     async with start(client) as run:
         assert (await run.heard())["variables"]["no_proxy"] == exempt
+
+
+async def test_doctor_finds_its_proxy_and_it_records(start, aiohttp_server, unused_tcp_port, monkeypatch, tmp_path):
+    upstream = await aiohttp_server(StandIn().app)
+    monkeypatch.setenv("VERSUS_UPSTREAM", str(upstream.make_url("")))
+    monkeypatch.setenv("VERSUS_PORT", str(unused_tcp_port))
+    monkeypatch.setenv("VERSUS_STATE_DIR", str(tmp_path / "state"))
+    async with start("--context-length", "32k", "--record", tmp_path / "recorded", "claude-code") as run:
+        url = (await run.heard())["variables"]["ANTHROPIC_BASE_URL"].partition("/p/")[0]
+        await run.ask("chat")
+        assert f"The proxy is running at {url}" in (await run_command("doctor")).stdout
+        await run.exit(0)
+    assert "No proxy answers" in (await run_command("doctor")).stdout
+    assert "Hello" in (await run_command("explain", tmp_path / "recorded", "--turn", 1, "--prompt")).stdout

@@ -30,7 +30,7 @@ async def test_explain_reads_a_request_in_any_dialect(ollama, tmp_path, dialect,
 
 async def test_explain_a_recorded_turn():
     text = (await run_command("explain", SHIPPED / "trimmed.versus")).output
-    assert "results" in text and "█" in text and "the whole message" in text
+    assert "results" in text and "█" in text and "A result of read_file: gone" in text
     first = (await run_command("explain", SHIPPED / "trimmed.versus", "--turn", "1")).output
     assert (
         f"{records(SHIPPED / 'trimmed.versus')[0].prompt_tokens:,} tokens (exact)" in first and "Nothing would" in first

@@ -28,7 +28,10 @@ async def test_it_lists_the_cuts_that_the_page_does(fake_proxy, explain):
     listed = json.loads(await explain(proxy, body, "--json"))["cut_list"]
     assert len(listed) == len(shown) > 1 and all(any(cut.items() <= one.items() for one in shown) for cut in listed)
     lines = [" ".join(line.split()) for line in (await explain(proxy, body)).splitlines()]
-    assert f"1 user {listed[0]['tokens']:,} its middle, with the user's own words" in lines
+    assert (
+        f"1 {listed[0]['tokens']:,} A user's message: shortened, and lost its middle, with the user's own words"
+        in lines
+    )
 
 
 async def test_it_names_abridged_tools(fake_proxy, explain):

@@ -29,7 +29,7 @@ async def recorded(fake_proxy, tmp_path):
     return tmp_path / "first"
 
 
-@pytest.mark.parametrize(("live", "derived"), [(Model, {"features", "runner"}), (Cut, set()), (Repair, set())])
+@pytest.mark.parametrize(("live", "derived"), [(Model, {"features", "runner"}), (Cut, {"fate"}), (Repair, set())])
 def test_the_format_has_a_place_for_every_field(live, derived):
     places = {one.name for one in fields(getattr(stored, live.__name__))}
     assert {one.name for one in fields(live)} - places == derived

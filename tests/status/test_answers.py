@@ -1,6 +1,8 @@
 """What a conversation's card says without a click."""
 
-from tests.conversations import code, say
+import pytest
+
+from tests.conversations import code, say, tool_round
 from tests.status.helpers import agent, failing, rounds, status_of, user
 from tests.upstreams import last, piece, replying
 
@@ -66,8 +68,8 @@ async def test_only_what_the_turn_before_had_not_lost_is_new(fake_proxy):
     for length in (12, 24):
         await proxy.chat(agent(user("Go"), *rounds(range(length), tokens=300)))
         lists.append((await card(proxy))["latest"]["cut_list"])
-    earlier = {(cut["position"], cut["kind"]) for cut in lists[0]}
-    assert all(cut["new"] == ((cut["position"], cut["kind"]) not in earlier) for cut in lists[1])
+    earlier = {(cut["position"], cut["kind"], cut["fate"]) for cut in lists[0]}
+    assert all(cut["new"] == ((cut["position"], cut["kind"], cut["fate"]) not in earlier) for cut in lists[1])
     assert not all(cut["new"] for cut in lists[1])
     assert lists[1][0]["new"] and all(cut["new"] for cut in lists[0])
 
@@ -85,7 +87,7 @@ async def test_a_summary_that_lost_words_or_failed_shows_on_the_card(fake_proxy)
     summary = wordy(9)
     summary["messages"].append(user("CRITICAL: Respond with TEXT ONLY"))
     await proxy.chat(summary, headers=SESSION)
-    assert (await card(proxy))["words_cut"]["first_turn"] == 1
+    assert (await card(proxy))["words_cut"]["first_turn"] == 2
     proxy.upstream.reply = failing("bad gateway", 502)
     await proxy.chat(summary, headers=SESSION)
     assert (await card(proxy))["latest"]["result"] == "error"
@@ -97,3 +99,99 @@ async def test_the_advice_goes_once_the_window_is_larger(fake_proxy):
     assert "Raise num_ctx" in (await card(proxy))["advice"]
     await proxy.chat(agent(user(code(5000)), options={"num_ctx": 16384}))
     assert (await card(proxy))["advice"] == ""
+
+
+async def test_a_plan_that_was_cut_is_a_loss_with_a_setting(fake_proxy):
+    proxy = await fake_proxy()
+    plan = {"role": "assistant", "content": code(2500)}
+    await proxy.chat(agent(user("Plan it"), plan, user("Yes"), *rounds(range(12), tokens=300)))
+    told = await card(proxy)
+    assert plan["content"] not in str(proxy.upstream.generations[-1]["messages"][1:]).replace("\\n", "\n")
+    assert [(one["kind"], one["first_turn"]) for one in told["losses"]] == [("plan", 1)] and "Raise" in told["advice"]
+
+
+async def test_old_results_that_went_are_no_loss(fake_proxy):
+    proxy = await fake_proxy()
+    await proxy.chat(agent(user("Go"), *rounds(range(30), tokens=300)))
+    told = await card(proxy)
+    assert (told["turns_trimmed"], told["losses"], told["advice"], told["was_checked"]) == (1, [], "", True)
+
+
+async def test_a_fault_is_told_apart_by_whether_it_was_mended_and_when(fake_proxy):
+    proxy = await fake_proxy()
+    good, bad = (
+        replying(piece(tool_calls=[{"function": {"name": "read_file", "arguments": arguments}}]), last())
+        for arguments in ({"path": "a"}, {})
+    )
+    replies = iter([bad, good, good, bad, bad, bad])
+    proxy.upstream.reply = lambda request, body: next(replies)(request, body)
+    for length in range(3):
+        await proxy.chat(agent(user("Go"), *rounds(range(length))))
+    told = [(one["kind"], one["result"], one["last_turn"]) for one in (await card(proxy))["repairs"]]
+    assert told == [("missing_argument", "mended", 1), ("missing_argument", "not mended", 3)]
+
+
+@pytest.mark.parametrize("thinking", ["none", "shown", "hidden"])
+async def test_the_table_adds_up_to_what_went_and_lists_nothing_that_stayed(live_proxy, thinking):
+    proxy = await live_proxy(context_length=4096)
+    skill = tool_round(99, code(300, 99), "skill", {"name": "money"})
+    thought = "" if thinking == "none" else code(200)
+    steps = [m for n in range(30) for m in tool_round(n, code(300, n), thinking=thought)]
+    body = agent(user("Go"), *skill, *steps, *[user("More")] * (thinking == "hidden"), model="caller")
+    await proxy.chat(body)
+    turn = (await proxy.get("/versus/requests/1")).json
+    cuts = turn["cut_list"]
+    went = (await proxy.post("/versus/count", body)).json["prompt_tokens"] - turn["tokens"]
+    assert sum(cut["tokens"] for cut in cuts) == pytest.approx(went, rel=0.1)
+    assert not {2, 3} & {cut["position"] for cut in cuts}
+    assert {cut["words"].partition(":")[0] for cut in cuts} == {"A call to read_file", "A result of read_file"}
+
+
+@pytest.mark.parametrize("headers", [SESSION, {}])
+async def test_subagents_that_fork_from_one_history_get_a_card_each(fake_proxy, headers):
+    proxy = await fake_proxy()
+    trunk = [user("Go"), *rounds(range(3))]
+    await proxy.chat(agent(*trunk), headers=headers)
+    for length in range(8):
+        for seed in (1, 2, 3):
+            steps = rounds(range(length), seed, tokens=150)
+            await proxy.chat(agent(*trunk, *tool_round(9, "forked"), user(f"Part {seed}"), *steps), headers=headers)
+    cards = sorted((await status_of(proxy))["conversations"], key=lambda one: one["id"])
+    assert [(one["turns"], one["kinship"]) for one in cards] == [(9, ""), (8, "branch of #1"), (8, "branch of #1")]
+    assert not any(one["flags"] or one["compactions"] for one in cards)
+
+
+async def test_a_subagent_with_an_id_of_its_own_leaves_its_parent_the_first_card(fake_proxy):
+    proxy = await fake_proxy()
+    trunk = [user("Go"), *rounds(range(3))]
+    await proxy.chat(agent(*trunk), headers=SESSION)
+    await proxy.chat(agent(*trunk, *rounds([7]), user("Part 1")), headers=SESSION | {"x-claude-code-agent-id": "a"})
+    await proxy.chat(agent(*trunk, *rounds([8])), headers=SESSION)
+    status = await status_of(proxy)
+    assert [one["conversation"] for one in status["requests"]] == [1, 2, 1]
+    assert status["conversations"][1]["kinship"] == "subagent of #1"
+
+
+async def test_a_client_that_rewords_its_last_message_and_goes_on_has_not_forked(fake_proxy):
+    proxy = await fake_proxy()
+    trunk = [user("Go"), *rounds(range(3))]
+    await proxy.chat(agent(*trunk, user("More <a reminder for this turn>")))
+    await proxy.chat(agent(*trunk, user("More"), *rounds([4])))
+    assert len((await status_of(proxy))["conversations"]) == 1
+
+
+@pytest.mark.parametrize("tools", [{}, {"tools": []}])
+async def test_an_edited_message_is_no_compaction(fake_proxy, tools):
+    proxy = await fake_proxy()
+    start = [user("Go"), {"role": "assistant", "content": "So?"}]
+    await proxy.chat(agent(*start, user("Left"), *rounds(range(6)), **tools), headers=SESSION)
+    await proxy.chat(agent(*start, user("Right"), **tools), headers=SESSION)
+    assert not any(one["compacted"] for one in (await status_of(proxy))["requests"])
+
+
+async def test_a_finding_on_many_models_names_a_few(fake_proxy):
+    proxy = await fake_proxy(context_length=4096)
+    (fake,) = proxy.upstream.answers["/api/tags"]["models"]
+    proxy.upstream.answers["/api/tags"]["models"] = [fake | {"name": f"m{n}:latest"} for n in range(23)]
+    small = [one for one in (await status_of(proxy))["findings"] if "small for an agent" in one["message"]]
+    assert [one["subject"] for one in small] == ["m0:latest, m1:latest, m2:latest and 20 more"]

@@ -90,7 +90,7 @@ async def test_an_update_keeps_the_chosen_turn_the_focus_and_the_scroll(proxy, o
     rows = page.locator(".conversation .cuts tbody tr")
     await expect(rows).to_have_count(len(turn["cut_list"]))
     cut = turn["cut_list"][0]
-    await expect(rows.first).to_contain_text(f"{cut['position']}{cut['role']}{cut['tool'] or ''}{cut['tokens']:,}")
+    await expect(rows.first).to_contain_text(f"{cut['position']}{cut['tokens']:,}{cut['words']}")
 
     where = "[document.activeElement.textContent, document.activeElement.getBoundingClientRect().top, scrollY > 0]"
     before = await page.evaluate(where)
@@ -158,7 +158,9 @@ async def test_each_card_answers_the_three_questions_without_a_click(fake_proxy,
     await expect(page.locator("[data-conversation='1'] .heading")).to_have_attribute("aria-expanded", "false")
     main, one, other = (page.locator(f"[data-conversation='{number}'] .answers dd") for number in (1, 2, 3))
     await expect(main).to_have_text([re.compile(r"Cut on \d turns, first at turn \d"), "None.", re.compile("^Raise")])
-    await expect(one).to_have_text(["All kept.", "A call written as text was made a real call (3 turns).", "None."])
+    await expect(one).to_have_text(
+        ["All kept.", "A call written as text was made a real call (3 turns, last on turn 14).", "None."]
+    )
     await expect(other.first).to_contain_text("cudaMalloc failed")
 
 
@@ -167,3 +169,52 @@ async def test_the_page_says_when_state_found_no_room(proxy, open_page):
     await proxy.chat(agent(user("Go"), *records))
     page = await open_page(proxy)
     await expect(page.locator(".conversation")).to_contain_text("was no room for some instructions or state")
+
+
+async def test_a_refused_first_message_is_not_said_to_be_kept(proxy, open_page):
+    await proxy.chat(agent(user(code(5000))))
+    page = await open_page(proxy)
+    await expect(page.locator(".answers dd").first).to_have_text("Turn 1 was refused, so the model saw none of it.")
+
+
+async def test_a_fix_stands_once(proxy, open_page):
+    proxy.upstream.reply = failing("cudaMalloc failed", 502)
+    for task in ("One", "Two"):
+        await converse(proxy, range(2), task)
+    page = await open_page(proxy)
+    await expect(page.locator(".requests li")).to_have_count(4)
+    await expect(page.locator(".fix", has_text="Lower --context-length")).to_have_count(1)
+
+
+async def test_by_default_a_turn_says_how_to_see_its_prompt(fake_proxy, open_page, tmp_path):
+    plain, recording = await fake_proxy(), await fake_proxy(record=tmp_path / "r")
+    for proxy, words in ((plain, "show_prompts = true"), (recording, f"explain {tmp_path / 'r'} --turn 2 --prompt")):
+        await converse(proxy, range(2), "Find the marmot")
+        page = await open_page(proxy)
+        await expect(page.locator(".conversation .how")).to_contain_text(words)
+        await expect(page.locator("main")).not_to_contain_text("marmot")
+
+
+@pytest.mark.parametrize("width", [WIDE, NARROW])
+async def test_the_search_says_what_became_of_a_phrase_and_markup_stays_text(fake_proxy, open_page, width):
+    proxy = await fake_proxy(show_prompts=True)
+    steps = [m for n in range(30) for m in tool_round(n, f"{code(150, n)}\nneedle ({n})\n{code(150, n + 50)}")]
+    for end in (40, 60):
+        await proxy.chat(agent(user(f"Find the\nmarmot {HOSTILE}"), *steps[:end]))
+    sent = proxy.upstream.generations[-1]["messages"]
+    shortened = next(one for one in sent if "characters cut" in one["content"])["tool_call_id"].removeprefix("call_")
+    page = await open_page(proxy, width)
+    await page.get_by_role("button", name="Show the prompt").click()
+    await expect(page.locator(".was-sent")).to_contain_text(HOSTILE)
+    await expect(page.locator(".had .new").first).to_contain_text("new at this cut")
+    await expect(page.locator("img")).to_have_count(0)
+    for phrase, verdict in {
+        "the MARMOT": "Kept, in the logbook",
+        "needle (29)": "Kept, in message",
+        f"needle ({shortened})": "Shortened: it was in the part",
+        "needle (0)": "Gone, with message 3 (tool, read_file)",
+        "beaver": "Not found",
+    }.items():
+        await page.get_by_label("Search the prompt").fill(phrase)
+        await expect(page.locator(".search p")).to_contain_text(verdict)
+    assert await page.evaluate("document.documentElement.scrollWidth") <= width

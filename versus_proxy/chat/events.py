@@ -57,6 +57,11 @@ class Finished:
         return nanoseconds / 1e9 if nanoseconds else None
 
     @property
+    def reply_seconds(self) -> float | None:
+        nanoseconds = self.chunk.get("eval_duration")
+        return nanoseconds / 1e9 if nanoseconds else None
+
+    @property
     def stop_sequence(self) -> str | None:
         """The sequence that ended the reply, where that is known. No server's stream names one."""
         return self.chunk.get("stop_sequence")

@@ -10,7 +10,8 @@ from versus_proxy.cli.options import guard_options, json_option, settings_from, 
 from versus_proxy.cli.report import memory_text, say, show_json, show_table
 from versus_proxy.diagnose.examination import Doctor, Report
 from versus_proxy.diagnose.findings import ModelReport
-from versus_proxy.diagnose.running_proxy import ask_proxy, usual_url
+from versus_proxy.diagnose.running_proxy import ask_proxy, proxy_urls, usual_url
+from versus_proxy.diagnose.wording import first_few
 
 STYLES = {"problem": "bold red", "warning": "yellow", "note": "cyan"}
 YES_OR_NO = {True: "yes", False: "no"}
@@ -43,14 +44,14 @@ def doctor(models: tuple[str, ...], load: bool, as_json: bool, **flags: Any) -> 
 
     async def examine() -> Report:
         # Before anything is loaded, which would hide who used a model last.
-        proxy = await ask_proxy(url, settings, for_budgets=not own_settings)
+        proxies = [await ask_proxy(one, settings, for_budgets=not own_settings) for one in proxy_urls(settings)]
+        proxy = next(filter(None, proxies), None)
         async with connected(settings, slow=load, loads=load) as link:
             served = proxy.budgets if proxy else {}
             guard = link.guard.with_settings(steady_vscode=proxy.steady_vscode) if proxy else link.guard
             report = await Doctor(guard, link.state, served).examine(models, load=load, progress=link.progress)
-        if proxy:
-            report.proxy = url
-            report.findings += proxy.findings
+        report.proxy = proxy.url if proxy else None
+        report.findings += [finding for one in proxies if one for finding in one.findings]
         return report
 
     report = asyncio.run(examine())
@@ -78,7 +79,7 @@ def _show(report: Report, url: str) -> None:
             say(f"{model.model}: {ours}, {report.server} counts {check.ollama:,}.")
 
     for finding, names in report.grouped().items():
-        say(f"\n{finding.level.title()}: {', '.join(names)}".rstrip(": "), STYLES[finding.level])
+        say(f"\n{finding.level.title()}: {first_few(names)}".rstrip(": "), STYLES[finding.level])
         say(f"  {finding.message}\n  Fix: " + finding.fix.replace("\n", "\n  "))
 
 

@@ -13,9 +13,10 @@ from versus_proxy.chat.repairs import HistoryKind
 from versus_proxy.chat.wire import checked_object
 from versus_proxy.cli.connection import connected
 from versus_proxy.cli.options import guard_options, json_option, settings_from, upstream_option
+from versus_proxy.cli.prompts import ShownPrompt, prompt_of_request, prompt_of_turn, show_prompt
 from versus_proxy.cli.recording import verifier_for
 from versus_proxy.cli.report import bar, plain, say, show_json, show_table
-from versus_proxy.diagnose.wording import CUT_WORDS, RepairCount, count_repairs, size_text
+from versus_proxy.diagnose.wording import RepairCount, count_repairs, cut_text, size_text
 from versus_proxy.dialects.addresses import BY_NAME, guess_dialect
 from versus_proxy.guard.decisions import Decision, Refusal, break_down
 from versus_proxy.guard.guard import Guard
@@ -79,12 +80,13 @@ async def explain_turn(recording: Recording, turn: int | None, verifier: Verifie
 
 def _chosen(recording: Recording, turn: int | None) -> Record:
     chosen = None
-    number = 0
+    count = 0
     for number, record in recording.chats():
+        count += 1
         if number == turn or (turn is None and record.facts):
             chosen = record
     if chosen is None:
-        raise RecordingError(f"there is no such turn; the recording has {number}")
+        raise RecordingError(f"there is no such turn; the recording has {count}, which `recording list` shows")
     return chosen
 
 
@@ -117,27 +119,37 @@ def _explain(decision: Decision, tokens: int, label: str) -> Explanation:
 @click.command()
 @click.argument("path", type=click.Path(exists=True, allow_dash=True, path_type=Path))
 @click.option("--turn", type=int, help="For a recording.  [default: the last]")
+@click.option("--prompt", "shows_prompt", is_flag=True, help="Print what the model is sent, in place of the figures.")
 @click.option("--dialect", type=click.Choice(DIALECTS), help="For a request file.  [default: by its shape]")
 @click.option("--profile", metavar="NAME", help="For a request file: a profile of the settings file.")
 @upstream_option
 @guard_options
 @json_option
 def explain(
-    path: Path, turn: int | None, dialect: str | None, profile: str | None, as_json: bool, **flags: Any
+    path: Path,
+    turn: int | None,
+    shows_prompt: bool,
+    dialect: str | None,
+    profile: str | None,
+    as_json: bool,
+    **flags: Any,
 ) -> None:
     """Show where a request's tokens go and what would be cut. PATH is a JSON request, -, or a recording."""
 
-    async def of_request() -> Explanation:
+    async def of_request() -> Explanation | ShownPrompt:
         body = _read_request(path)
         settings = settings_from(flags).for_profile(profile)
         async with connected(settings) as link:
             link.progress("Counting, which loads the model")
             speaks = BY_NAME[dialect]() if dialect else guess_dialect(body)
-            return await explain_request(link.guard, speaks.decode(body))
+            return await (prompt_of_request if shows_prompt else explain_request)(link.guard, speaks.decode(body))
 
-    async def of_turn() -> Explanation:
+    async def of_turn() -> Explanation | ShownPrompt:
         recording = Recording(path)
-        return await explain_turn(recording, turn, verifier_for(recording, flags))
+        verifier = verifier_for(recording, flags)
+        if shows_prompt:
+            return await prompt_of_turn(_chosen(recording, turn), verifier, as_recorded=not any(flags.values()))
+        return await explain_turn(recording, turn, verifier)
 
     recorded = path.is_dir() or path.suffix == SUFFIX or turn is not None
     if recorded and (profile or dialect):
@@ -145,6 +157,8 @@ def explain(
     explained = asyncio.run(of_turn() if recorded else of_request())
     if as_json:
         show_json(explained)
+    elif isinstance(explained, ShownPrompt):
+        show_prompt(explained)
     else:
         _show(explained)
 
@@ -220,9 +234,9 @@ def _show_trim(explained: Explanation) -> None:
         say(f"  cuts, by kind: {', '.join(f'{kind} ({count})' for kind, count in explained.cuts.items())}")
     rows = []
     for cut in explained.cut_list:
-        lost = CUT_WORDS[cut.kind]
+        lost = cut_text(cut)
         what = plain(f"{lost}, with the user's own words", "red") if cut.instruction else lost
-        rows.append([cut.position, cut.role, cut.tool, cut.tokens, what])
+        rows.append([cut.position, cut.tokens, what])
     if rows:
         say()
-        show_table(["position", "role", "tool", "tokens lost (estimate)", "what is cut"], rows)
+        show_table(["position", "tokens lost (estimate)", "what is cut"], rows)

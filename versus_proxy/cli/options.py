@@ -42,6 +42,7 @@ upstream_option = click.option(
     help="The address of Ollama or llama-server.  [default: http://127.0.0.1:11434]",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+record_option = click.option("--record", metavar="DIR", help="Store every exchange in this folder.")
 recording_argument = click.argument("path", type=click.Path(exists=True, path_type=Path))
 
 

@@ -20,7 +20,7 @@ def plain(value: object, style: str = "") -> Text:
     if value is None:
         value = ""
     text = f"{value:,}" if type(value) is int else str(value)
-    return Text("".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text), style)
+    return Text("".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text), style)
 
 
 def say(value: object = "", style: str = "", *, err: bool = False) -> None:

@@ -18,12 +18,12 @@ from typing import Any
 import click
 
 from versus_proxy.cli.choice import Choice, choice_options, find_target
-from versus_proxy.cli.options import guard_options, printable, upstream_option, watched_settings
+from versus_proxy.cli.options import guard_options, printable, record_option, upstream_option, watched_settings
 from versus_proxy.cli.report import say
 from versus_proxy.clients.launch import AGENTS, Launch, agent_named, command_for
 from versus_proxy.clients.setups import setup_for
 from versus_proxy.clients.windows import HABITS
-from versus_proxy.diagnose.running_proxy import callers_since, running_proxy, usual_url
+from versus_proxy.diagnose.running_proxy import callers_since, noted_for_doctor, running_proxy, usual_url
 from versus_proxy.server.app import create_app
 from versus_proxy.server.listening import listening
 from versus_proxy.server.log import make_logger
@@ -44,6 +44,7 @@ OTHER_SIGNALS = ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 @choice_options
 @upstream_option
 @guard_options
+@record_option
 @click.argument("client")
 @click.argument("arguments", metavar="[ARGS]...", nargs=-1, type=click.UNPROCESSED)
 def run(
@@ -131,7 +132,8 @@ async def _private_proxy(watch: SettingsWatch) -> AsyncIterator[str]:
     say(f"Starting a proxy for this run. Its log is {path}", err=True)
     with log:
         async with listening(create_app(settings, make_logger(settings.log_format, log), watch=watch)) as url:
-            yield url
+            with noted_for_doctor(url, settings):
+                yield url
 
 
 async def _exit_status(command: list[str], variables: dict[str, str]) -> int:

@@ -8,7 +8,7 @@ import click
 from structlog.typing import FilteringBoundLogger
 from yarl import URL
 
-from versus_proxy.cli.options import guard_options, run_server, upstream_option, watched_settings
+from versus_proxy.cli.options import guard_options, record_option, run_server, upstream_option, watched_settings
 from versus_proxy.server.app import create_app
 from versus_proxy.server.log import make_logger
 from versus_proxy.settings import Settings
@@ -23,7 +23,7 @@ LOCAL_HOSTS = ("localhost", "127.0.0.1")
 @click.option("--host", metavar="ADDRESS", help="Where to listen.  [default: 127.0.0.1]")
 @click.option("--port", type=int, help="The port to listen on.  [default: 11435]")
 @guard_options
-@click.option("--record", metavar="DIR", help="Store every exchange in this folder.")
+@record_option
 @click.option("--log-format", type=click.Choice(["text", "json"]), help="[default: text]")
 def serve(**flags: Any) -> None:
     """Run the proxy in front of Ollama. Edits of the settings file take effect while it runs."""

@@ -1,7 +1,7 @@
 """Asks a running proxy for its windows and warnings, since it alone knows the flags that it was started with."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 
 from yarl import URL
@@ -19,10 +19,29 @@ from versus_proxy.upstream.catalog import Catalog
 from versus_proxy.upstream.client import Client
 from versus_proxy.upstream.model import Model
 
+RUN_NOTE = "run-on-port-"
+
 
 def usual_url(settings: Settings) -> str:
     """Give the address at which this machine reaches a proxy with these settings."""
     return parse_upstream(str(URL.build(scheme="http", host=settings.host, port=settings.port)))
+
+
+@contextmanager
+def noted_for_doctor(url: str, settings: Settings) -> Iterator[None]:
+    """Leave the port of a proxy that `run` started in the state folder, for as long as it runs."""
+    note = settings.state_dir / f"{RUN_NOTE}{URL(url).port}"
+    note.touch()
+    try:
+        yield
+    finally:
+        note.unlink(missing_ok=True)
+
+
+def proxy_urls(settings: Settings) -> list[str]:
+    """List where a proxy may run: at the usual address, and for each `run`."""
+    ports = [note.name.removeprefix(RUN_NOTE) for note in sorted(settings.state_dir.glob(f"{RUN_NOTE}*"))]
+    return [usual_url(settings), *(f"http://127.0.0.1:{port}" for port in ports if port.isdecimal())]
 
 
 @asynccontextmanager
@@ -50,8 +69,8 @@ async def callers_since(start: float, url: str, settings: Settings) -> set[str] 
 async def served_budgets(url: str, settings: Settings) -> dict[str, Budget]:
     """Ask the proxy for each model's real budget, loading none. Empty if no proxy runs there."""
     async with running_proxy(url, settings) as proxy:
-        listed = (await proxy.call(f"/p/{MONITOR_PROFILE}/v1/models"))["data"] if proxy else []
-    return {m["id"]: Budget(m["context_length"], m["max_output_tokens"]) for m in listed if "context_length" in m}
+        listed = (await proxy.call(f"/p/{MONITOR_PROFILE}/v1/models")).get("data") if proxy else None
+    return {m["id"]: Budget(m["context_length"], m["max_output_tokens"]) for m in listed or () if "context_length" in m}
 
 
 async def target_from_proxy(url: str, settings: Settings, name: str | None, profile: str | None) -> Target | None:
@@ -104,6 +123,7 @@ async def _newest_for_agents(ollama: Client, catalog: Catalog) -> Model:
 
 @dataclass(frozen=True, slots=True)
 class ProxyReport:
+    url: str
     steady_vscode: bool
     findings: list[Finding]
     # The real ones, by model.
@@ -120,8 +140,10 @@ async def ask_proxy(url: str, settings: Settings, *, for_budgets: bool) -> Proxy
             budgets = await served_budgets(url, settings) if for_budgets else {}
         except ProxyError as error:
             message = f"The proxy at {url} can't be asked for its windows and warnings: {error.message}"
-            return ProxyReport(settings.steady_vscode, [Finding("warning", message, "Give doctor the same api_key.")])
-    return ProxyReport(status["steady_vscode"], _findings_in(status), budgets)
+            return ProxyReport(
+                url, settings.steady_vscode, [Finding("warning", message, "Give doctor the same api_key.")]
+            )
+    return ProxyReport(url, status["steady_vscode"], _findings_in(status), budgets)
 
 
 async def _without_ollama(url: str, settings: Settings) -> ProxyReport | None:
@@ -135,7 +157,7 @@ async def _without_ollama(url: str, settings: Settings) -> ProxyReport | None:
         return None
     message = f"The proxy at {url} is running, but can't use its Ollama, so every chat fails."
     fix = f"See {url}/versus/ for the cause, and check the --upstream that it was started with."
-    return ProxyReport(settings.steady_vscode, [Finding("warning", message, fix)])
+    return ProxyReport(url, settings.steady_vscode, [Finding("warning", message, fix)])
 
 
 def _findings_in(status: Json) -> list[Finding]:

@@ -1,15 +1,18 @@
 """Plain words for sizes, cuts and repairs, which `explain` and the status page share."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from versus_proxy.chat.repairs import Repair
+from versus_proxy.trim import Cut
 from versus_proxy.turn.faults import REMEDIES
 
 if TYPE_CHECKING:
     from versus_proxy.recording import record
+
+FIRST_NAMES = 3
 
 SIZE_WORDS = {"exact": "", "bound": "at most ", "estimate": "about "}
 CUT_WORDS = {
@@ -23,6 +26,7 @@ CUT_WORDS = {
     "plan": "a plan or an answer that there was no room to keep",
     "state": "instructions or state that there was no room to keep",
 }
+_MESSAGE_WORDS = {"user": "A user's message", "assistant": "A reply", "tool": "A tool's result"}
 REPAIR_WORDS: dict[str, str] = {
     "broken_arguments": "An earlier call's arguments were not JSON, and were mended",
     "image_left_out": "An image was left out, since the model can't see",
@@ -51,6 +55,22 @@ class RepairCount:
     tool: str
     count: int
     words: str
+
+
+def cut_text(cut: Cut) -> str:
+    """Say what a message was, and what became of it."""
+    what = _MESSAGE_WORDS.get(cut.role, "A notice of the client's")
+    if cut.tool:
+        what = f"A call to {cut.tool}" if cut.role == "assistant" else f"A result of {cut.tool}"
+    if cut.fate == "shortened":
+        return f"{what}: shortened, and lost {CUT_WORDS[cut.kind]}"
+    fate = "gone" if cut.fate == "gone" else "gone, but for the logbook's lines on it"
+    return f"{what}: {fate}" if cut.kind == "messages" else f"{what}: {fate}; it was {CUT_WORDS[cut.kind]}"
+
+
+def first_few(names: Sequence[str]) -> str:
+    listed = ", ".join(names[:FIRST_NAMES])
+    return f"{listed} and {len(names) - FIRST_NAMES} more" if len(names) > FIRST_NAMES + 1 else ", ".join(names)
 
 
 def size_text(tokens: int, label: str) -> str:

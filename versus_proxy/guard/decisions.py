@@ -86,6 +86,8 @@ class _Decided(Sized):
     abridged: tuple[str, ...] = ()
     # What would have been done, if `observe` hadn't passed the chat.
     would: Action | None = None
+    # What the template adds and leaves out. It is measured only for a cut.
+    measured_costs: TokenCosts | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -87,6 +87,7 @@ class Fitting:
             notices=sent.notices,
             cuts=cut.cuts,
             abridged=cut.abridged,
+            measured_costs=cut.measured_costs,
             window=self.window,
             budget=self.budget,
             sizer=self.sizer,

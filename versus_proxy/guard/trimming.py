@@ -10,6 +10,7 @@ from versus_proxy.guard.budget import Budget
 from versus_proxy.guard.shaping import Request
 from versus_proxy.guard.sizing import Frame, PromptSize, PromptSizer
 from versus_proxy.settings import Policy
+from versus_proxy.tokens.costs import TokenCosts
 from versus_proxy.trim import Cut, Frames, Limits, trim
 
 # A trimmed prompt that is still this many windows long isn't worth an exact count.
@@ -31,6 +32,7 @@ class Prompt:
     # How many messages the history had when the trim last cut it.
     settled: int = 0
     notices: tuple[str, ...] = ()
+    measured_costs: TokenCosts | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +93,7 @@ class Trimmer:
             cuts=tuple(result.cuts),
             settled=result.settled,
             notices=self._notices(result.cuts),
+            measured_costs=frame.costs if frame.rendered else None,
         )
 
     def _notices(self, cuts: list[Cut]) -> tuple[str, ...]:

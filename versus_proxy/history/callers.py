@@ -29,6 +29,7 @@ _BY_SYSTEM_PROMPT = {
 }
 _VSCODE_OPTIONS = ("_conversationId", "_capturingTokenCorrelationId")
 _ID_HEADERS = ("X-Claude-Code-Session-Id", "X-Opencode-Session-Id", "Session-Id", "Session_id", "X-Session-Id")
+_AGENT_HEADER = "X-Claude-Code-Agent-Id"
 _PRODUCT = re.compile(r"[\w.-]{1,40}")
 
 _SIDE_PROMPTS = ("You are a title generator",)
@@ -42,6 +43,8 @@ class Caller:
     name: str
     # A hash of the client's own id for the conversation, if it sends one.
     conversation_id: int | None = None
+    # A hash of its id for a subagent of that conversation.
+    agent_id: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +67,8 @@ def caller_of(headers: Mapping[str, str], chat: Chat | None) -> Caller:
     given = chat.options.get("_conversationId") if chat else None
     for header in _ID_HEADERS:
         given = given or headers.get(header)
-    return Caller(_client_name(headers.get("User-Agent", ""), chat), hash(str(given)) if given else None)
+    ids = [hash(str(one)) if one else None for one in (given, headers.get(_AGENT_HEADER))]
+    return Caller(_client_name(headers.get("User-Agent", ""), chat), *ids)
 
 
 def _purpose_of(chat: Chat) -> Purpose:

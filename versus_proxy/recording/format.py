@@ -11,6 +11,7 @@ import struct
 import tempfile
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -91,8 +92,15 @@ class Recording:
                 raise RecordingError(f"{path}: {error.strerror}") from None
 
     def chats(self) -> Iterator[tuple[int, Record]]:
-        """Yield each chat with its turn number, which every command uses."""
-        return enumerate((record for record in self if record.dialect), 1)
+        """Yield each chat with its turn number, which every command uses. No two get the same."""
+        taken: set[int] = set()
+        highest = 0
+        for record in self:
+            if record.dialect:
+                turn = record.turn if record.turn and record.turn not in taken else highest + 1
+                taken.add(turn)
+                highest = max(highest, turn)
+                yield turn, record
 
     def vocabulary(self, name: str) -> Json:
         beside = [file.with_name(Path(name).name) for file in self.files]
@@ -123,6 +131,16 @@ class Recording:
             self.damage[path] = f"{path} is unfinished after {whole} exchanges; its last one was skipped"
         except (zstd.ZstdError, EOFError, ValueError, KeyError, TypeError, RecursionError):
             self.damage[path] = f"{path} is damaged after {whole} exchanges; all that follows was skipped"
+
+
+def count_exchanges(path: Path) -> int:
+    """Count a file's exchanges without unpacking them."""
+    count = 0
+    with path.open("rb") as file, suppress(_UnfinishedError, ValueError):
+        file.readline(LONGEST_HEADER)
+        for _ in _frames(file):
+            count += 1
+    return count
 
 
 class _UnfinishedError(Exception):

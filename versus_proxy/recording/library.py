@@ -52,7 +52,7 @@ class Library:
         request = record.request
         if record.dialect:
             self.chats += 1
-        label = f"turn {self.chats}" if record.dialect else f"{request.method} {request.path}"
+        label = f"turn {record.turn or self.chats}" if record.dialect else f"{request.method} {request.path}"
         finished = record.ending != "hang-up"
         own = self._test is not None and record.test == self._test
 

@@ -189,5 +189,7 @@ class Record:
     interrupted: bool = False
     # Of the tests that share a recording, the one that made this exchange.
     test: str | None = None
+    # A chat's number, as the status page showed it. Without one, a chat follows the one before.
+    turn: int | None = None
     # The format that it was first stored in. Version 1 left out `each_cut` and the model's facts after `remote`.
     version: int = VERSION

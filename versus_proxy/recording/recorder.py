@@ -1,13 +1,16 @@
 """Turns finished exchanges into records and writes them, off the event loop and without ever failing a chat."""
 
 import asyncio
+import os
 import re
 import secrets
 import threading
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from cachetools import TTLCache
@@ -17,7 +20,7 @@ from versus_proxy.chat import Json, ProxyError
 from versus_proxy.chat.wire import parse_object
 from versus_proxy.exchange import Exchange, Reply, Transcript
 from versus_proxy.recording.facts import facts_of, outcome_of, stored_repairs
-from versus_proxy.recording.format import SUFFIX, FileWriter, save_vocabulary
+from versus_proxy.recording.format import SUFFIX, FileWriter, count_exchanges, save_vocabulary
 from versus_proxy.recording.masking import masked_record
 from versus_proxy.recording.record import Record, Request, Response, Sent
 from versus_proxy.recording.secrets import Secrets, SlowMaskError
@@ -38,6 +41,8 @@ LARGEST_FILE = 64 * 1024 * 1024
 FILES_PER_LIMIT = 8
 # A file under any other name was put there by somebody who wants to keep it.
 _OWN_NAME = re.compile(rf"\d{{8}}T\d{{12}}-[0-9a-f]{{4}}{re.escape(SUFFIX)}")
+# Has a byte for each turn that the folder has seen. Proxies that share the folder can append to it without a lock.
+TALLY = ".turns"
 
 
 class Recorder:
@@ -53,25 +58,40 @@ class Recorder:
         self._vocabularies: dict[str, str] = {}
         self._failed_folders: TTLCache[Path, bool] = TTLCache(1, PAUSE_SECONDS)
 
-    async def record(self, exchange: Exchange, settings: Settings, ollama: Client) -> None:
+    async def record(self, exchange: Exchange, turn: int | None, settings: Settings, ollama: Client) -> None:
         """Write the exchange to the file. A hang-up meanwhile doesn't stop that."""
         if not (exchange.transcript and settings.record):
             return
-        task = asyncio.create_task(self._record(exchange, exchange.transcript, settings.record, settings, ollama))
+        task = asyncio.create_task(self._record(exchange, turn, exchange.transcript, settings.record, settings, ollama))
         self._pending.add(task)
         task.add_done_callback(self._pending.discard)
         await asyncio.shield(task)
+
+    @staticmethod
+    def next_turn(folder: Path, after: int) -> int:
+        """Take a number above `after` that no turn in the folder has."""
+        # A folder that can't be written is reported when the record is.
+        with suppress(OSError), open(folder / TALLY, "ab", buffering=0, opener=partial(os.open, mode=0o600)) as tally:
+            tally.write(b"." * max(1, after + 1 - tally.tell()))
+            return max(after + 1, tally.tell())
+        return after + 1
 
     async def close(self) -> None:
         await asyncio.gather(*self._pending)
         self._threads.shutdown()
 
     async def _record(
-        self, exchange: Exchange, transcript: Transcript, folder: Path, settings: Settings, ollama: Client
+        self,
+        exchange: Exchange,
+        turn: int | None,
+        transcript: Transcript,
+        folder: Path,
+        settings: Settings,
+        ollama: Client,
     ) -> None:
         def store(vocabulary: str | None) -> None:
             record = self._masked(_record_of(exchange, transcript, settings, vocabulary), settings)
-            self._write(record, folder, settings.record_limit)
+            self._write(replace(record, turn=turn), folder, settings.record_limit)
 
         try:
             vocabulary = await self._vocabulary(exchange, folder, ollama)
@@ -179,6 +199,15 @@ def make_folder(path: Path) -> None:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
         raise ProxyError(f"can't record in {path}: {error.strerror}") from None
+
+
+def start_tally(folder: Path) -> None:
+    """Have the turns to come numbered after all that the folder holds."""
+    files, tally = list(folder.rglob(f"*{SUFFIX}")), folder / TALLY
+    with suppress(OSError):
+        if not (files and tally.exists()):
+            tally.touch(0o600)
+            tally.write_bytes(b"." * sum(map(count_exchanges, files)))
 
 
 class RecordingFolder:

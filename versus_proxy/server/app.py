@@ -56,15 +56,18 @@ class Proxy:
         self._board = Board(self._state, log)
         self._routes = route_table(self._board)
         self._recorder: Recorder | None = None
+        self._last_turn = 0
         self.use(settings)
 
     def use(self, settings: Settings) -> None:
         """Apply settings to the requests to come. A request in flight keeps the settings that it began with."""
         if settings.record:
-            from versus_proxy.recording.recorder import Recorder, make_folder
+            from versus_proxy.recording.recorder import Recorder, make_folder, start_tally
 
             make_folder(settings.record)
+            start_tally(settings.record)
             self._recorder = self._recorder or Recorder(self._log)
+        self._board.feed.prompts.keep(settings.show_prompts)
         self._settings = settings
         self._admission = Admission(settings, self._via)
 
@@ -125,11 +128,20 @@ class Proxy:
 
     async def _report(self, exchange: Exchange, guard: LiveGuard) -> None:
         self._guards.note(exchange.error)
-        if exchange.dialect:
+        turn = self._next_turn(guard.settings) if exchange.dialect else None
+        if turn:
             try:
-                self._board.observe(exchange)
+                self._board.observe(exchange, turn, guard.settings)
             except Exception as error:
                 # The reply's last bytes are still to be sent.
                 self._log.error("a turn could not be reported", traceback=frames_of(error))
         if exchange.transcript and self._recorder:
-            await self._recorder.record(exchange, guard.settings, guard.upstream.client)
+            await self._recorder.record(exchange, turn, guard.settings, guard.upstream.client)
+
+    def _next_turn(self, settings: Settings) -> int:
+        """Number a chat, for the page, the log and the recording alike."""
+        if settings.record and self._recorder:
+            self._last_turn = self._recorder.next_turn(settings.record, self._last_turn)
+        else:
+            self._last_turn += 1
+        return self._last_turn

@@ -9,7 +9,7 @@ from http import HTTPStatus
 
 from aiohttp import web
 
-from versus_proxy.chat import Chat, Json, ProxyError
+from versus_proxy.chat import Chat, Json, ProxyError, to_json
 from versus_proxy.chat.wire import fields, parse_request
 from versus_proxy.dialects.addresses import DIALECTS
 from versus_proxy.dialects.anthropic import Anthropic
@@ -182,6 +182,10 @@ async def _past_request(board: Board, visit: Visit, guard: LiveGuard) -> web.Res
         found = None
     if found is None:
         raise ProxyError("no such request is kept; /versus/status lists their ids", HTTPStatus.NOT_FOUND)
+    if prompt := board.feed.prompts.get(found["id"]):
+        # The prompt is JSON already, and may be too large to write again on the event loop.
+        body = b'{"prompt":%b,%b' % (prompt, to_json(found)[1:])
+        return web.Response(body=body, content_type="application/json", headers={"Cache-Control": "no-store"})
     return json_response(found)
 
 

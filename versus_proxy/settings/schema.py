@@ -235,6 +235,7 @@ class Settings(Policy):
     record: FolderOrOff = None
     record_limit: FolderLimit = None
     record_masks: Patterns = ()
+    show_prompts: bool = False
     api_key: SecretStr | None = None
     models: dict[str, ModelSettings] = Field(default_factory=dict)
     profiles: dict[str, Policy] = Field(default_factory=dict)

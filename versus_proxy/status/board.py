@@ -16,8 +16,10 @@ from versus_proxy.chat.wire import LONGEST_NAME
 from versus_proxy.diagnose.bypass import BYPASSED, BypassWatch
 from versus_proxy.diagnose.examination import Doctor
 from versus_proxy.diagnose.findings import UNREACHABLE_FIX, Finding, reach_finding
+from versus_proxy.diagnose.wording import first_few
 from versus_proxy.exchange import LONGEST_NOTICE, Exchange
 from versus_proxy.guards import LiveGuard
+from versus_proxy.settings import Settings
 from versus_proxy.state import StateFolder
 from versus_proxy.status.chat_log import Warnings, log_exchange
 from versus_proxy.status.conversations import Conversations
@@ -54,7 +56,7 @@ async def check_health(guard: LiveGuard) -> tuple[Json, Finding | None]:
 
 
 def described(finding: Finding, models: list[str]) -> Json:
-    return asdict(finding) | {"models": models}
+    return asdict(finding) | {"models": models, "subject": first_few(models)}
 
 
 class Checkup:
@@ -126,14 +128,14 @@ class Board:
             fix = "`versus-proxy setup CLIENT` prints the address to use, and where the API key goes."
             self._rejections[error.status] = Finding("warning", message, fix)
 
-    def observe(self, exchange: Exchange) -> None:
+    def observe(self, exchange: Exchange, turn: int, settings: Settings) -> None:
         chat = exchange.chat
         placed = self.feed.conversations.place(exchange.origin, chat, exchange.started) if chat else None
         result = result_of(exchange)
         if placed and placed.purpose != "side":
             self._warnings.check_cuts(exchange, placed.conversation)
-        log_exchange(self.log, exchange, placed, result)
-        self.feed.add(exchange, placed, result)
+        log_exchange(self.log, exchange, turn, placed, result)
+        self.feed.add(exchange, turn, placed, result, settings)
         self.metrics.add(exchange)
         if chat and (model := exchange.guarded_model):
             self._warnings.check_probe(model)
@@ -162,6 +164,7 @@ class Board:
             "upstream": guard.upstream.client.address,
             "on_overflow": guard.settings.on_overflow,
             "steady_vscode": guard.settings.steady_vscode,
+            "show_prompts": self.feed.prompts.are_kept,
             "findings": findings,
             "bypassed": self.bypass.models,
             "running": [describe_running(so_far(), self.feed.conversations) for so_far in running[:LISTED_RUNNING]],

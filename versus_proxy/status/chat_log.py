@@ -13,14 +13,17 @@ from versus_proxy.exchange import Exchange
 from versus_proxy.state import StateFolder
 from versus_proxy.status.conversations import Conversation, Placed
 from versus_proxy.status.results import Result, failed_retry
-from versus_proxy.status.turn_records import LISTED_NAMES, LONGEST_TOOL_NAME
+from versus_proxy.status.turn_records import LISTED_NAMES
+from versus_proxy.status.waste import LONGEST_TOOL_NAME
 from versus_proxy.trim.losses import FOR_GOOD, Cut
 from versus_proxy.upstream.failures import UnreachableError
 from versus_proxy.upstream.model import Model
 
 
-def log_exchange(log: FilteringBoundLogger, exchange: Exchange, placed: Placed | None, result: Result) -> None:
-    line: Json = {"client": exchange.origin.caller.name}
+def log_exchange(
+    log: FilteringBoundLogger, exchange: Exchange, turn: int, placed: Placed | None, result: Result
+) -> None:
+    line: Json = {"turn": turn, "client": exchange.origin.caller.name}
     if placed:
         line["conversation"] = placed.conversation.number
         line["purpose"] = placed.purpose if placed.purpose != "turn" else None

@@ -4,28 +4,24 @@ A history is recognised from the hashes of a few of its messages, so the work is
 don't count, since some clients keep changing theirs.
 """
 
-from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
 
-from versus_proxy.chat import Chat, Json, Message, tool_name
+from versus_proxy.chat import Chat, Message, tool_name
 from versus_proxy.chat.messages import leading_system
 from versus_proxy.chat.wire import LONGEST_NAME
-from versus_proxy.diagnose.wording import REPAIR_WORDS
-from versus_proxy.exchange import Exchange
-from versus_proxy.guard.refusal import window_lever
 from versus_proxy.history.callers import Caller, Origin, Purpose
 from versus_proxy.history.keys import message_key
-from versus_proxy.status.habits import Signs
+from versus_proxy.status.habits import Flag, Signs
+from versus_proxy.status.stories import Story
+from versus_proxy.status.waste import Waste
 from versus_proxy.upstream.catalog import full_name
 
 FIRST_MESSAGES = 8
 LAST_MESSAGES = 3
 SEARCHED_MESSAGES = 48
 
-# The causes of these repairs stay in a history, so they are made again on each turn.
-MADE_EVERY_TURN = ("instruction_placed", "image_left_out", "broken_arguments", "user_message_added", "reply_added")
 
 KEPT_CONVERSATIONS = 32
 # A history that is left with less than this share of its messages has been compacted.
@@ -98,6 +94,12 @@ class Outline:
         opening = range(min(self.first_reply or self.length, FIRST_MESSAGES, len(other)))
         return all(self.keys[at] == other.key(at) for at in opening)
 
+    def is_left_by(self, other: HashedMessages) -> bool:
+        """True if `other` has this history's opening and first reply, and has gone another way for no longer."""
+        if self.first_reply is None or not self.first_reply < len(other) <= self.length:
+            return False
+        return self.opens_like(other) and self.keys[self.first_reply] == other.key(self.first_reply)
+
     def _ends_within(self, later: HashedMessages) -> bool:
         if self.first_reply is None or self.length < LAST_MESSAGES:
             return False
@@ -111,50 +113,6 @@ class Outline:
             if not is_twin and all(later.key(place + offset) == key for offset, key in enumerate(ending)):
                 return True
         return False
-
-
-@dataclass(slots=True)
-class Story:
-    """The answers on a conversation's card: were words lost, what was repaired, and which setting to change."""
-
-    # The turns on which some of the user's words were not in the prompt: how many, and the first and the last.
-    words_cut: Json | None = None
-    repairs: Counter[str] = field(default_factory=Counter)
-    advice: str = ""
-    window: int = 0
-
-    def add(self, exchange: Exchange, turn: int | None) -> None:
-        self.repairs.update(exchange.repair_counts.keys())
-        for kind in self.repairs.keys() & MADE_EVERY_TURN:
-            self.repairs[kind] = 1
-        decision = exchange.decision
-        if not decision or turn is None:
-            return
-        if decision.window.tokens > self.window:
-            self.advice = ""
-        self.window = decision.window.tokens
-        is_longest = self.window == decision.model.trained
-        more_room = "Use a model with a longer window" if is_longest else f"Raise {window_lever(decision.window)}"
-        if exchange.clipped_from:
-            self._note_cut_words(turn, exchange.started, certain=False)
-            self.advice = "Let the proxy guard these chats: Ollama clipped one that went past the guard."
-        elif exchange.action == "trim" and any(cut.instruction for cut in decision.cuts):
-            self._note_cut_words(turn, exchange.started, certain=True)
-            self.advice = f"{more_room}, so that your words fit. Until then, say again what still matters."
-        elif exchange.ending == "wall" or exchange.action == "refuse":
-            self.advice = f"{more_room}: turn {turn} didn't fit the window."
-
-    def described(self) -> Json:
-        repairs = [{"kind": kind, "words": REPAIR_WORDS[kind], "turns": turns} for kind, turns in self.repairs.items()]
-        return {"words_cut": self.words_cut, "repairs": repairs, "advice": self.advice}
-
-    def _note_cut_words(self, turn: int, time: float, *, certain: bool) -> None:
-        known = self.words_cut or {"turns": 0, "first_turn": turn, "first_time": time, "certain": False}
-        self.words_cut = known | {
-            "turns": known["turns"] + 1,
-            "last_turn": turn,
-            "certain": certain or known["certain"],
-        }
 
 
 @dataclass(slots=True)
@@ -173,6 +131,8 @@ class Conversation:
     model: str
     started: float
     updated: float
+    # Such as "subagent of #3". Empty for a conversation of its own.
+    kinship: str = ""
     # The outline of its last ordinary turn. None while it has had only side requests.
     outline: Outline | None = None
     # A hash of the names of its tools. None if it has none.
@@ -188,6 +148,10 @@ class Conversation:
     tally: Tally = field(default_factory=Tally)
     story: Story = field(default_factory=Story)
     signs: Signs = field(default_factory=Signs)
+    waste: Waste = field(default_factory=Waste)
+
+    def flags(self) -> list[Flag]:
+        return self.signs.flags() + self.waste.flags()
 
 
 @dataclass(frozen=True, slots=True)
@@ -220,7 +184,7 @@ class Conversations:
         caller, purpose = origin.caller, origin.purpose
         conversation, link = self._find(origin, chat, history)
         if conversation is None:
-            conversation = self._start(caller, _model_of(chat), now)
+            conversation = self._start(caller, _model_of(chat), now, self._kinship(caller, history))
         self.kept.remove(conversation)
         self.kept.append(conversation)
         conversation.updated = now
@@ -257,6 +221,10 @@ class Conversations:
             model = _model_of(chat)
             candidates = [known for known in candidates if known.model == model]
         closest, link = _closest(candidates, history)
+        # Only agents fork. Aider, which has no tools, rewrites the end of its history on every turn.
+        may_fork = bool(chat.tools) and purpose == "turn" and link in (Link.NONE, Link.REVISES)
+        if may_fork and _left_behind([closest] if closest and link else candidates, history):
+            return None, Link.NONE
         if link:
             return closest, link
 
@@ -270,13 +238,22 @@ class Conversations:
                 return known, Link.NONE
         return None, Link.NONE
 
-    def _start(self, caller: Caller, model: str, now: float) -> Conversation:
+    def _kinship(self, caller: Caller, history: HashedMessages) -> str:
+        main = replace(caller, agent_id=None)
+        family = [known for known in self.kept if known.caller == main]
+        if not caller.agent_id and (left := _left_behind(family, history)):
+            return f"branch of #{left.number}"
+        if caller.conversation_id is None or not family:
+            return ""
+        return f"{'subagent of' if caller.agent_id else 'beside'} #{min(known.number for known in family)}"
+
+    def _start(self, caller: Caller, model: str, now: float, kinship: str) -> Conversation:
         if len(self.kept) >= KEPT_CONVERSATIONS:
             # A run of single requests must not push out the conversations that go on.
             single = [known for known in self.kept if known.tally.turns <= 1]
             self.kept.remove(single[0] if len(single) > KEPT_CONVERSATIONS // 2 else self.kept[0])
         self.seen += 1
-        self.kept.append(Conversation(self.seen, caller, model, now, now))
+        self.kept.append(Conversation(self.seen, caller, model, now, now, kinship))
         return self.kept[-1]
 
 
@@ -292,6 +269,16 @@ def _closest(candidates: list[Conversation], history: HashedMessages) -> tuple[C
             closest = known
             best = rank
     return closest, best[0]
+
+
+def _left_behind(candidates: list[Conversation], history: HashedMessages) -> Conversation | None:
+    """Find the oldest conversation from which this history branches, by a fork or an edited message."""
+    left = [
+        known
+        for known in candidates
+        if known.outline and not known.awaits_summary and known.outline.is_left_by(history)
+    ]
+    return min(left, key=lambda known: known.number, default=None)
 
 
 def _model_of(chat: Chat) -> str:
@@ -320,6 +307,7 @@ def _was_compacted(conversation: Conversation, origin: Origin, history: HashedMe
     before = conversation.outline
     if before is None or link >= Link.REVISES:
         return False
-    if len(history) < before.length * COMPACTED_SHARE:
+    # A history is also shorter after an edited message, but then it has lost its end.
+    if len(history) < before.length * COMPACTED_SHARE and (link is Link.OVERLAPS or conversation.awaits_summary):
         return True
     return (conversation.awaits_summary or link is Link.NONE) and origin.opens_with_summary

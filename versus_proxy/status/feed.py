@@ -1,4 +1,4 @@
-"""The recent chats and their conversations. It is bounded, and holds no text of a prompt or a reply."""
+"""The recent chats and their conversations. It is bounded, and only its `prompts` can hold any text."""
 
 import asyncio
 from collections import deque
@@ -8,17 +8,20 @@ from dataclasses import asdict
 from functools import partial
 from weakref import WeakKeyDictionary
 
-from cachetools import FIFOCache
+from cachetools import FIFOCache, LRUCache
 from structlog.typing import FilteringBoundLogger
 
 from versus_proxy.chat import Json
 from versus_proxy.exchange import Exchange
 from versus_proxy.guard.decisions import Decision
+from versus_proxy.settings import Policy, Settings
 from versus_proxy.status.chat_log import frames_of
 from versus_proxy.status.conversations import Conversation, Conversations, Placed, Tally
 from versus_proxy.status.habits import STEADY_SHARE, PromptHashes, Sign
+from versus_proxy.status.kept_prompts import KeptPrompts
 from versus_proxy.status.results import Result
 from versus_proxy.status.turn_records import CUTS_OF_ONE_TURN, CutLists, TurnRecord, cuts_to_keep, fill_of, summary_of
+from versus_proxy.status.waste import REPLIES_TO_JUDGE_TOOLS, ThinkingTime, called_tools, unused_tools_flag
 from versus_proxy.upstream.catalog import KEPT_MODELS
 from versus_proxy.upstream.model import Model
 
@@ -33,6 +36,7 @@ Job = Callable[[], Awaitable[None]]
 
 KEPT_REQUESTS = 300
 CUTS_IN_A_SNAPSHOT = 50
+KEPT_CALLED_TOOLS = 2000
 
 
 class Backlog:
@@ -72,6 +76,7 @@ class Feed:
 
     def __init__(self, log: FilteringBoundLogger) -> None:
         self.conversations = Conversations()
+        self.prompts = KeptPrompts()
         self._log = log
         self._total = Tally()
         self._turns: FIFOCache[int, TurnRecord] = FIFOCache(KEPT_REQUESTS)
@@ -81,28 +86,29 @@ class Feed:
         # The last request to each model's weights, and whether it was a side request.
         self._last_by_model: FIFOCache[str, tuple[PromptHashes, bool]] = FIFOCache(KEPT_MODELS)
         self._last_turns: WeakKeyDictionary[Conversation, PromptHashes] = WeakKeyDictionary()
+        # By the client's name and the tool's. A tool that one conversation calls is of use to the others too.
+        self._called: LRUCache[tuple[str, int], bool] = LRUCache(KEPT_CALLED_TOOLS)
         self._backlog = Backlog(self._note_failure)
 
-    def add(self, exchange: Exchange, placed: Placed | None, result: Result) -> None:
+    def add(self, exchange: Exchange, number: int, placed: Placed | None, result: Result, settings: Settings) -> None:
         for tally in self._tallies(placed):
             tally.turns += 1
             if exchange.action == "trim":
                 tally.trimmed += 1
             if exchange.repairs and exchange.ending == "done":
                 tally.mended += 1
-        number = self._total.turns
-        record = TurnRecord(summary_of(exchange, number, placed, result))
+        record = TurnRecord(summary_of(exchange, number, placed, result, settings))
         self._turns[number] = record
         before = self._latest.get(placed.conversation) if placed else None
         if placed:
             conversation = placed.conversation
             is_own = placed.purpose != "side"
-            conversation.story.add(exchange, conversation.own_turns if is_own else None)
+            conversation.story.add(exchange, number, is_side_request=not is_own)
             if placed.purpose == "turn" or (is_own and exchange.error) or conversation not in self._latest:
                 self._latest[conversation] = record
         if placed and (decision := exchange.decision):
             self._backlog.add(
-                partial(self._measure, record, before, exchange, decision, placed), exchange.request_bytes
+                partial(self._measure, record, before, exchange, decision, placed, settings), exchange.request_bytes
             )
 
     async def snapshot(self) -> Json:
@@ -126,10 +132,18 @@ class Feed:
         return [self._total, placed.conversation.tally] if placed else [self._total]
 
     async def _measure(
-        self, record: TurnRecord, before: TurnRecord | None, exchange: Exchange, decision: Decision, placed: Placed
+        self,
+        record: TurnRecord,
+        before: TurnRecord | None,
+        exchange: Exchange,
+        decision: Decision,
+        placed: Placed,
+        policy: Policy,
     ) -> None:
         record.earlier_cuts_key = before.cuts_key if before and not placed.compacted else None
-        record.fill = await asyncio.to_thread(fill_of, exchange, decision)
+        record.fill, tool_costs = await asyncio.to_thread(fill_of, exchange, decision)
+        if exchange.chat:
+            await self.prompts.add(record.summary["id"], exchange, exchange.chat)
         if decision.cuts:
             record.cuts_key = self._cuts.keep(await asyncio.to_thread(cuts_to_keep, decision))
         if exchange.guarded_model:
@@ -141,7 +155,19 @@ class Feed:
         if (chat := exchange.chat) and exchange.outcomes and not chat.renders_only:
             hashes = await asyncio.to_thread(PromptHashes.of, chat, exchange.outcomes[0].fitted)
         signs, changed_options = self._compare(exchange, placed, hashes, decision.model) if hashes else ([], [])
-        self._note_signs(placed, signs, changed_options, decision.model)
+        conversation = placed.conversation
+        raised = {flag.kind for flag in conversation.flags()}
+        if hashes and placed.purpose == "turn":
+            await self._note_waste(conversation, exchange, decision, tool_costs, policy)
+        if placed.compacted:
+            signs.append("compacted")
+        if placed.purpose == "summary":
+            signs.append("summary asked")
+        conversation.signs.add(signs, changed_options, decision.model)
+        for flag in conversation.flags():
+            if flag.kind not in raised:
+                names = {"client": conversation.caller.name, "conversation": conversation.number}
+                self._log.warning(flag.message, flag=flag.kind, **names, fix=flag.fix)
 
     def _compare(
         self, exchange: Exchange, placed: Placed, hashes: PromptHashes, model: Model
@@ -161,18 +187,17 @@ class Feed:
                 signs.append("side request")
         return signs, changed_options
 
-    def _note_signs(self, placed: Placed, signs: list[Sign], changed_options: list[str], model: Model) -> None:
-        conversation = placed.conversation
-        if placed.compacted:
-            signs.append("compacted")
-        if placed.purpose == "summary":
-            signs.append("summary asked")
-        raised = {flag.kind for flag in conversation.signs.flags()}
-        conversation.signs.add(signs, changed_options, model)
-        for flag in conversation.signs.flags():
-            if flag.kind not in raised:
-                names = {"client": conversation.caller.name, "conversation": conversation.number}
-                self._log.warning(flag.message, flag=flag.kind, **names, fix=flag.fix)
+    async def _note_waste(
+        self, conversation: Conversation, exchange: Exchange, decision: Decision, costs: dict[str, int], policy: Policy
+    ) -> None:
+        chat, client, waste = decision.request.chat, conversation.caller.name, conversation.waste
+        waste.thinking.append(await asyncio.to_thread(ThinkingTime.of, exchange))
+        for name in await asyncio.to_thread(called_tools, exchange, chat):
+            self._called[client, hash(name)] = True
+        # A reply and its result are two messages.
+        if max(conversation.own_turns, len(chat.messages) // 2) >= REPLIES_TO_JUDGE_TOOLS:
+            used = {name for name in costs if (client, hash(name)) in self._called}
+            waste.unused_tools = await asyncio.to_thread(unused_tools_flag, decision, costs, used, policy)
 
     def _note_failure(self, error: Exception) -> None:
         self._log.error("a turn could not be measured for the status page", traceback=frames_of(error))
@@ -182,13 +207,14 @@ class Feed:
         return {
             "id": conversation.number,
             "client": conversation.caller.name,
+            "kinship": conversation.kinship,
             "model": latest.summary["model"],
             "started": conversation.started,
             "updated": conversation.updated,
             "compactions": conversation.compactions,
             **_tally_fields(conversation.tally),
             **conversation.story.described(),
-            "flags": [asdict(flag) for flag in conversation.signs.flags()],
+            "flags": [asdict(flag) for flag in conversation.flags()],
             "latest": self._in_full(latest, CUTS_IN_A_SNAPSHOT),
         }
 

@@ -15,7 +15,7 @@ from versus_proxy.settings.schema import RUNNER_OPTIONS
 from versus_proxy.upstream.model import Model
 
 Sign = Literal["summary asked", "compacted", "system prompt", "tools", "history", "reloaded", "side request"]
-FlagKind = Literal["compacting", "changing_prefix", "reloading", "side_requests"]
+FlagKind = Literal["compacting", "changing_prefix", "reloading", "side_requests", "unused_tools", "long_thinking"]
 
 # Summaries are judged over more turns than the rest, since even a few are too many.
 TURNS_FOR_SUMMARIES = 40

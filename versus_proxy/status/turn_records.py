@@ -6,11 +6,15 @@ from cachetools import LRUCache
 
 from versus_proxy.chat import Json
 from versus_proxy.chat.wire import LONGEST_NAME
-from versus_proxy.diagnose.wording import CUT_WORDS, count_repairs
+from versus_proxy.diagnose.wording import count_repairs, cut_text
 from versus_proxy.exchange import Exchange
 from versus_proxy.guard.decisions import Decision, Refusal
+from versus_proxy.settings import Settings
 from versus_proxy.status.conversations import Placed
+from versus_proxy.status.kept_prompts import command_for_prompt
 from versus_proxy.status.results import Result
+from versus_proxy.status.stories import repair_result
+from versus_proxy.status.waste import LONGEST_TOOL_NAME
 from versus_proxy.trim.losses import FOR_GOOD, Cut
 
 KEPT_CUTS = 50_000
@@ -19,7 +23,6 @@ SMALLEST_LIST = 125
 CUTS_OF_ONE_TURN = 5000
 # The most servers, tools or repairs that are listed.
 LISTED_NAMES = 40
-LONGEST_TOOL_NAME = 80
 
 
 @dataclass(slots=True)
@@ -47,13 +50,13 @@ class CutLists:
     def listed(self, record: TurnRecord, limit: int) -> list[Json]:
         """List a turn's cuts, with the new ones first. Empty if its list is no longer kept."""
         cuts, earlier = (self._lists.get(key or 0, ()) for key in (record.cuts_key, record.earlier_cuts_key))
-        old = {(cut.position, cut.kind) for cut in earlier}
-        marked = [(cut, (cut.position, cut.kind) not in old) for cut in cuts]
+        old = {(cut.position, cut.kind, cut.fate) for cut in earlier}
+        marked = [(cut, (cut.position, cut.kind, cut.fate) not in old) for cut in cuts]
         marked.sort(key=lambda pair: (not pair[0].instruction, not pair[1]))
-        return [asdict(cut) | {"words": CUT_WORDS.get(cut.kind, cut.kind), "new": new} for cut, new in marked[:limit]]
+        return [asdict(cut) | {"words": cut_text(cut), "new": new} for cut, new in marked[:limit]]
 
 
-def summary_of(exchange: Exchange, number: int, placed: Placed | None, result: Result) -> Json:
+def summary_of(exchange: Exchange, number: int, placed: Placed | None, result: Result, settings: Settings) -> Json:
     model = exchange.guarded_model
     repairs = count_repairs(exchange.repairs)[:LISTED_NAMES]
     summary: Json = {
@@ -65,7 +68,7 @@ def summary_of(exchange: Exchange, number: int, placed: Placed | None, result: R
         "profile": exchange.profile,
         "client": exchange.origin.caller.name,
         "conversation": placed.conversation.number if placed else None,
-        "turn": placed.conversation.own_turns if placed and placed.purpose == "turn" else None,
+        "turn": number,
         "purpose": placed.purpose if placed else None,
         "compacted": bool(placed and placed.compacted),
         "action": exchange.action,
@@ -78,8 +81,12 @@ def summary_of(exchange: Exchange, number: int, placed: Placed | None, result: R
         "prompt_seconds": exchange.finished and exchange.finished.prompt_seconds,
         "hidden_tools": len(exchange.hidden_tools),
         "abridged_tools": len(exchange.abridged),
-        "repairs": [asdict(replace(repair, tool=repair.tool[:LONGEST_TOOL_NAME])) for repair in repairs],
+        "repairs": [
+            asdict(repair) | {"tool": repair.tool[:LONGEST_TOOL_NAME], "result": repair_result(repair.kind, exchange)}
+            for repair in repairs
+        ],
         "generations": len(exchange.outcomes),
+        "prompt_command": command_for_prompt(number, settings) if exchange.outcomes else None,
     }
     if decision := exchange.decision:
         was_shortened = decision.cuts or decision.abridged or exchange.clipped_from
@@ -94,8 +101,8 @@ def summary_of(exchange: Exchange, number: int, placed: Placed | None, result: R
     return summary | asdict(result)
 
 
-def fill_of(exchange: Exchange, decision: Decision) -> Json:
-    """Say what filled a turn's window. Slow on a large chat."""
+def fill_of(exchange: Exchange, decision: Decision) -> tuple[Json, dict[str, int]]:
+    """Say what filled a turn's window, and what each tool took. Slow on a large chat."""
     # What Ollama left of a clipped prompt is unknown, so this divides the whole of it.
     tokens = exchange.clipped_from or exchange.tokens or 0
     budget = decision.budget.prompt
@@ -116,7 +123,7 @@ def fill_of(exchange: Exchange, decision: Decision) -> Json:
         "parts": parts.kinds,
         "servers": listed,
         "abridged": [name[:LONGEST_TOOL_NAME] for name in exchange.abridged[:LISTED_NAMES]],
-    }
+    }, parts.tools
 
 
 def cuts_to_keep(decision: Decision) -> tuple[Cut, ...]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from versus_proxy.chat import Message, tool_name
 from versus_proxy.history.steps import Action, Entry
 from versus_proxy.settings import Policy
 from versus_proxy.settings.schema import matches
@@ -13,6 +14,8 @@ from versus_proxy.trim.draft import Draft
 from versus_proxy.trim.sent_steps import SentStep
 
 CutKind = Literal["thinking", "images", "reminders", "output", "middle", "messages", "results", "plan", "state"]
+# "in the logbook" is for a message that went, and is named or quoted there.
+Fate = Literal["shortened", "in the logbook", "gone"]
 # These took something that no call can fetch again, so the log and the page point them out.
 FOR_GOOD = ("results", "plan", "state")
 
@@ -29,10 +32,13 @@ class Cut:
     # The message's place in the history that the client sent.
     position: int
     role: str
+    # The tool whose result it is, or the first that it calls.
     tool: str | None
+    # How much smaller this made the prompt.
     tokens: int
     # Whether it took words that the user wrote.
     instruction: bool = False
+    fate: Fate = "shortened"
 
 
 def count_by_kind(cuts: Iterable[Cut]) -> dict[str, int]:
@@ -48,6 +54,10 @@ class Losses:
         # These are by the position of a message.
         self._words = {note.source.position: note for note in draft.archive.notes[Section.WORDS]}
         self._in_logbook = {note.source.position for note in chosen if self._is_whole_message(note)}
+        self._quoted = Counter[int]()
+        for note, tokens in chosen.items():
+            if note.text:
+                self._quoted[note.source.position] += tokens
         self._for_good: dict[int, CutKind] = {}
         for section, kind in _KINDS.items():
             for note in draft.archive.notes[section]:
@@ -64,12 +74,11 @@ class Losses:
         return self._chosen[note] == note.tokens and (is_all_of_it or note.source.reminders == (note.source.text,))
 
     def _of_step(self, sent: SentStep) -> Iterator[Cut]:
-        costs = self._draft.costs
         shown = self._draft.kept.get(sent.number) if sent.is_gone else sent
         actions = {entry: action for action in sent.step.actions for entry in action.results}
         for entry in sent.step.entries:
             position, role, action = entry.position, entry.role, actions.get(entry)
-            tool = action.tool if action else None
+            tool = action.tool if action else next(map(tool_name, entry.message.get("tool_calls", ())), None)
             if position in self._words:
                 yield from self._of_words(self._words[position], entry)
                 continue
@@ -87,9 +96,16 @@ class Losses:
                     kind = "state"
             elif is_shown:
                 kind = "thinking"
-            tokens = sent.sizes[entry] - (costs.message(message) if message else 0)
+            tokens = self._tokens_taken(sent, entry, message)
+            fate: Fate = "shortened" if message else "in the logbook" if self._quoted[position] else "gone"
             took_words = bool(action and self._took_words(action, entry, message.get("content", "") if message else ""))
-            yield Cut(self._for_good.get(position, kind), position, role, tool, max(1, tokens), took_words)
+            yield Cut(self._for_good.get(position, kind), position, role, tool, max(1, tokens), took_words, fate)
+
+    def _tokens_taken(self, sent: SentStep, entry: Entry, left: Message | None) -> int:
+        costs = self._draft.costs
+        taken = sent.sizes[entry] - self._quoted[entry.position] - (costs.message(left) if left else 0)
+        was_hidden = not sent.shows_thinking and not (left and left.get("thinking"))
+        return taken - costs.thought(entry.message) if was_hidden else taken
 
     def _took_words(self, action: Action, entry: Entry, kept: str) -> bool:
         """A page can imitate the user's words, but hardly as the answer to a question or a refused call."""
@@ -103,7 +119,9 @@ class Losses:
         costs = self._draft.costs
         position, role = entry.position, entry.role
         if lost := note.tokens - self._chosen.get(note, 0):
-            yield Cut("middle" if note in self._chosen else "messages", position, role, None, lost, role != "assistant")
+            is_clipped, is_users = note in self._chosen, role != "assistant"
+            kind: CutKind = "middle" if is_clipped else "messages"
+            yield Cut(kind, position, role, None, lost, is_users, "shortened" if is_clipped else "gone")
         if entry.is_request and (images := costs.images(entry.message)):
             yield Cut("images", position, role, None, images)
         if (

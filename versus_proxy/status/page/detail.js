@@ -62,7 +62,7 @@ function repairs(request) {
   const items = request.repairs.map((repair) => {
     const tool = repair.tool ? ` (${repair.tool})` : "";
     const times = repair.count > 1 ? `, ${number(repair.count)} times` : "";
-    return element("li", "", `${repair.words}${tool}${times}.`);
+    return element("li", "", `${repair.words}${tool}${times}${repair.result && `: ${repair.result}`}.`);
   });
   return element("ul", { class: "repairs", "aria-label": "Repairs" }, items);
 }
@@ -70,11 +70,11 @@ function repairs(request) {
 function cuts(request, view, name) {
   const all = request.cut_list;
   const isOpen = view.isOpen(name);
-  const heads = ["Position", "Role", "Tool", "≈ Tokens", request.would ? "What a trim would cut" : "What was cut"];
+  const heads = ["Message", "≈ Tokens saved", request.would ? "What a trim would cut" : "What was cut"];
   const rows = (isOpen ? all : all.slice(0, FIRST_CUTS)).map((cut) => element(
     "tr",
     { class: cut.instruction ? "instruction" : null, "data-key": `${cut.position} ${cut.kind}` },
-    [String(cut.position), cut.role, cut.tool ?? "", number(cut.tokens)].map((text) => element("td", "", text)),
+    [String(cut.position), number(cut.tokens)].map((text) => element("td", "", text)),
     element("td", "", cut.new && element("b", "new", "New: "), cut.words, cut.instruction && ", with the user's own words"),
   ));
   const head = element("tr", "", heads.map((text) => element("th", "", text)));

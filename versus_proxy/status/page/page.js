@@ -18,6 +18,9 @@ let lastAnswer = null;
 class View {
   // A request's id by conversation. With none, the latest is shown.
   selected = new Map();
+  // The phrase in each prompt's search box.
+  searches = new Map();
+  #mentioned = new Set();
   #toggled = new Map();
   #openByDefault = new Set();
   #order = [];
@@ -30,6 +33,7 @@ class View {
 
   toggle(name) {
     this.#toggled.set(name, !this.isOpen(name));
+    this.searches.delete(name);
   }
 
   select(conversation, choice) {
@@ -50,22 +54,36 @@ class View {
     return main.clientWidth - SECTION_EDGES;
   }
 
+  showsPrompts() {
+    return status.show_prompts;
+  }
+
+  isFirstMention(fix) {
+    return !this.#mentioned.has(fix) && this.#mentioned.add(fix);
+  }
+
   // A request with all of its cuts. Until that has come, what the status has of it, if anything.
   inFull(request) {
     const latest = status.conversations.find((conversation) => conversation.latest.id === request.id)?.latest;
     if (latest && !latest.unlisted_cuts) return latest;
-    const entry = this.#details.get(request.id) ?? this.#fetched(request.id);
-    this.#details.set(request.id, entry);
-    this.#detailsInUse.set(request.id, entry);
-    return entry.full ?? (latest && { ...latest, unlisted_cuts: 0 });
+    return this.fetched(request) ?? (latest && { ...latest, unlisted_cuts: 0 });
   }
 
-  forgetUnusedDetails() {
+  // All that the proxy keeps of a request, once that has come.
+  fetched(request) {
+    const entry = this.#details.get(request.id) ?? this.#fetch(request.id);
+    this.#details.set(request.id, entry);
+    this.#detailsInUse.set(request.id, entry);
+    return entry.full;
+  }
+
+  endDrawing() {
+    this.#mentioned.clear();
     this.#details = this.#detailsInUse;
     this.#detailsInUse = new Map();
   }
 
-  #fetched(id) {
+  #fetch(id) {
     const entry = {};
     get(`/versus/requests/${id}`).then(
       (full) => {
@@ -92,7 +110,7 @@ async function get(path) {
 function draw() {
   if (!status) return;
   update(main, sections(status, view));
-  view.forgetUnusedDetails();
+  view.endDrawing();
 }
 
 function showHealth(text, isDown) {
@@ -135,6 +153,10 @@ main.addEventListener("click", ({ target }) => {
   const chosen = target.closest("[data-select]");
   if (toggled) view.toggle(toggled.dataset.toggle);
   if (chosen) view.select(Number(chosen.closest("[data-conversation]").dataset.conversation), chosen.dataset.select);
+  draw();
+});
+main.addEventListener("input", ({ target }) => {
+  view.searches.set(target.dataset.search, target.value);
   draw();
 });
 addEventListener("resize", draw);

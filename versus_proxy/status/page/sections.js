@@ -4,33 +4,36 @@ import { answers } from "./answers.js";
 import { chart } from "./chart.js";
 import { detail } from "./detail.js";
 import { element, toggle, withCode } from "./dom.js";
-import { clock, counted, dated, number, resultWord, size, story, tallied, who } from "./words.js";
+import { prompt } from "./prompt.js";
+import { clock, counted, dated, LOSSES, number, resultWord, size, story, tallied, who } from "./words.js";
 
 const FIRST_REQUESTS = 15;
 const UNREMARKABLE = ["pass", "trim"];
-const FOR_GOOD = { state: "some instructions or state", plan: "a plan", results: "some findings" };
 
 export function sections(status, view) {
   const hint = `No chats yet since the proxy started, at ${dated(status.started)}. Point a client at ${location.origin}; \`versus-proxy setup CLIENT\` says how.`;
   const empty = element("section", "faint", withCode(hint));
-  const parts = [...status.findings.map(findingCard), running(status)];
+  const parts = [...status.findings.map((finding) => findingCard(finding, view)), running(status)];
   if (!status.requests.length) return [...parts, empty];
   const cards = view.inSteadyOrder(status.conversations).map((conversation) => conversationCard(conversation, status, view));
   return [...parts, totals(status), ...cards, requests(status, view)];
 }
 
-function advice(level, subject, { message, fix }) {
+function advice(level, subject, { message, fix }, view) {
   const text = element("p", "", subject && element("b", "", `${subject}: `), withCode(message));
-  return element("div", `advice ${level}`, text, remedy(fix));
+  return element("div", `advice ${level}`, text, remedy(fix, view));
 }
 
-function remedy(fix) {
-  return element("p", "fix", withCode(fix));
+// A fix stands once on the page, with its first line only.
+function remedy(fix, view) {
+  if (!fix || !view.isFirstMention(fix)) return null;
+  const [first, ...more] = fix.split("\n");
+  return element("p", "fix", withCode(more.length ? `${first} \`versus-proxy doctor\` lists more causes.` : first));
 }
 
-function findingCard(finding) {
+function findingCard(finding, view) {
   const attributes = { class: "finding", "data-key": finding.message };
-  return element("section", attributes, advice(finding.level, finding.models.join(", "), finding));
+  return element("section", attributes, advice(finding.level, finding.subject, finding, view));
 }
 
 function running(status) {
@@ -63,7 +66,7 @@ function conversationCard(conversation, status, view) {
     name,
     isOpen,
     "heading",
-    element("b", "", `${conversation.client} #${conversation.id} · ${conversation.model}`),
+    element("b", "", [`${conversation.client} #${conversation.id}`, conversation.kinship, conversation.model].filter(Boolean).join(" · ")),
     !UNREMARKABLE.includes(conversation.latest.result) && result(conversation.latest),
     element("span", "faint", `${tallied(conversation, "turn")}${compactions} · ${clock(conversation.updated)}`),
   );
@@ -72,7 +75,8 @@ function conversationCard(conversation, status, view) {
     { class: "conversation", "data-key": name, "data-conversation": conversation.id },
     element("h2", "", heading),
     answers(conversation),
-    element("div", "", conversation.flags.map((flag) => advice("warning", "", flag))),
+    conversation.latest.result === "error" && remedy(conversation.latest.fix, view),
+    element("div", { "data-key": "flags" }, conversation.flags.map((flag) => advice("warning", "", flag, view))),
     isOpen && turnsOf(conversation, status, view),
   );
 }
@@ -81,11 +85,12 @@ function turnsOf(conversation, status, view) {
   const kept = status.requests.filter((request) => request.conversation === conversation.id && request.purpose === "turn");
   const turns = kept.length ? kept : [conversation.latest];
   const chosen = turns.find((turn) => turn.id === view.selected.get(conversation.id)) ?? turns.at(-1);
+  const place = `conversation ${conversation.id}`;
   const drawn = turns.filter((turn) => turn.window);
   return [
     element("div", { "data-key": "chart" }, drawn.length > 1 && chart(drawn, chosen.id, view.chartWidth())),
     stepper(turns, chosen),
-    element("div", { "data-key": "turn" }, outcome(chosen), detail(chosen, view, `conversation ${conversation.id}`)),
+    element("div", { "data-key": "turn" }, outcome(chosen, view), detail(chosen, view, place), prompt(chosen, view, `prompt of ${place}`)),
   ];
 }
 
@@ -100,7 +105,7 @@ function stepper(turns, chosen) {
   return element(
     "div",
     { class: "stepper", "data-key": "stepper" },
-    element("h3", "", `${chosen.turn ? `Turn ${chosen.turn}` : "A request"}, ${title}, ${clock(chosen.time)}: `, result(chosen)),
+    element("h3", "", `Turn ${chosen.turn}, ${title}, ${clock(chosen.time)}: `, result(chosen)),
     turns.length > 1 && [
       button("‹ Earlier", turns[at - 1]?.id),
       button("Later ›", turns[at + 1]?.id),
@@ -113,14 +118,14 @@ function result(request) {
   return element("span", `result ${request.result}`, resultWord(request.result));
 }
 
-function outcome(request) {
+function outcome(request, view) {
   const verb = request.would ? "would be" : "were";
   const loss = request.instructions_cut && (
     element("span", "instruction", ` The user's own words ${verb} cut from ${counted(request.instructions_cut, "message")}.`)
   );
-  const lost = Object.keys(FOR_GOOD).filter((kind) => request.cuts?.[kind]).map((kind) => FOR_GOOD[kind]);
+  const lost = Object.keys(LOSSES).filter((kind) => request.cuts?.[kind]).map((kind) => LOSSES[kind]);
   const noRoom = lost.length > 0 && element("span", "instruction", ` There was no room for ${lost.join(" or ")}.`);
-  return element("div", "outcome", element("p", "", withCode(story(request)), loss, noRoom), request.fix && remedy(request.fix));
+  return element("div", "outcome", element("p", "", withCode(story(request)), loss, noRoom), remedy(request.fix, view));
 }
 
 function requests(status, view) {
@@ -150,14 +155,15 @@ function requestRow(request, view) {
   const line = [
     result(request),
     element("span", "faint", clock(request.time)),
-    element("span", "who", [who(request), request.turn && `turn ${request.turn}`, request.model, route].filter(Boolean).join(" · ")),
+    element("span", "who", [who(request), `turn ${request.turn}`, request.model, route].filter(Boolean).join(" · ")),
     element("span", "faint figures", figures.filter(Boolean).join(" · ")),
   ];
   return element(
     "li",
     { "data-key": name },
     request.window ? toggle(name, isOpen, "row", line) : element("div", "row", line),
-    outcome(request),
+    outcome(request, view),
     isOpen && detail(request, view, name),
+    isOpen && prompt(request, view, `prompt of ${name}`),
   );
 }
