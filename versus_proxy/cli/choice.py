@@ -1,7 +1,7 @@
 """What `setup` and `run` share: the options that choose a model and a window, and the target that they lead to."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import click
@@ -22,10 +22,15 @@ _managed = click.option(
     default=None,
     help="Tell the client a large window and trim, or tell it the real one.  [default: whichever suits it]",
 )
+_lean = click.option(
+    "--lean/--full",
+    default=None,
+    help="Turn off the client's rarely used tools and instructions, or keep them.  [default: lean under 64k]",
+)
 
 
 def choice_options(command: F) -> F:
-    return _model(_profile(_managed(command)))
+    return _model(_profile(_managed(_lean(command))))
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +41,7 @@ class Choice:
     model: str | None
     profile: str | None
     managed: bool | None
+    lean: bool | None
 
 
 async def find_target(choice: Choice, settings: Settings, url: str, *, ask_proxy: bool) -> Target:
@@ -45,7 +51,7 @@ async def find_target(choice: Choice, settings: Settings, url: str, *, ask_proxy
 
         async def under(profile: str | None, model: str | None) -> Target:
             running = await target_from_proxy(url, settings, model, profile) if ask_proxy else None
-            return running or await target_from_settings(link.guard, url, model, profile)
+            return replace(running or await target_from_settings(link.guard, url, model, profile), lean=choice.lean)
 
         link.progress("Finding the window, which may load the model")
         target = await under(choice.profile, choice.model)

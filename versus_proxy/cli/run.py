@@ -48,7 +48,13 @@ OTHER_SIGNALS = ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 @click.argument("client")
 @click.argument("arguments", metavar="[ARGS]...", nargs=-1, type=click.UNPROCESSED)
 def run(
-    client: str, arguments: tuple[str, ...], model: str | None, profile: str | None, managed: bool | None, **flags: Any
+    client: str,
+    arguments: tuple[str, ...],
+    model: str | None,
+    profile: str | None,
+    managed: bool | None,
+    lean: bool | None,
+    **flags: Any,
 ) -> None:
     """Start a terminal agent with its set-up applied for this run alone. It edits no file.
 
@@ -64,7 +70,7 @@ def run(
         raise SystemExit(NOT_FOUND)
     if arguments[:1] == ("--",):
         arguments = arguments[1:]
-    choice = Choice(client, model, profile, managed)
+    choice = Choice(client, model, profile, managed, lean)
     status, saw_a_chat = asyncio.run(_run(choice, watch, program, arguments, own_proxy=any(flags.values())))
     if not saw_a_chat:
         say(f"Warning: {NO_CHAT.format(HABITS[client].title)}", "yellow", err=True)
@@ -82,6 +88,8 @@ def _resume_command(choice: Choice, flags: dict[str, Any]) -> str:
             words += [f"--{name.replace('_', '-')}", str(value)]
     if choice.managed is not None:
         words.append("--managed" if choice.managed else "--honest")
+    if choice.lean is not None:
+        words.append("--lean" if choice.lean else "--full")
     words += [choice.client, *AGENTS[choice.client].resume]
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 

@@ -57,6 +57,7 @@ def setup(
     model: str | None,
     profile: str | None,
     managed: bool | None,
+    lean: bool | None,
     url: str | None,
     file_name: str | None,
     output: str | None,
@@ -72,13 +73,16 @@ def setup(
     settings = settings_from(flags)
     facts = {}
     if client == SERVICE:
-        if model or profile or url or managed is not None:
-            raise click.UsageError("--model, --profile, --url, --managed and --honest are for a client's set-up")
+        if model or profile or url or managed is not None or lean is not None:
+            raise click.UsageError(
+                "--model, --profile, --url, --managed/--honest and --lean/--full are for a client's set-up"
+            )
         made = service_setup(system, flags, os.environ)
     else:
         if system:
             raise click.UsageError("--system is for `setup service`")
-        target = _target(Choice(client, model, profile, managed), settings, url, ask_proxy=not any(flags.values()))
+        choice = Choice(client, model, profile, managed, lean)
+        target = _target(choice, settings, url, ask_proxy=not any(flags.values()))
         made = setup_for(client, target)
         made = replace(made, warnings=[*stronger_than_files(client, target), *made.warnings])
         facts = _facts(client, target)
@@ -113,6 +117,7 @@ def _facts(client: str, target: Target) -> dict[str, object]:
         "budget": target.budget.prompt,
         "reserve": target.budget.reserve,
         "managed": target.is_managed,
+        "lean": target.is_lean,
         "client_window": target.told_window,
         "compacts_at": compaction_point(client, target),
     }

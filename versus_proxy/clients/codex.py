@@ -18,6 +18,19 @@ You are a coding agent, working with the user in their project through a termina
 - Don't commit, discard changes that aren't yours, or delete data, unless you are asked to.
 - Go on until the task is done. Then say briefly what you changed, what you checked, and what is left.\
 """
+LEAN = """
+
+[features]
+goals = false
+
+[skills.bundled]
+enabled = false
+
+# Codex leaves out its own tools for other threads when a server has their name. This one is never started.
+[mcp_servers.codex_tui]
+command = "none"
+enabled = false\
+"""
 
 
 def codex(target: Target) -> Setup:
@@ -43,6 +56,10 @@ wire_api = "responses"\
 """
     if target.api_key:
         config += '\nenv_key = "VERSUS_API_KEY"'
+    left_out = ""
+    if target.is_lean:
+        config += LEAN
+        left_out = "goals, bundled skills, and the tools for other threads and worktrees"
     files = {
         "~/.codex/config.toml": f"model_catalog_json = {as_json(CATALOG)}\n{config}",
         f"~/.codex/{CATALOG}": as_json({"models": [_catalog_entry(target)]}),
@@ -53,7 +70,7 @@ wire_api = "responses"\
         "Codex resumes an older conversation with the provider that it began with; `codex fork` brings it here. "
         "If Codex's background server is running, restart it."
     ]
-    return Setup(files, notes, alone=config, closed="web search, memories and telemetry")
+    return Setup(files, notes, alone=config, closed="web search, memories and telemetry", left_out=left_out)
 
 
 def _catalog_entry(target: Target) -> Json:

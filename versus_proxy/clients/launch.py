@@ -5,8 +5,8 @@ import os
 import sys
 import tomllib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from itertools import takewhile
+from dataclasses import dataclass, field, replace
+from itertools import pairwise, takewhile
 from pathlib import Path
 
 from versus_proxy.chat import Json, ProxyError
@@ -14,6 +14,7 @@ from versus_proxy.clients import leaks, setups
 from versus_proxy.clients.codex import codex
 from versus_proxy.clients.target import Setup, Target, as_json
 
+CLINE_SETTINGS_VARIABLE = "CLINE_GLOBAL_SETTINGS_PATH"
 QWEN_SETTINGS_VARIABLE = "QWEN_CODE_SYSTEM_SETTINGS_PATH"
 QWEN_PROVIDERS = ("anthropic", "gemini", "vertex-ai", "openai-responses")
 QWEN_SYSTEM_SETTINGS = {
@@ -37,6 +38,8 @@ class Launch:
     program: str
     # A private folder that lasts for the run.
     folder: Path
+    # The user's own, for the agent.
+    arguments: Sequence[str] = ()
 
     def write(self, name: str, text: str) -> str:
         (self.folder / name).write_text(text, encoding="utf-8")
@@ -100,12 +103,29 @@ def _qwen_code(launch: Launch) -> Overrides:
 
 def _cline(launch: Launch) -> Overrides:
     leaks.check_cline()
-    path = launch.write("providers.json", _only_file(setups.cline(launch.target)))
+    providers, *_ = setups.cline(launch.target).files.values()
+    path = launch.write("providers.json", providers)
     variables = {"CLINE_PROVIDER_SETTINGS_PATH": path, "CLINE_PROVIDER": "ollama", "CLINE_MODEL": launch.target.model}
     # Cline's background process has the settings of an earlier run. In a terminal, Cline does without it only if it
     # can neither find one nor start one, and no file can be made below another file.
     variables |= {"CLINE_SESSION_BACKEND_MODE": "local", "CLINE_HUB_DISCOVERY_PATH": f"{path}/none"}
+    if launch.target.is_lean:
+        variables |= _lean_cline(launch)
     return Overrides(variables=variables | {"CLINE_SANDBOX": "0"})
+
+
+def _lean_cline(launch: Launch) -> dict[str, str]:
+    """Cline reads one file of general settings, so it gets a copy of the user's with more tools turned off."""
+    options = dict(pairwise(part for word in launch.arguments for part in word.split("=", 1)))
+    home = options.get("--config") or os.environ.get("CLINE_DIR") or Path.home() / ".cline"
+    data = Path(os.environ.get("CLINE_DATA_DIR") or Path(home, "data"))
+    own = Path(os.environ.get(CLINE_SETTINGS_VARIABLE) or data / "settings/global-settings.json")
+    try:
+        settings = json.loads(own.read_bytes()) if own.exists() else {}
+        settings["disabledTools"] = [*(settings.get("disabledTools") or ()), *setups.CLINE_EXTRAS]
+    except (OSError, ValueError, TypeError, AttributeError) as error:
+        raise ProxyError(f"{own} can't be read ({error}). Mend that file, or add --full.") from None
+    return {CLINE_SETTINGS_VARIABLE: launch.write("global-settings.json", as_json(settings))}
 
 
 def _continue(launch: Launch) -> Overrides:
@@ -141,7 +161,7 @@ def command_for(client: str, launch: Launch, arguments: Sequence[str]) -> tuple[
     options = [word.partition("=")[0] for word in takewhile(lambda word: word != "--", arguments)]
     if agent.refused_option in options:
         raise leaks.LeakError(f"{agent.refused_option} would replace our set-up", "Leave it out")
-    overrides = agent.overrides(launch)
+    overrides = agent.overrides(replace(launch, arguments=arguments))
     return [launch.program, *overrides.arguments, *arguments], leaks.no_proxy(launch.target) | overrides.variables
 
 

@@ -20,6 +20,20 @@ QWEN_SIDE_MODELS = (
     *(f"{use}Model" for use in ("fast", "vision", "compaction", "advisor", "image", "voice")),
     "modelFallbacks",
 )
+CLAUDE_CODE_EXTRAS = ("ScheduleWakeup", "ReportFindings", "ListAgents", "Agent(claude-code-guide)")
+# The first is of version 1, and the others of version 2.
+OPENCODE_EXTRAS = ("todowrite", "opencode_models", "opencode_session_*", "opencode_worktree_*")
+# Qwen Code lists its other tools in a line each, and loads one when the model asks for it.
+QWEN_EAGER_TOOLS = (
+    *("read_file", "write_file", "edit", "run_shell_command", "glob", "grep_search"),
+    *("skill", "agent", "ask_user_question"),
+)
+CLINE_TEAM_TOOLS = (
+    *("spawn_teammate", "shutdown_teammate", "status", "task", "run_task", "cancel_run", "list_runs", "await_runs"),
+    *("send_message", "broadcast", "read_mailbox", "mission_log", "cleanup", "create_outcome", "list_outcomes"),
+    *("attach_outcome_fragment", "review_outcome_fragment", "finalize_outcome"),
+)
+CLINE_EXTRAS = ("ux_verifier", *(f"team_{name}" for name in CLINE_TEAM_TOOLS))
 
 
 def setup_for(client: str, target: Target) -> Setup:
@@ -50,9 +64,12 @@ def opencode(target: Target) -> Setup:
     config: Json = ours | {"provider": {"versus": provider}, "enabled_providers": ["versus"]}
     config |= {"share": "disabled", "permission": {"websearch": "deny"}}
     config |= {"agent": {"title": {"disable": True}} | dict.fromkeys(OPENCODE_AGENTS, ours)}
-    return Setup(
-        {"opencode.json": as_json(config)}, turned_off="titles", closed="other providers, sharing and web search"
-    )
+    left_out = ""
+    if target.is_lean:
+        config["permission"] |= dict.fromkeys(OPENCODE_EXTRAS, "deny")
+        left_out = "the to-do list, and version 2's tools for models, sessions and worktrees"
+    closed = "other providers, sharing and web search"
+    return Setup({"opencode.json": as_json(config)}, turned_off="titles", closed=closed, left_out=left_out)
 
 
 def claude_code_route(target: Target) -> dict[str, str]:
@@ -97,17 +114,29 @@ def claude_code(target: Target) -> Setup:
     config: Json = {"env": claude_code_variables(target), "permissions": {"disableAutoMode": "disable"}}
     config["disableRemoteControl"] = True
     turned_off = "titles, suggestions, recaps and auto mode"
+    left_out = ""
+    if target.is_lean:
+        config["permissions"]["deny"] = CLAUDE_CODE_EXTRAS
+        config |= {"disableWorkflows": True, "disableBundledSkills": True}
+        config |= {"includeGitInstructions": False, "autoMemoryEnabled": False}
+        left_out = (
+            "workflows, wake-ups, review reports, the list of agents, the guide agent, bundled skills, "
+            "git instructions and auto memory"
+        )
     return Setup(
         {".claude/settings.local.json": as_json(config)},
         turned_off=turned_off,
         closed="other providers, remote control and telemetry",
+        left_out=left_out,
     )
 
 
 def qwen_code(target: Target) -> Setup:
     turned_off = "automatic memory, suggestions and auto mode"
     closed = "side models, subagents of other providers, web search and telemetry"
-    return Setup({"~/.qwen/settings.json": as_json(qwen_code_settings(target))}, turned_off=turned_off, closed=closed)
+    left_out = "bundled skills, schedules, artifacts and, until the model asks for one, the rarer tools"
+    files = {"~/.qwen/settings.json": as_json(qwen_code_settings(target))}
+    return Setup(files, turned_off=turned_off, closed=closed, left_out=left_out if target.is_lean else "")
 
 
 def qwen_code_settings(target: Target) -> Json:
@@ -123,7 +152,7 @@ def qwen_code_settings(target: Target) -> Json:
         "envKey": "OLLAMA_PROXY_KEY",
         "generationConfig": generation,
     }
-    return {
+    settings: Json = {
         "env": {"OLLAMA_PROXY_KEY": target.key} | no_proxy(target),
         "modelProviders": {"openai": [model]},
         "security": {"auth": {"selectedType": "openai"}},
@@ -138,6 +167,10 @@ def qwen_code_settings(target: Target) -> Json:
         "ui": {"enableFollowupSuggestions": False},
         "tools": {"approvalMode": "default", "webSearch": {"enabled": False}},
     }
+    if target.is_lean:
+        settings["tools"]["eager"] = QWEN_EAGER_TOOLS
+        settings |= {"skills": {"disabledLevels": ["bundled"]}, "experimental": {"cron": False, "artifact": False}}
+    return settings
 
 
 def cline(target: Target) -> Setup:
@@ -157,7 +190,11 @@ def cline(target: Target) -> Setup:
         f"In Cline's editor extension, choose the provider Ollama, with the base URL {target.url}, "
         f"a context window of {target.told_window} and a request timeout of {PATIENCE_MS} ms."
     )
-    return Setup({"~/.cline/data/settings/providers.json": as_json(config)}, [in_editor])
+    files = {"~/.cline/data/settings/providers.json": as_json(config)}
+    if not target.is_lean:
+        return Setup(files, [in_editor])
+    files["~/.cline/data/settings/global-settings.json"] = as_json({"disabledTools": CLINE_EXTRAS})
+    return Setup(files, [in_editor], alone=as_json(config), left_out="agent teams and the UX verifier")
 
 
 def continue_(target: Target) -> Setup:

@@ -7,6 +7,8 @@ from urllib.parse import quote
 from versus_proxy.guard.budget import Budget
 
 LONGEST_REPLY = 32000
+# In a smaller window, a client's own prompt takes too much of it.
+LEAN_BELOW = 64000
 
 
 def profile_url(proxy_url: str, profile: str | None) -> str:
@@ -16,6 +18,10 @@ def profile_url(proxy_url: str, profile: str | None) -> str:
 def reply_limit(budget: Budget) -> int:
     """Choose the output limit of a client that also compacts that far from the window's end."""
     return max(budget.reserve, min(budget.window // 4, LONGEST_REPLY))
+
+
+def calls_for_lean(budget: Budget) -> bool:
+    return budget.window < LEAN_BELOW
 
 
 def as_json(value: object) -> str:
@@ -38,6 +44,8 @@ class Target:
     capabilities: tuple[str, ...] = ()
     # What the client must send, if the proxy has an `api_key`.
     api_key: str | None = field(default=None, repr=False)
+    # Whether the client is to leave out its rarely used tools. None leaves that to the window.
+    lean: bool | None = None
 
     @property
     def url(self) -> str:
@@ -65,6 +73,10 @@ class Target:
         return self.told_window > self.budget.window
 
     @property
+    def is_lean(self) -> bool:
+        return calls_for_lean(self.budget) if self.lean is None else self.lean
+
+    @property
     def reply_limit(self) -> int:
         return reply_limit(self.budget)
 
@@ -81,9 +93,13 @@ class Setup:
     turned_off: str = ""
     # The ways that it closes by which a prompt could leave this machine.
     closed: str = ""
+    # The client's own tools and instructions that a lean set-up keeps out of its prompt.
+    left_out: str = ""
 
     @property
     def notes_on_changes(self) -> list[str]:
         why = "each makes the model read a prompt of its own, and may push yours out of the cache"
         notes = [f"Turned off: {self.turned_off}, since {why}."] if self.turned_off else []
+        if self.left_out:
+            notes.append(f"Left out, to make room in the window: {self.left_out}. To have them back, add --full.")
         return notes + ([f"Closed, so that your prompts stay here: {self.closed}."] if self.closed else [])

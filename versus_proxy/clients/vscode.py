@@ -19,7 +19,8 @@ def vscode(target: Target) -> Setup:
         "VS Code's chatLanguageModels.json": as_json([_custom_endpoint(target)]),
         "VS Code's settings.json": as_json(_settings(target)),
     }
-    return Setup(files, _steps(target), _warnings(target))
+    left_out = "the tool that makes a new workspace" if target.is_lean else ""
+    return Setup(files, _steps(target), _warnings(target), left_out=left_out)
 
 
 def _model_label(target: Target) -> str:
@@ -56,6 +57,8 @@ def _settings(target: Target) -> Json:
         settings["ollama.headers"] = _key_header(target)
     else:
         settings["versus-localqwen.ollamaUrl"] = profile_url(target.proxy_url, MONITOR_PROFILE)
+    if target.is_lean:
+        settings["github.copilot.chat.newWorkspaceCreation.enabled"] = False
     return settings
 
 
@@ -66,6 +69,11 @@ def _steps(target: Target) -> list[str]:
         'With the Ollama extension, don\'t use "Add Models": its group goes to port 11434, past the proxy, whatever '
         'ollama.endpoint says. After a change of window, run "Ollama: Refresh Models".',
     ]
+    if target.is_lean:
+        steps.append(
+            'Most of its prompt is tools that no setting turns off. Under "Configure Tools" in the chat, '
+            "untick those that you don't use, such as the ones for notebooks, GitHub and extensions."
+        )
     if target.api_key:
         steps.append("The Versus extension can't send an API key, so it can only watch a proxy that has no api_key.")
     elif target.is_managed:

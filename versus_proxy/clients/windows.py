@@ -1,10 +1,10 @@
 """Which window to tell each client: the real one (honest), or a large one while the proxy trims (managed)."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from versus_proxy.clients.target import Target, reply_limit
+from versus_proxy.clients.target import Target, calls_for_lean, reply_limit
 from versus_proxy.guard.budget import Budget
 from versus_proxy.settings.schema import MANAGED_PROFILE, STRICT_PROFILE
 
@@ -18,7 +18,7 @@ ONE_ROUND = 2000
 
 @dataclass(frozen=True, slots=True)
 class Habits:
-    """How a client fills a window. The sizes are those of its first request, in Qwen's tokens, with no MCP server."""
+    """How a client fills a window. The sizes are those of its first request, in Qwen's tokens."""
 
     title: str
     own_prompt: int
@@ -66,21 +66,39 @@ def _continue_compacts_at(told: Budget, reply: int) -> int:
 
 
 HABITS = {
-    "vscode": Habits("VS Code", 16800, 5500, 2400, _vscode_compacts_at),
-    "opencode": Habits("OpenCode", 7200, 2600, 6400, _opencode_compacts_at),
-    "codex": Habits("Codex", 8700, 5300, 100, codex_compacts_at),
-    "claude-code": Habits("Claude Code", 11800, 5300, 2000, _claude_code_compacts_at),
-    "qwen-code": Habits("Qwen Code", 17400, 8700, 5000, _qwen_code_compacts_at),
-    "cline": Habits("Cline", 5300, 1900, 20000, _cline_compacts_at),
-    "continue": Habits("Continue", 1600, 800, 0, _continue_compacts_at),
+    "vscode": Habits("VS Code", 16900, 5500, 2400, _vscode_compacts_at),
+    "opencode": Habits("OpenCode", 7700, 2700, 6400, _opencode_compacts_at),
+    "codex": Habits("Codex", 7700, 2600, 100, codex_compacts_at),
+    "claude-code": Habits("Claude Code", 12800, 5100, 2000, _claude_code_compacts_at),
+    "qwen-code": Habits("Qwen Code", 19300, 8400, 5000, _qwen_code_compacts_at),
+    "cline": Habits("Cline", 5500, 1900, 20000, _cline_compacts_at),
+    "continue": Habits("Continue", 1700, 800, 0, _continue_compacts_at),
     "aider": Habits("Aider", 600, 600, 0, None),
 }
+
+# The `own_prompt` and `least_prompt` of each client that has a lean set-up.
+LEAN_PROMPTS = {
+    "vscode": (16600, 5500),
+    "opencode": (7000, 2700),
+    "codex": (5300, 1900),
+    "claude-code": (6400, 2500),
+    "qwen-code": (16200, 6800),
+    "cline": (3200, 1300),
+}
+
+
+def habits_of(client: str, *, lean: bool) -> Habits:
+    if not lean or client not in LEAN_PROMPTS:
+        return HABITS[client]
+    own, least = LEAN_PROMPTS[client]
+    return replace(HABITS[client], own_prompt=own, least_prompt=least)
 
 
 def clients_by_fit(budget: Budget) -> dict[Fit, list[str]]:
     """Group the clients' `setup` names by how a real window suits them."""
     fits: dict[Fit, list[str]] = {"honest": [], "managed": [], "too small": []}
-    for client, habits in HABITS.items():
+    for client in HABITS:
+        habits = habits_of(client, lean=calls_for_lean(budget))
         if not _holds(habits.least_prompt, budget):
             fits["too small"].append(client)
         elif _is_cramped(habits, budget):
@@ -92,7 +110,7 @@ def clients_by_fit(budget: Budget) -> dict[Fit, list[str]]:
 
 def best_profile(client: str, target: Target) -> str | None:
     """Choose the built-in profile that suits a client, for a user who has chosen none."""
-    habits = HABITS[client]
+    habits = habits_of(client, lean=target.is_lean)
     if habits.compacts_at is None:
         return STRICT_PROFILE
     # A managed window is only safe while the proxy trims.
@@ -108,7 +126,7 @@ def compaction_point(client: str, target: Target) -> int | None:
 
 def explain_choice(client: str, target: Target) -> str:
     """Say which window the client is told, and why."""
-    habits = HABITS[client]
+    habits = habits_of(client, lean=target.is_lean)
     told = f"{habits.title} is told {target.told_window:,} tokens"
     if habits.compacts_at is None:
         kind = "managed" if target.is_managed else "honest"
@@ -126,7 +144,7 @@ def explain_choice(client: str, target: Target) -> str:
 
 
 def window_warnings(client: str, target: Target) -> list[str]:
-    habits = HABITS[client]
+    habits = habits_of(client, lean=target.is_lean)
     budget = target.budget
     larger = "Start the proxy with a larger --context-length; `versus-proxy size MODEL` finds the largest that fits."
     warnings = []
