@@ -13,16 +13,17 @@ AGREEING = re.compile(r"^(Allow|Trust|Continue)")
 
 
 class Editor:
-    def __init__(self, rig):
+    def __init__(self, rig, *options):
         # The text of each dialog.
         self.dialogs = []
         self._rig = rig
+        self._options = options
         self._page = None
 
     @asynccontextmanager
     async def opened(self):
         self._rig.write("~/vscode/User/mcp.json", json.dumps({"servers": {"tracker": TRACKER}}))
-        await DRIVERS["vscode"].set_up(self._rig)
+        await DRIVERS["vscode"].set_up(self._rig, *self._options)
         async with DRIVERS["vscode"].opened(self._rig) as self._page:
             yield self
 

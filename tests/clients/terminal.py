@@ -77,11 +77,11 @@ MANNERS = {
 
 
 class Terminal:
-    def __init__(self, rig, name):
+    def __init__(self, rig, name, *options):
         # The screen at each dialog.
         self.dialogs = []
         self._rig = rig
-        self._name = name
+        self._command = " ".join(["versus-proxy run --model", MODEL, *options, name])
         self._manner = MANNERS[name]
 
     @asynccontextmanager
@@ -93,7 +93,7 @@ class Terminal:
         rig.environment |= {"VERSUS_PORT": str(rig.proxy.client.port), "PYTHONPATH": str(ROOT), "LANG": "C.UTF-8"}
         self._tmux("new-session", "-d", "-x", "200", "-y", "50", "sh")
         try:
-            await self._start(f"versus-proxy run --model {MODEL} {self._name}")
+            await self._start(self._command)
             yield self
         finally:
             (rig.home.parent / "screen.txt").write_text(self.screen)

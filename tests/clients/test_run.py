@@ -217,6 +217,31 @@ async def test_it_says_so_if_the_agent_ends_and_no_chat_of_its_came(start, proxy
     assert (b"saw no chat from Claude Code" in run.said, b"To go on" in run.said) == (not chats, chats)
 
 
+@pytest.mark.parametrize("option", ["--lean", "--full"])
+async def test_it_says_what_it_left_out_and_resumes_in_the_same_way(start, proxy, option):
+    async with start(option, "claude-code") as run:
+        (settings,) = (await run.heard())["files"].values()
+        await run.ask("chat")
+        await run.exit(0)
+    assert ("disableWorkflows" in settings) == (b"Left out" in run.said) == (option == "--lean")
+    assert f"run {option} claude-code --continue".encode() in run.said
+
+
+@pytest.mark.parametrize(("folder", "options"), [(".cline", []), ("other", ["--config", "other"])])
+async def test_a_lean_cline_keeps_the_users_general_settings(start, proxy, home, folder, options):
+    own = home / folder / "data/settings/global-settings.json"
+    own.parent.mkdir(parents=True)
+    own.write_text('{"telemetryOptOut": true, "disabledTools": ["editor"]}')
+    async with start("--lean", "cline", *options) as run:
+        given = await run.heard()
+    settings = json.loads(given["files"][given["variables"]["CLINE_GLOBAL_SETTINGS_PATH"]])
+    assert settings["telemetryOptOut"] and {"editor", "team_task"} <= set(settings["disabledTools"])
+
+    own.write_text("[")
+    async with start("--lean", "cline", *options) as run:
+        assert await run.exit(0) == 1 and b"Mend that file, or add --full" in run.said
+
+
 async def test_the_servers_key_reaches_it_and_is_neither_listed_nor_printed(start, proxy, monkeypatch):
     async def version(request):
         keys.append(request.headers.get("Authorization"))

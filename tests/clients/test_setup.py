@@ -13,7 +13,7 @@ from versus_proxy.clients.leaks import NO_PROXY, WEB_PROXIES
 from versus_proxy.clients.setups import CLIENTS, setup_for
 from versus_proxy.clients.target import Target
 from versus_proxy.clients.vscode import older_extension
-from versus_proxy.clients.windows import clients_by_fit
+from versus_proxy.clients.windows import LEAN_PROMPTS, clients_by_fit, habits_of
 from versus_proxy.guard.budget import Budget
 
 USUAL = "http://127.0.0.1:11435"
@@ -70,8 +70,39 @@ async def test_codexs_set_up_works_alone_when_it_is_redirected_to_one_file(setup
 
 
 async def test_claude_codes_set_up_says_what_it_turned_off(setup):
-    result = await setup("claude-code", "32k")
+    result = await setup("claude-code", "128k")
     assert json.loads(result.stdout)["permissions"] == {"disableAutoMode": "disable"} and "auto mode" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("window", "options", "is_lean"),
+    [("32k", [], True), ("64k", [], False), ("32k", ["--full"], False), ("128k", ["--lean"], True)],
+)
+async def test_a_small_window_gets_a_lean_set_up_and_is_told_the_way_back(setup, window, options, is_lean):
+    result = await setup("claude-code", window, *options)
+    assert ("ScheduleWakeup" in json.loads(result.stdout)["permissions"].get("deny", [])) is is_lean
+    assert ("To have them back, add --full" in result.stderr) is is_lean
+    assert f"takes about {habits_of('claude-code', lean=is_lean).own_prompt:,}" in result.stderr
+
+
+def holds(larger, smaller):
+    if isinstance(smaller, dict):
+        return all(key in larger and holds(larger[key], value) for key, value in smaller.items())
+    return larger == smaller
+
+
+@pytest.mark.parametrize("client", NAMES)
+def test_a_lean_set_up_only_adds_settings_so_all_that_was_closed_stays_closed(client):
+    lean, full = (
+        setup_for(client, Target(USUAL, "m", Budget(32768, 4096), api_key="key", lean=lean)) for lean in (True, False)
+    )
+    assert all(map(holds, parsed(lean.files), parsed(full.files)))
+    assert (lean.files != full.files) == bool(lean.left_out) == (client in LEAN_PROMPTS) and not full.left_out
+
+
+async def test_clines_lean_set_up_is_one_document_when_it_is_redirected(setup):
+    result = await setup("cline", "32k")
+    assert "providers" in json.loads(result.stdout) and "global-settings.json" in result.stderr
 
 
 async def test_it_finds_the_window_that_ollama_uses_by_itself(ollama):
@@ -95,7 +126,7 @@ async def test_it_manages_a_small_window_and_is_honest_about_a_large_one(setup, 
 @pytest.mark.parametrize(
     ("window", "expected"),
     [
-        (8192, {"honest": ["aider"], "managed": ["opencode", "cline", "continue"]}),
+        (8192, {"honest": ["aider"], "too small": ["vscode", "qwen-code"]}),
         (65536, {"managed": ["claude-code", "qwen-code", "cline"], "too small": []}),
         (131072, {"managed": [], "too small": []}),
     ],
