@@ -99,7 +99,7 @@ async def stand_in_url(aiohttp_server):
 
 async def test_it_says_which_clients_a_window_suits(aiohttp_server):
     url = await stand_in_url(aiohttp_server)
-    (model,) = (await doctor(url, "--context-length", "12k"))[1]["models"]
+    (model,) = (await doctor(url, "--context-length", "8k"))[1]["models"]
     assert "qwen-code" in model["clients"]["too small"] and "opencode" in model["clients"]["managed"]
     text = (await run_command("doctor", "--upstream", url, "--context-length", "256k")).output
     assert "A window of 262,144 tokens\n  suits as it is: vscode, " in text and "too small" not in text
