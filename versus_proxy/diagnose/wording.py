@@ -18,7 +18,7 @@ SIZE_WORDS = {"exact": "", "bound": "at most ", "estimate": "about "}
 CUT_WORDS = {
     "thinking": "its thinking",
     "images": "its images",
-    "output": "most of the tool's output",
+    "output": "output",
     "reminders": "the client's old reminders",
     "middle": "its middle",
     "messages": "the whole message",

@@ -73,7 +73,7 @@ function side(look, heading, passages, pattern, isNew) {
       passage.mark && element("b", "", ` · ${MARKS[passage.mark]}`),
       passage.mark && isNew.has(passage.position) && element("b", "new", " · new at this cut"),
     ),
-    element("pre", "", pattern ? excerpt(passage.text, pattern) : passage.text),
+    element("pre", passage.position == null ? "offered" : "", pattern ? excerpt(passage.text, pattern) : passage.text),
   ));
   return element("div", look, element("h3", "", heading), element("ol", "", items));
 }
