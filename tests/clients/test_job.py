@@ -16,8 +16,6 @@ pytestmark = opt_in
 
 WINDOW = 32768
 LONG_RESULT = 1000
-# Shorter tools save some tokens too, and are in no row.
-TOOLS_SAVED = 1500
 # What `run` itself prints, and the test's own folder, are no dialog.
 OUR_OWN_LINES = re.compile(r"^.*(?:versus-proxy run|Watch it at|/home/project).*$", re.MULTILINE)
 
@@ -48,9 +46,10 @@ async def check_the_cards(rig):
             # The job reads some files twice.
             if list(had.values()).count(text) == 1 and len(text) > LONG_RESULT:
                 assert (text.strip() in generation.prompt) != is_cut, (turn["id"], position)
-        if turn["cuts"] and generation.kind == "round":
+        # What shorter tools save is in no row.
+        if turn["cuts"] and generation.kind == "round" and not turn["abridged_tools"]:
             went = turn["untrimmed"] - generation.tokens
-            assert sum(cut["tokens"] for cut in full["cut_list"]) == pytest.approx(went, rel=0.15, abs=TOOLS_SAVED)
+            assert sum(cut["tokens"] for cut in full["cut_list"]) == pytest.approx(went, rel=0.15)
         said = [one["text"] for one in full["prompt"]["client"] if one["role"] == "user"]
         for words in (job.TASK, job.AGREEMENT, job.CORRECTION, job.QUESTION):
             assert words in generation.prompt or not any(words in text for text in said) or turn["instructions_cut"]

@@ -88,6 +88,13 @@ async def test_the_tools_never_change_in_a_conversation(guard, tools):
     assert all(quarters(prompt_of(one.chat)) <= min(one.size.tokens, BUDGET) for one in turns)
 
 
+async def test_the_room_that_brief_tools_give_is_used(guard):
+    history = rounds(90)
+    turns = [await guard.fit(Chat(chat("fake", history[:end], tools=MANY))) for end in range(2, len(history), 2)]
+    before_cuts = [one for one, after in pairwise(turns) if one.cuts != after.cuts]
+    assert len(before_cuts) > 2 and all(one.size.tokens > BUDGET - 1000 for one in before_cuts)
+
+
 async def test_a_real_ollama_runs_three_windows_of_tools(live_proxy):
     proxy = await live_proxy(context_length="8k")
     body = say("caller", tools=[*TOOLS, *server("large", 60), *server("middle", 40)])

@@ -37,6 +37,8 @@ SMALLEST_TOOLS_SHARE = 0.1
 # A template's cost for a tool is only roughly ours, so the first aim may miss.
 AIMS = 4
 AIM_LOWER = 0.98
+# Tools that end further below the target than this were not shortened for its sake.
+NEAR_THE_TARGET = 0.95
 
 
 class Form(IntEnum):
@@ -184,11 +186,14 @@ class Abridger:
         )
         prompt = Prompt(self._whole.chat.with_fields(tools=tools.tools), size, size.tokens)
         if size.tokens > self._trimmer.budget.prompt:
-            # The history is cut beside one size of the tools, so that loading another can't move a cut.
-            aimed_at = self._wish if tools.frame <= self._wish else self._target
-            is_at_an_aim = tools.frame <= self._wish or self._frame.tokens > self._target
-            prompt = await self._trimmer.fit(prompt, abridged_to=aimed_at if is_at_an_aim else None)
+            prompt = await self._trimmer.fit(prompt, abridged_to=self._aim_met_by(tools.frame))
         return replace(prompt, untrimmed=self._frame.tokens + history, abridged=tools.names)
+
+    def _aim_met_by(self, frame: int) -> int | None:
+        """The history is cut beside that aim, so that loading a tool, which shortens others, can't move a cut."""
+        if frame <= self._wish:
+            return self._wish
+        return self._target if frame >= self._target * NEAR_THE_TARGET else None
 
     async def _shortened(self) -> Abridged:
         """Shorten the tools until the frame is down to the target, or as near as it can be."""

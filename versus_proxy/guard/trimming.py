@@ -48,7 +48,7 @@ class Trimmer:
         The result is still over the budget if what can't be cut is.
         """
         frame = await self.sizer.frame(whole.chat)
-        frames = await self._frames(frame, abridged_to)
+        frames = await self._frames(self.request.chat if abridged_to else whole.chat, frame, abridged_to)
         prompt = await asyncio.to_thread(self._trim, whole, frame, frames)
         by_allowances = self.sizer.margin("trimmed").add(prompt.untrimmed)
         if not prompt.cuts and self._is_over(whole.size) and whole.size.tokens > by_allowances:
@@ -58,9 +58,8 @@ class Trimmer:
             return prompt if prompt.cuts else whole
         return replace(prompt if prompt.cuts else whole, size=await self.sizer.exact(prompt.chat))
 
-    async def _frames(self, frame: Frame, abridged_to: int | None) -> Frames:
+    async def _frames(self, chat: Chat, frame: Frame, abridged_to: int | None) -> Frames:
         """Charge a deferred tool from the result that loaded it on, so that loading one moves no earlier cut."""
-        chat = self.request.chat
         loads = await asyncio.to_thread(loads_in, chat)
         most = max(frame.tokens, abridged_to) if abridged_to else math.inf
         if not loads:
