@@ -9,6 +9,9 @@ from pathlib import Path
 import pytest
 
 LONGEST_NAME = 80
+MARKER_ARGUMENTS = ("path", "match", "replace")
+# The name under which a recording remembers the test's folder.
+TMP_PATH = "<tmp_path>"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -21,36 +24,40 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
-        "markers", "versus_recording(path): the recording behind versus_url, from the test's folder"
+        "markers", "versus_recording(path, match, replace): the recording behind versus_url, and how it is replayed"
     )
 
 
 @pytest.fixture
-def versus_url(request: pytest.FixtureRequest) -> Iterator[str]:
+def versus_url(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[str]:
     """The base URL of an Ollama that is backed by this test's recording."""
     from versus_proxy.chat import ProxyError
     from versus_proxy.settings import SettingsError, load_settings
     from versus_proxy.testing import Mode, recorded_ollama
 
-    path, test = _recording_of(request)
+    marker = request.node.get_closest_marker("versus_recording")
+    given = dict(zip(MARKER_ARGUMENTS, marker.args, strict=False)) | dict(marker.kwargs) if marker else {}
+    if unknown := given.keys() - MARKER_ARGUMENTS:
+        pytest.fail(f"versus_recording takes {', '.join(MARKER_ARGUMENTS)}, not {', '.join(unknown)}", pytrace=False)
+    path, test = _recording_of(request, given.get("path"))
+    replace = {TMP_PATH: tmp_path, **given.get("replace", {})}
     in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
     default: Mode = "none" if in_ci else "missing"
     mode: Mode = request.config.getoption("versus_record") or default
     try:
         settings = None if mode == "none" else load_settings({}, os.environ)
-        with recorded_ollama(path, mode, settings, test) as url:
+        with recorded_ollama(path, mode, settings, test, match=given.get("match", "exact"), replace=replace) as url:
             yield url
     except (ProxyError, SettingsError) as error:
         raise pytest.fail.Exception(str(error), pytrace=False) from None
 
 
-def _recording_of(request: pytest.FixtureRequest) -> tuple[Path, str | None]:
+def _recording_of(request: pytest.FixtureRequest, named: str | None) -> tuple[Path, str | None]:
     """The test's recording, and the test's name in it if others may share it."""
     name = request.node.nodeid.partition("::")[2]
-    marker = request.node.get_closest_marker("versus_recording")
-    if marker is None:
+    if named is None:
         return request.path.parent / f"recordings/{request.path.stem}.{_as_file_name(name)}.versus", None
-    path = request.path.parent / marker.args[0]
+    path = request.path.parent / named
     # The node id would depend on the folder that pytest is run from.
     module = Path(os.path.relpath(request.path, path.parent)).as_posix()
     return path, f"{module}::{name}"

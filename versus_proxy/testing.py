@@ -1,50 +1,68 @@
 """Serves one recording at a base URL, from a thread so that sync and async tests can both use it."""
 
 import asyncio
+import dataclasses
 import hashlib
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from dataclasses import replace
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
+import aiohttp
 from aiohttp import web
 from filelock import FileLock
 
 from versus_proxy.recording.format import SUFFIX, FileWriter, Recording, RecordingError
 from versus_proxy.recording.library import Library
+from versus_proxy.recording.matching import Match
 from versus_proxy.recording.record import Record
 from versus_proxy.recording.recorder import read_as_json
+from versus_proxy.recording.replacing import checked_replacements
 from versus_proxy.server.app import Proxy
 from versus_proxy.server.bodies import address_of, read_body
 from versus_proxy.server.listening import catch_all, listening
 from versus_proxy.server.log import make_logger
-from versus_proxy.server.playback import create_replay_app, play
+from versus_proxy.server.playback import create_replay_app, is_from_a_proxy, play
 from versus_proxy.settings import Settings
+from versus_proxy.upstream.replayed import REPLAY_FIELD
 
 Mode = Literal["none", "missing", "all"]
 
 
 @contextmanager
 def recorded_ollama(
-    path: Path, record: Mode = "none", settings: Settings | None = None, test: str | None = None
+    path: Path,
+    record: Mode = "none",
+    settings: Settings | None = None,
+    test: str | None = None,
+    *,
+    match: Match = "exact",
+    replace: Mapping[Any, Any] | None = None,
 ) -> Iterator[str]:
     """`record` says which requests go to the real Ollama and are stored. A folder is only ever replayed.
 
     Tests that share a recording each give a name of their own as `test`. Then `all` replaces only that test's part.
+    `replace` maps a folder of the recording, or any name that it was recorded with, to the folder of this run.
     """
+    if match not in get_args(Match):
+        raise RecordingError(f'match must be "exact" or "turns", not {match!r}')
+    replacements = checked_replacements(replace)
+
+    def library() -> Library:
+        return Library(Recording(path), test, match=match, replacements=replacements)
+
     if record == "none" or path.is_dir():
         if not path.exists():
             raise RecordingError(f"{path} does not exist; record it with --versus-record=missing")
-        with _served(create_replay_app(Library(Recording(path), test), Settings())) as url:
+        with _served(create_replay_app(library(), Settings())) as url:
             yield url
         return
 
-    earlier = Library(Recording(path), test) if record == "missing" and path.exists() else None
+    earlier = library() if record == "missing" and path.exists() else None
     with tempfile.TemporaryDirectory() as scratch:
         # Nothing learned on this machine may shape a recording.
         own = {"record": Path(scratch), "record_limit": None, "state_dir": Path(scratch), "api_key": None}
@@ -52,13 +70,15 @@ def recorded_ollama(
             with _served(_recording_app((settings or Settings()).model_copy(update=own), earlier)) as url:
                 yield url
         finally:
-            keep(Path(scratch), path, replacing=record == "all", test=test)
+            keep(Path(scratch), path, replacing=record == "all", test=test, replaced=replacements)
 
 
 def _recording_app(settings: Settings, earlier: Library | None) -> web.Application:
     proxy = Proxy(settings, make_logger("text"))
 
     async def handle(request: web.Request) -> web.StreamResponse:
+        if request.path == "/api/version" and is_from_a_proxy(request):
+            return await _version_as_a_replays(request)
         body = read_as_json(await read_body(request))
         take = earlier.recorded(request.method, address_of(request).route, body) if earlier else None
         if take:
@@ -68,6 +88,13 @@ def _recording_app(settings: Settings, earlier: Library | None) -> web.Applicati
     app = catch_all(handle)
     app.cleanup_ctx.append(proxy.running)
     return app
+
+
+async def _version_as_a_replays(request: web.Request) -> web.Response:
+    """Have a proxy in front send its client's history while we record, as it will to the replay."""
+    host, port = request.get_extra_info("sockname")
+    async with aiohttp.request("GET", f"http://{host}:{port}/api/version") as answer:
+        return web.json_response(await answer.json() | {REPLAY_FIELD: True}, status=answer.status)
 
 
 @contextmanager
@@ -93,7 +120,7 @@ def _served(app: web.Application) -> Iterator[str]:
             stop.set_result(None)
 
 
-def keep(scratch: Path, path: Path, *, replacing: bool, test: str | None) -> None:
+def keep(scratch: Path, path: Path, *, replacing: bool, test: str | None, replaced: dict[str, str]) -> None:
     """Add the records in `scratch` to `path`. With `replacing`, those of `test` go, or all if no test is named."""
     made = [record for file in sorted(scratch.glob(f"*{SUFFIX}")) for record in Recording(file)]
     new = [record for record in made if not _has_failed(record)]
@@ -110,7 +137,8 @@ def keep(scratch: Path, path: Path, *, replacing: bool, test: str | None) -> Non
                 return
         else:
             earlier = list(Recording(path))
-        _write(path, earlier + [replace(record, test=test, turn=None) for record in new], scratch.glob("vocabulary-*"))
+        new = [dataclasses.replace(record, test=test, turn=None, replaced=replaced) for record in new]
+        _write(path, earlier + new, scratch.glob("vocabulary-*"))
 
 
 def _has_failed(record: Record) -> bool:

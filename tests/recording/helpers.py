@@ -28,7 +28,7 @@ def rewritten(path, change, folder):
     return folder / path.name
 
 
-async def replayed(aiohttp_server, path, speed=None):
+async def replayed(aiohttp_server, path, speed=None, **how):
     """The base URL of a replay."""
-    server = await aiohttp_server(create_replay_app(Library(Recording(path)), Settings(), speed))
+    server = await aiohttp_server(create_replay_app(Library(Recording(path), **how), Settings(), speed))
     return str(server.make_url("")).rstrip("/")

@@ -144,3 +144,31 @@ def test_importing_it_loads_nothing_heavy():
     script = "import sys, pytest; old = {*sys.modules}; import versus_proxy.pytest_plugin; print(*{*sys.modules} - old)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert sorted(loaded) == ["versus_proxy", "versus_proxy.pytest_plugin"]
+
+
+IN_ITS_FOLDER = """
+import ollama, os, pytest, time
+
+@pytest.mark.versus_recording(match=os.environ["MATCH"], replace={"<work>": os.environ["WORK"]})
+def test_it(versus_url, tmp_path):
+    task = f"Copy {tmp_path}/a.py to {os.environ['WORK']}"
+    messages = [{"role": "system", "content": f"It is {time.time()}"}, {"role": "user", "content": task}]
+    assert ollama.Client(versus_url).chat("fake", messages).message.content == task
+"""
+
+
+async def test_the_marker_matches_by_turns_and_maps_the_tests_own_folder(run_tests, aiohttp_server, tmp_path):
+    upstream = StandIn()
+    upstream.reply = lambda request, body: streamed(request, *map(piece, body["messages"][-1]["content"]), last())
+    url = str((await aiohttp_server(upstream.app)).make_url(""))
+
+    async def run(name, *flags, match="turns"):
+        flags = (f"--basetemp={tmp_path / name}", *flags)
+        return await run_tests(IN_ITS_FOLDER, *flags, MATCH=match, WORK=f"/srv/{name}", VERSUS_UPSTREAM=url)
+
+    assert "1 passed" in await run("first")
+    assert "1 passed" in await run("second")
+    assert "1 passed" in await run("third", "--versus-record=none")
+    assert len(upstream.generations) == 1
+    assert 'match="turns"' in await run("fourth", "--versus-record=none", match="exact")
+    assert 'match must be "exact" or "turns"' in await run("fifth", match="turn")

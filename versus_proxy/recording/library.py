@@ -1,69 +1,118 @@
 """Answers requests from a recording: its clients', and those that a proxy makes of Ollama."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
 from http import HTTPStatus
 
-from versus_proxy.chat import Chat, Json, ProxyError, to_json, tool_name
+from versus_proxy.chat import Chat, Json, Message, ProxyError, to_json, tool_name
 from versus_proxy.chat.messages import checked_tool
 from versus_proxy.chat.wire import expect
 from versus_proxy.dialects.addresses import BY_NAME, Address
 from versus_proxy.recording.format import Recording
-from versus_proxy.recording.matching import Index, Meaning, Take, meaning_for_ollama, meaning_of
-from versus_proxy.recording.record import Facts, Record, Response
+from versus_proxy.recording.matching import Index, Match, Meaning, Take, meaning_for_ollama, meaning_of, turns_of
+from versus_proxy.recording.record import Facts, Record, Response, Sent
+from versus_proxy.recording.replacing import Replacer
 from versus_proxy.upstream.catalog import full_name
 from versus_proxy.upstream.protocol import render_key
 from versus_proxy.upstream.replayed import HISTORY_FIELD, REPLAY_FIELD
+
+WOULD_MATCH = 'It would match with --match turns (in a test, match="turns"), which ignores such differences.'
 
 
 class Library:
     """Finds the answer to a request in one recording."""
 
-    def __init__(self, recording: Recording, test: str | None = None) -> None:
+    def __init__(
+        self,
+        recording: Recording,
+        test: str | None = None,
+        *,
+        match: Match = "exact",
+        replacements: Mapping[str, str] | None = None,
+    ) -> None:
         """Index a recording. Where several tests recorded the same request, `test` gets its own replies."""
         self.chats = 0
         self._recording = recording
         self._test = test
+        self._match = match
+        self._replacements = replacements or {}
         self._answered = Index()
         self._generated = Index()
         self._histories = Histories()
         self._facts: dict[str, Facts] = {}
         self._renderings: dict[tuple[str, str], str | None] = {}
-        for record in recording:
-            self._add(record)
+        for label, record in self._records():
+            self._add(label, record)
 
     def answer(self, method: str, route: str, body: Json | str, *, for_proxy: bool = False) -> Take:
         """Find the reply. A proxy gets what Ollama sent, and any other client what the recording proxy sent."""
         index = self._generated if for_proxy else self._answered
         meaning = meaning_for_ollama(method, route, body) if for_proxy else meaning_of(method, route, body)
         fields = body if isinstance(body, dict) else {}
-        take = index.take(meaning)
-        if take is None and for_proxy:
-            take = self._histories.take(fields)
+        turns = turns_of(method, route, body)
+        if turns and self._match == "turns":
+            take = self._take_by_turns(turns, index.take(meaning), for_proxy)
+        else:
+            take = index.take(meaning) or (self._histories.take(fields) if for_proxy else None)
         if take:
             return take
-        answer = self._from_facts(route, fields, for_proxy)
-        if answer is None:
-            raise index.miss(meaning)
-        return Take(Response(HTTPStatus.OK, {"Content-Type": "application/json"}, [(0, to_json(answer).decode())]))
+        if (answer := self._from_facts(route, fields, for_proxy)) is not None:
+            json_type = {"Content-Type": "application/json"}
+            return Take(Response(HTTPStatus.OK, json_type, [(0, to_json(answer).decode())]))
+        if turns and self._match == "turns":
+            raise self._by_turns[for_proxy].miss(turns)
+        raise index.miss(meaning, WOULD_MATCH if turns and self._by_turns[for_proxy].knows(turns) else "")
 
     def recorded(self, method: str, route: str, body: Json | str) -> Take | None:
-        return self._answered.take(meaning_of(method, route, body))
+        exact = self._answered.take(meaning_of(method, route, body))
+        turns = turns_of(method, route, body) if self._match == "turns" else None
+        return self._take_by_turns(turns, exact, for_proxy=False) if turns else exact
 
-    def _add(self, record: Record) -> None:
-        request = record.request
-        if record.dialect:
-            self.chats += 1
-        label = f"turn {record.turn or self.chats}" if record.dialect else f"{request.method} {request.path}"
-        finished = record.ending != "hang-up"
-        own = self._test is not None and record.test == self._test
+    def _take_by_turns(self, turns: Meaning, exact: Take | None, for_proxy: bool) -> Take | None:
+        """An exact match wins. Its reply is used up among the looser ones too, so that repeats stay in order."""
+        loose = self._by_turns[for_proxy].take(turns)
+        return exact or loose
 
+    @cached_property
+    def _by_turns(self) -> dict[bool, Index]:
+        """Index the chats by their turns, for a proxy and for other clients. An exact replay needs this on a miss."""
+        for_proxy, for_client = Index(), Index()
+        for label, record in self._records():
+            request, own, finished = record.request, self._is_own(record), record.ending != "hang-up"
+            turns = turns_of(request.method, Address.of(request.path).route, request.body)
+            if turns and record.response.status:
+                for_client.add(label, turns, Take(record.response, finished), preferred=own)
+            history = {HISTORY_FIELD: _history_of(record)}
+            for body, take in _generations(record):
+                if turns := turns_of("POST", _route_of(body), body | history):
+                    for_proxy.add(label, turns, take, preferred=own)
+        return {True: for_proxy, False: for_client}
+
+    def _records(self) -> Iterator[tuple[str, Record]]:
+        """Yield each record with today's folders in it, and its name."""
+        chats = 0
+        for record in self._recording:
+            chats += bool(record.dialect)
+            request, replacer = record.request, Replacer(self._replacements, record)
+            label = f"turn {record.turn or chats}" if record.dialect else f"{request.method} {request.path}"
+            upstream = [Sent(replacer.value(sent.body), replacer.reply(sent.response)) for sent in record.upstream]
+            request = replace(request, body=replacer.value(request.body))
+            yield label, replace(record, request=request, response=replacer.reply(record.response), upstream=upstream)
+
+    def _is_own(self, record: Record) -> bool:
+        return self._test is not None and record.test == self._test
+
+    def _add(self, label: str, record: Record) -> None:
+        self.chats += bool(record.dialect)
+        request, own = record.request, self._is_own(record)
         if record.response.status:
             meaning = meaning_of(request.method, Address.of(request.path).route, request.body)
-            self._answered.add(label, meaning, Take(record.response, finished), preferred=own)
-        takes = [(sent.body, Take(sent.response, finished)) for sent in record.upstream if sent.response.status]
-        for body, take in takes:
-            route = "/api/chat" if "messages" in body else "/api/generate"
-            self._generated.add(label, meaning_for_ollama("POST", route, body), take, preferred=own)
-        self._histories.add(label, record, takes, preferred=own)
+            self._answered.add(label, meaning, Take(record.response, record.ending != "hang-up"), preferred=own)
+        for body, take in _generations(record):
+            self._generated.add(label, meaning_for_ollama("POST", _route_of(body), body), take, preferred=own)
+        self._histories.add(label, record, preferred=own)
         if record.facts:
             # A server with one model answers to any name.
             name = full_name(record.model or record.facts.model.name)
@@ -101,17 +150,33 @@ class Library:
         return {"_debug_info": {"rendered_template": rendered}}
 
 
+def _generations(record: Record) -> list[tuple[Json, Take]]:
+    finished = record.ending != "hang-up"
+    return [(sent.body, Take(sent.response, finished)) for sent in record.upstream if sent.response.status]
+
+
+def _route_of(generation: Json) -> str:
+    return "/api/chat" if "messages" in generation else "/api/generate"
+
+
+def _history_of(record: Record) -> list[Message] | None:
+    body = record.request.body
+    if record.dialect in BY_NAME and isinstance(body, dict):
+        with suppress(ProxyError):
+            return body.get(HISTORY_FIELD) or BY_NAME[record.dialect]().decode(body).messages
+    return None
+
+
 class Histories:
+    """Finds a generation by the client's history, for a proxy that trims or mends otherwise than the recorded one."""
+
     def __init__(self) -> None:
         self._index = Index()
 
-    def add(self, label: str, record: Record, takes: list[tuple[Json, Take]], *, preferred: bool) -> None:
-        body = record.request.body
-        if not takes or record.decision is None or record.dialect not in BY_NAME or isinstance(body, str):
-            return
-        try:
-            history = BY_NAME[record.dialect]().decode(body).messages
-        except ProxyError:
+    def add(self, label: str, record: Record, *, preferred: bool) -> None:
+        takes = _generations(record)
+        history = _history_of(record) if takes else None
+        if history is None or record.decision is None:
             return
         was_trimmed = record.decision.action == "trim"
         if was_trimmed or history != takes[0][0].get("messages", history):

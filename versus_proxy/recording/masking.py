@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -11,7 +10,6 @@ from versus_proxy.chat import to_json
 from versus_proxy.recording.record import (
     MARKER_START,
     MASK,
-    Chunk,
     Facts,
     Json,
     Outcome,
@@ -20,13 +18,11 @@ from versus_proxy.recording.record import (
     Response,
     Sent,
 )
-from versus_proxy.recording.secrets import JSON_STRING, Secrets, text_of, with_text
+from versus_proxy.recording.reply_texts import JSON_STRING, whole_lines, with_strings_rewritten
+from versus_proxy.recording.secrets import Secrets
 
 _PROSE_KEYS = ("content", "thinking", "description")
 
-_STREAMED_KEYS = "content|thinking|reasoning|reasoning_content|response|delta|text|arguments|partial_json"
-# Every JSON string, with its key where text is streamed under that key.
-_STRING = re.compile(rf'(?:"({_STREAMED_KEYS})":\s*+)?({JSON_STRING})')
 # A call's arguments are the only numbers of a reply that aren't Ollama's counts, times or vectors.
 _ARGUMENTS = re.compile(r'"(?:arguments|input)":\s*+(?=\{)')
 _LOGPROBS = re.compile(r'"logprobs":\s*+(?=\[)')
@@ -36,9 +32,6 @@ _TOKEN_LIST = re.compile(rf'"(bytes|tokens)":\s*+\[(?:[\d,\s]|{JSON_STRING})*+\]
 # The ids of all the tokens of a generate request's prompt and reply.
 _CONTEXT = re.compile(r'"context":\s*+\[[\d,\s]*+\]?(?=[,}]|$)')
 _DECODER = json.JSONDecoder()
-
-# The number of a chunk, and where a string starts in it.
-Place = tuple[int, int]
 
 
 def masked_record(record: Record, secrets: Secrets) -> Record:
@@ -135,10 +128,10 @@ def _without_made_texts(value: Any, given: set[str], key: str = "") -> Any:
 
 def masked_reply(response: Response, secrets: Secrets) -> Response:
     """Mask a reply's bytes. Return `response` itself if it holds no secret."""
-    chunks = _whole_lines(response.chunks)
+    chunks = whole_lines(response.chunks)
     texts = [text for _, text in chunks]
     masked = [_with_masked_arguments(text, secrets) for text in texts]
-    masked = _with_masked_strings(masked, secrets)
+    masked = with_strings_rewritten(masked, secrets.stream)
     # A gateway's error may be plain text.
     if not response.text.lstrip().startswith(("{", "data:", "event:", ":")):
         masked = secrets.stream(masked)
@@ -152,21 +145,8 @@ def masked_reply(response: Response, secrets: Secrets) -> Response:
 def without_context(response: Response) -> Response:
     if not _CONTEXT.search(response.text):
         return response
-    chunks = _whole_lines(response.chunks)
+    chunks = whole_lines(response.chunks)
     return replace(response, chunks=[(at, _CONTEXT.sub('"context":[]', text)) for at, text in chunks])
-
-
-def _whole_lines(chunks: list[Chunk]) -> list[Chunk]:
-    joined = []
-    waiting = []
-    for at, text in chunks:
-        waiting.append(text)
-        if text.endswith("\n"):
-            joined.append((at, "".join(waiting)))
-            waiting = []
-    if waiting:
-        joined.append((chunks[-1][0], "".join(waiting)))
-    return joined
 
 
 def _with_masked_arguments(text: str, secrets: Secrets) -> str:
@@ -178,26 +158,6 @@ def _with_masked_arguments(text: str, secrets: Secrets) -> str:
             parts += [text[position:start], to_json(masked).decode()]
             position = end
     return "".join(parts) + text[position:]
-
-
-def _with_masked_strings(texts: list[str], secrets: Secrets) -> list[str]:
-    streams: dict[str | Place, dict[Place, str]] = defaultdict(dict)
-    for number, text in enumerate(texts):
-        for match in _STRING.finditer(text):
-            place = (number, match.start())
-            streams[match[1] or place][place] = text_of(match[2])
-
-    masked: dict[Place, str] = {}
-    for stream in streams.values():
-        masked.update(zip(stream, secrets.stream(list(stream.values())), strict=True))
-
-    def rewritten(number: int, text: str) -> str:
-        def string(match: re.Match[str]) -> str:
-            return match[0].removesuffix(match[2]) + with_text(match[2], masked[number, match.start()])
-
-        return _STRING.sub(string, text)
-
-    return [rewritten(number, text) for number, text in enumerate(texts)]
 
 
 def _spelt_by_tokens(texts: list[str]) -> str:

@@ -3,15 +3,19 @@
 import json
 import re
 import sys
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
-from versus_proxy.chat import Json, ProxyError
+from versus_proxy.chat import Chat, Json, ProxyError, call_arguments, tool_name
+from versus_proxy.dialects.addresses import DIALECTS, Address
 from versus_proxy.guard.schemas import spelled_out
+from versus_proxy.history.steps import History, Step
 from versus_proxy.recording.record import MASK, Response
 from versus_proxy.upstream.replayed import HISTORY_FIELD
 
 PER_REQUEST = {
+    HISTORY_FIELD,
     "_capturingTokenCorrelationId",
     "_otelTraceContext",
     "client_metadata",
@@ -32,14 +36,19 @@ EXCERPT_LEAD = 30
 # A masked number is stored as a string, so the quotes around a mask stand for nothing.
 _MASK_WITH_QUOTES = re.compile(rf'(?:\\{{0,7}}")?{re.escape(MASK)}(?:\\{{0,7}}")?')
 
+Match = Literal["exact", "turns"]
 # Canonical JSON by its place in the request.
 Meaning = dict[str, str]
 
 
 def meaning_of(method: str, route: str, body: Json | str) -> Meaning:
     places = _places(body) if isinstance(body, dict) else {"body": body or None}
+    return _canonical({"route": f"{method} {route}"} | places)
+
+
+def _canonical(places: Json) -> Meaning:
     meaning = {}
-    for at, value in ({"route": f"{method} {route}"} | places).items():
+    for at, value in places.items():
         if value is not None:
             # Every turn repeats the ones before it, so their text is shared.
             meaning[sys.intern(at)] = sys.intern(json.dumps(value, sort_keys=True, ensure_ascii=False))
@@ -47,11 +56,40 @@ def meaning_of(method: str, route: str, body: Json | str) -> Meaning:
 
 
 def meaning_for_ollama(method: str, route: str, body: Json | str) -> Meaning:
-    if isinstance(body, dict):
-        body = body | {HISTORY_FIELD: None}
-        if isinstance(body.get("tools"), list):
-            body["tools"] = list(map(_in_one_spelling, body["tools"]))
+    if isinstance(body, dict) and isinstance(body.get("tools"), list):
+        body = body | {"tools": list(map(_in_one_spelling, body["tools"]))}
     return {at: text for at, text in meaning_of(method, route, body).items() if at not in _PROXYS_OWN}
+
+
+def turns_of(method: str, route: str, body: Json | str) -> Meaning | None:
+    """Describe a chat by what the user typed, the model's replies and the tools' names. None for another request."""
+    is_chat = route in DIALECTS or route == "/v1/messages/count_tokens"
+    if not is_chat or isinstance(body, str) or body.get("_debug_render_only"):
+        return None
+    with suppress(ProxyError):
+        # A proxy in front of a replay sends the client's history beside its own.
+        own = {"messages": body[HISTORY_FIELD]} if body.get(HISTORY_FIELD) else {}
+        return _turns_in(Address.of(route).dialect().decode(body | own), method, route)
+    return None
+
+
+def _turns_in(chat: Chat, method: str, route: str) -> Meaning:
+    places: Json = {"model": chat.model, "stream": chat.stream, "tools": " ".join(sorted(map(tool_name, chat.tools)))}
+    for number, step in enumerate(History(chat.messages).steps):
+        places |= {f"step {number}, {part}": value for part, value in _parts_of(step).items() if value}
+    return _canonical({"route": f"{method} {route}"} | places)
+
+
+def _parts_of(step: Step) -> Json:
+    calls = [call for reply in step.replies for call in reply.message.get("tool_calls", ())]
+    outcomes = [action.outcome if action.results else None for action in step.actions]
+    return {
+        "the model's text": [reply.text.strip() for reply in step.replies],
+        "the model's calls": [[tool_name(call), call_arguments(call)] for call in calls],
+        "the results": [one and {"is_error": one.flagged, "exit_code": one.exit_code} for one in outcomes],
+        "the user's words": "\n".join(entry.words.strip() for entry in step.entries if entry.words),
+        "the user's images": sum(len(entry.message.get("images", ())) for entry in step.requests),
+    }
 
 
 def _in_one_spelling(tool: object) -> object:
@@ -66,12 +104,14 @@ def _places(body: Json) -> Json:
     ids: dict[str, int] = {}
     places: Json = {}
     for key, value in sorted(body.items()):
+        if key in PER_REQUEST:
+            continue
         if isinstance(value, list):
             items = _with_ids_numbered(value, ids) if key in ("messages", "input") else value
             places |= {f"{key}[{i}]": item for i, item in enumerate(items)}
         elif key == "options" and isinstance(value, dict):
             places |= {f"{key}.{name}": option for name, option in value.items() if name not in PER_REQUEST}
-        elif key not in PER_REQUEST:
+        else:
             places[key] = value
     return places
 
@@ -134,10 +174,13 @@ class Index:
             return None
         return entry.takes.pop(0) if len(entry.takes) > 1 else entry.takes[0]
 
+    def knows(self, meaning: Meaning) -> bool:
+        return frozenset(meaning.items()) in self._entries or self._masked_entry_for(meaning) is not None
+
     def _masked_entry_for(self, meaning: Meaning) -> _Entry | None:
         return next((entry for entry in self._masked if not _differing(entry.meaning, meaning)), None)
 
-    def miss(self, meaning: Meaning) -> ProxyError:
+    def miss(self, meaning: Meaning, advice: str = "") -> ProxyError:
         def distance(entry: _Entry) -> tuple[bool, int, int]:
             places = _differing(entry.meaning, meaning)
             alike = sum(_shared_start(entry.meaning.get(at, ""), meaning.get(at, "")) for at in places[:2])
@@ -148,7 +191,7 @@ class Index:
             places = _differing(nearest.meaning, meaning)
             lines.append(f"The nearest is {nearest.label}, which differs in {len(places)} of its parts:")
             lines += [_difference(at, nearest.meaning.get(at), meaning.get(at)) for at in places[:SHOWN_DIFFERENCES]]
-        return ProxyError("\n".join(lines), code="no_recording")
+        return ProxyError("\n".join([*lines, advice]).strip(), code="no_recording")
 
 
 def _parsed(arguments: object) -> object:

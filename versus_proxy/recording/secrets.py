@@ -8,11 +8,9 @@ from typing import Any
 
 import regex
 
-from versus_proxy.chat import to_json
 from versus_proxy.recording.record import MASK
+from versus_proxy.recording.reply_texts import JSON_STRING, edited, text_of, with_text
 
-# The closing quote is optional, so that a string that was cut off is passed once and not again from each quote in it.
-JSON_STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"?'
 _STRING_OR_NUMBER = re.compile(rf"{JSON_STRING}|(?<=[:,\[ ])-?\d[\d.eE+-]*+(?=[,}}\]])")
 ARGUMENT_KEYS = ("arguments", "input")
 # How often JSON inside a string is unpacked.
@@ -109,28 +107,7 @@ class Secrets:
         return _STRING_OR_NUMBER.sub(masked, text)
 
     def _over_pieces(self, pieces: list[str]) -> list[str]:
-        whole = "".join(pieces)
-        spans = self._spans(whole)
-        if not spans:
-            return pieces
-
-        masked = []
-        # From the last to the first, so that the next one can be popped.
-        ahead = spans[::-1]
-        piece_end = 0
-        position = 0
-        for piece in pieces:
-            piece_end += len(piece)
-            kept = []
-            while ahead and ahead[-1][0] < piece_end:
-                start, end = ahead.pop()
-                if start >= position:
-                    kept += [whole[position:start], MASK]
-                position = max(position, end)
-            kept.append(whole[position:piece_end])
-            position = max(position, piece_end)
-            masked.append("".join(kept))
-        return masked
+        return edited(pieces, [(start, end, MASK) for start, end in self._spans("".join(pieces))])
 
     def _spans(self, text: str) -> list[Span]:
         """Find all matches, in the order of their starts. They may overlap."""
@@ -153,27 +130,3 @@ class Secrets:
                 self.too_slow.add(number)
                 raise SlowMaskError
         return sorted(spans)
-
-
-def text_of(literal: str) -> str:
-    """Decode a JSON string, also one that was cut off."""
-    if "\\" not in literal:
-        return literal[1:].removesuffix('"')
-    try:
-        return str(json.loads(literal if _is_closed(literal) else literal + '"', strict=False))
-    except ValueError:
-        return literal[1:]
-
-
-def with_text(literal: str, text: str) -> str:
-    """Encode `text` as the JSON string that takes the place of `literal`."""
-    if text == text_of(literal):
-        return literal
-    written = to_json(text).decode()
-    return written if _is_closed(literal) else written[:-1]
-
-
-def _is_closed(literal: str) -> bool:
-    before = literal[1:-1]
-    backslashes = len(before) - len(before.rstrip("\\"))
-    return len(literal) > 1 and literal.endswith('"') and backslashes % 2 == 0

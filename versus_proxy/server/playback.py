@@ -28,8 +28,8 @@ def create_replay_app(library: Library, settings: Settings, speed: float | None 
             if address.route == "/":
                 return web.Response(text="Ollama is running")
             body = read_as_json(await read_body(request))
-            for_proxy = "versus-proxy" in request.headers.get("Via", "")
-            return await play(request, library.answer(request.method, address.route, body, for_proxy=for_proxy), speed)
+            take = library.answer(request.method, address.route, body, for_proxy=is_from_a_proxy(request))
+            return await play(request, take, speed)
         except ProxyError as error:
             return json_response(address.dialect().encode_error(error), error.status)
         except ConnectionError:
@@ -38,6 +38,10 @@ def create_replay_app(library: Library, settings: Settings, speed: float | None 
     app = catch_all(handle)
     app.on_response_prepare.append(admission.add_headers)
     return app
+
+
+def is_from_a_proxy(request: web.Request) -> bool:
+    return "versus-proxy" in request.headers.get("Via", "")
 
 
 async def play(request: web.Request, take: Take, speed: float | None = None) -> web.StreamResponse:

@@ -1,0 +1,94 @@
+"""Replay with a folder mapped to another."""
+
+import json
+
+import pytest
+
+from tests.cli.helpers import run_command, server_process
+from tests.conversations import TOOLS, say
+from tests.dialects.requests import BODIES, events, request
+from tests.fixtures import post
+from tests.recording.helpers import SHIPPED, replayed
+from tests.upstreams import last, piece, replying
+
+OLD = "/home/ana/app"
+NEW_FOLDERS = ["/tmp/run 2", 'C:\\Users\\new\\"ü"']
+
+
+@pytest.fixture
+def record(fake_proxy, folder):
+    async def run(path, body, *pieces):
+        proxy = await fake_proxy(record=folder)
+        proxy.upstream.reply = replying(*pieces, last())
+        await proxy.post(path, body)
+
+    return run
+
+
+def in_folder(body, place):
+    return json.loads(json.dumps(body).replace("src/", json.dumps(place)[1:-1] + "/"))
+
+
+def text_and_arguments(dialect, stream):
+    found = [event for event in events(stream) if event != "[DONE]"]
+    if dialect == "chat":
+        deltas = [choice["delta"] for event in found for choice in event["choices"]]
+        texts = [delta.get("content") or "" for delta in deltas]
+        arguments = [call["function"]["arguments"] for delta in deltas for call in delta.get("tool_calls", ())]
+    elif dialect == "anthropic":
+        texts = [event.get("delta", {}).get("text", "") for event in found]
+        arguments = [event.get("delta", {}).get("partial_json", "") for event in found]
+    else:
+        texts = [event["delta"] for event in found if event["type"] == "response.output_text.delta"]
+        arguments = [event["delta"] for event in found if event["type"] == "response.function_call_arguments.delta"]
+        message, call = found[-1]["response"]["output"]
+        assert (message["content"][0]["text"], call["arguments"]) == ("".join(texts), "".join(arguments))
+    return "".join(texts), json.loads("".join(arguments))
+
+
+@pytest.mark.parametrize("new", NEW_FOLDERS)
+@pytest.mark.parametrize("dialect", BODIES)
+async def test_a_folder_is_mapped_across_chunks_and_inside_json(record, aiohttp_server, folder, dialect, new):
+    path, body = request(dialect, "fake", 1, 20, stream=True)
+    call = piece(tool_calls=[{"function": {"name": "read_file", "arguments": {"path": f"{OLD}/b.py"}}}])
+    await record(path, in_folder(body, OLD), piece("See /home/a"), piece("na/"), piece("app/b.py."), call)
+
+    # The recorded request has the folder inside JSON where a dialect sends arguments as text.
+    for message in body.get("messages") or body["input"]:
+        for function in [message, *(one["function"] for one in message.get("tool_calls", ()))]:
+            if "arguments" in function:
+                function["arguments"] = json.dumps(in_folder(json.loads(function["arguments"]), new))
+    url = await replayed(aiohttp_server, folder, replacements={OLD: new})
+    reply = await post(url + path, in_folder(body, new))
+    assert text_and_arguments(dialect, reply.text) == (f"See {new}/b.py.", {"path": f"{new}/b.py"})
+
+
+async def test_folders_that_only_look_alike_stay(record, aiohttp_server, folder):
+    others = "/apple /usr/app /app-2 /app.py ./app"
+    await record("/api/chat", say("fake"), piece(f"{others}\n/app (/app) /app/x /app."))
+    url = await replayed(aiohttp_server, folder, replacements={"/app": "/new"})
+    reply = await post(f"{url}/api/chat", say("fake"))
+    assert reply.json["message"]["content"] == f"{others}\n/new (/new) /new/x /new."
+
+
+async def test_a_proxy_in_front_of_the_replay_gets_the_new_folder(record, aiohttp_server, start_proxy, folder):
+    await record("/api/chat", say("fake", f"Work in {OLD}", tools=TOOLS), piece("In /home/"), piece("ana/app, done."))
+    proxy = await start_proxy(await replayed(aiohttp_server, folder, replacements={OLD: "/new"}))
+    reply = await proxy.chat(say("fake", "Work in /new", tools=TOOLS))
+    assert reply.json["message"]["content"] == "In /new, done."
+
+
+async def test_the_replay_command_takes_both_options(record, folder):
+    def chat(place, day):
+        body = say("fake", f"Work in {place}")
+        return body | {"messages": [{"role": "system", "content": day}, *body["messages"]]}
+
+    await record("/api/chat", chat(OLD, "Monday"), piece(f"{OLD}/a.py"))
+    async with server_process("replay", folder, "--match", "turns", "--replace", f"{OLD}/=/a=b") as (_, url):
+        assert (await post(f"{url}/api/chat", chat("/a=b", "Tuesday"))).json["message"]["content"] == "/a=b/a.py"
+
+
+@pytest.mark.parametrize("pair", [OLD, "=/new"])
+async def test_a_pair_without_its_old_half_is_refused(pair):
+    result = await run_command("replay", SHIPPED, "--replace", pair)
+    assert result.exit_code == 2 and "write it as OLD=NEW" in result.output
