@@ -6,7 +6,7 @@ COPY versus_proxy /source/versus_proxy
 RUN python3 -m venv /opt/versus-proxy && /opt/versus-proxy/bin/pip install --no-cache-dir /source
 
 FROM ${BASE}
-RUN useradd --uid 10001 --create-home versus && install -d -o versus -g versus /state
+RUN useradd --uid 10001 --create-home versus && install -d -o versus -g versus /state /recordings
 COPY --from=build /opt/versus-proxy /opt/versus-proxy
 ENV PATH=/opt/versus-proxy/bin:$PATH \
     VERSUS_HOST=0.0.0.0 \
