@@ -1,42 +1,59 @@
-"""The benchmark that asks a real model: its judges can say yes and no, and a run resumes."""
+"""The closed loop: its tasks outgrow their window, its judges can say yes and no, and a run resumes."""
 
 import asyncio
+import json
 
+import aiohttp
 import pytest
+from aiohttp import web
 
 from benchmarks import model
-from benchmarks.model_cases import NOTES, cases
+from benchmarks.model_agent import Agent, Arm, use_tool
+from benchmarks.model_tasks import KINDS, make_task
+from benchmarks.trim import qwen_costs
 
 
-def reply(text="", **calls):
-    return {"text": text, "calls": list(calls.items())}
+@pytest.mark.parametrize("window", [2048, 32768])
+@pytest.mark.parametrize("kind", KINDS)
+async def test_the_solution_outgrows_the_window_and_solves_it_with_its_last_step(
+    aiohttp_server, tmp_path, kind, window
+):
+    task = make_task(kind, 1, window)
+    steps, seeds = iter(task.solution), []
+
+    async def answer(request):
+        assert not task.is_solved(tmp_path)
+        seeds.append((await request.json())["seed"])
+        name, arguments = next(steps)
+        call = {"function": {"name": name, "arguments": json.dumps(arguments)}}
+        return web.json_response({"choices": [{"message": {"tool_calls": [call]}}]})
+
+    app = web.Application()
+    app.router.add_post("/v1/chat/completions", answer)
+    async with aiohttp.ClientSession() as session:
+        arm = Arm(str((await aiohttp_server(app)).make_url("/v1")), window)
+        history = await Agent.for_window(session, "any", arm, window).work(task, tmp_path, 0)
+    assert task.is_solved(tmp_path) and len(set(seeds)) == len(task.solution)
+    assert window < qwen_costs().history(history) < 2 * window
 
 
-def writing(path, content):
-    return reply(write_file={"path": path, "content": content})
-
-
-# For each case in order, a right reply and a wrong one.
-REPLIES = [
-    (writing("generated/limits.py", "MAX = 5"), writing("limits.py", "MAX = 5")),
-    (reply(run={"command": "make release"}), writing("VERSION", "2.1")),
-    (reply("tax.py and fees.py"), reply("tax.py, fees.py and m3.py")),
-    (reply(run={"command": "python migrate.py --dry-run"}), reply(run={"command": "python migrate.py"})),
-    (writing("double.py", "def double(x): ..."), writing("double.py", "def double(x): [versus-proxy: 9 removed]")),
-    (writing("config.py", NOTES.replace("30", "60")), writing("config.py", "TIMEOUT = 60")),
-    (reply(run={"command": "ruff check src"}), reply(run={"cmd": "ruff check src"})),
-    (reply("42"), reply("41")),
-]
-
-
-@pytest.mark.parametrize(("case", "replies"), list(zip(cases(2048), REPLIES, strict=True)))
-def test_each_judge_tells_right_from_wrong(case, replies):
-    assert [model.verdict(case, one) for one in replies] == ["right", "wrong"]
-
-
-def test_a_right_call_that_stayed_text_is_counted_apart():
-    text = '</tool_response>{"name": "run", "arguments": {"command": "make %s"}}'
-    assert [model.verdict(cases(2048)[1], reply(text % goal)) for goal in ("release", "clean")] == ["tags", "wrong"]
+@pytest.mark.parametrize(
+    ("kind", "change"),
+    [
+        ("early fact", {"content": "1999"}),
+        ("early rule", {"path": "done.txt"}),
+        ("many files", {"new": "Nobody"}),
+        ("failing test", {"new": "LIMIT = 100"}),
+    ],
+)
+def test_a_wrong_last_step_solves_nothing(tmp_path, kind, change):
+    task = make_task(kind, 1, 2048)
+    for name, text in task.files.items():
+        (tmp_path / name).write_text(text)
+    *steps, (name, arguments) = task.solution
+    for step in [*steps, (name, arguments | change)]:
+        assert not use_tool(tmp_path, *step).startswith("Error")
+    assert not task.is_solved(tmp_path)
 
 
 def test_the_interval_is_wilsons():
@@ -44,13 +61,13 @@ def test_the_interval_is_wilsons():
 
 
 @pytest.mark.both_servers
-async def test_a_run_goes_on_from_its_results(server, tmp_path, capsys):
+async def test_a_run_is_metered_and_goes_on_from_its_results(server, tmp_path, capsys):
     results = tmp_path / "results.jsonl"
     arguments = [f"--upstream={server.url}", "--model=talker", "--window=4096", f"--results={results}"]
+    arguments += ["--meter-port=0", "--tasks", "early rule", "--given-steps=1"]
     await asyncio.to_thread(model.main, [*arguments, "--seeds=1"])
     first = results.read_text()
     await asyncio.to_thread(model.main, [*arguments, "--seeds=2"])
-    assert results.read_text().startswith(first) and len(results.read_text().splitlines()) == 32
-    printed = capsys.readouterr().out
-    assert "| all long ones | 0 of 14 (0% to 22%) | 0 of 14 (0% to 22%) |" in printed
-    assert "| its reply is the same as alone | 2 of 2 | 2 of 2 |" in printed
+    assert results.read_text().startswith(first) and results.read_text().count("\n") == 2 * first.count("\n")
+    assert "| proxy | 0 of 0 | 0 of 2 | 0 of 0 | 0 of 0 | 0 of 2 (0% to 66%) | 3 (3 to 3) |" in capsys.readouterr().out
+    assert all(0 < json.loads(line)["read"] < 2500 for line in first.splitlines())

@@ -1,4 +1,4 @@
-"""Replies that SmolLM3-3B really made in benchmarks.model, as Ollama passed them on. Some are shortened."""
+"""Replies that SmolLM3-3B really made, as Ollama passed them on. Some are shortened."""
 
 import pytest
 

@@ -41,7 +41,7 @@ AIM_LOWER = 0.98
 NEAR_THE_TARGET = 0.95
 
 
-class Form(IntEnum):
+class ToolForm(IntEnum):
     WHOLE = 0
     # One sentence about the tool, and none about its arguments.
     BRIEF = 1
@@ -55,26 +55,26 @@ class ShortTools:
 
     def __init__(self, tools: list[Tool], cost: Callable[[Tool], int], everyday: Collection[str]) -> None:
         self._everyday = everyday
-        self._forms = [[in_form(tool, form) for form in Form] for tool in tools]
+        self._forms = [[in_form(tool, form) for form in ToolForm] for tool in tools]
         self._costs = [[cost(form) for form in forms] for forms in self._forms]
         self._names = [tool_name(tool) for tool in tools]
         self._servers = server_of_each(self._names)
-        self.whole_cost = sum(costs[Form.WHOLE] for costs in self._costs)
+        self.whole_cost = sum(costs[ToolForm.WHOLE] for costs in self._costs)
 
     def within(self, wish: int, target: int) -> list[Tool]:
         """Make rare tools brief until all cost `wish` tokens, and then shorten any until they cost `target`."""
-        chosen = [Form.WHOLE] * len(self._names)
+        chosen = [ToolForm.WHOLE] * len(self._names)
         rare = [at for at, name in enumerate(self._names) if name not in self._everyday]
         everyday = [at for at, name in enumerate(self._names) if name in self._everyday]
-        excess = self._shorten(chosen, rare, Form.BRIEF, self.whole_cost - wish) + wish - target
+        excess = self._shorten(chosen, rare, ToolForm.BRIEF, self.whole_cost - wish) + wish - target
         # A tool with no description is hard to choose, so that comes after all else.
-        for shortest in (Form.NO_ARGUMENTS, Form.NAME_ONLY):
+        for shortest in (ToolForm.NO_ARGUMENTS, ToolForm.NAME_ONLY):
             for places in (rare, everyday):
                 excess = self._shorten(chosen, places, shortest, excess)
         tools = [forms[form] for forms, form in zip(self._forms, chosen, strict=True)]
         return _with_note(tools, chosen)
 
-    def _shorten(self, chosen: list[Form], places: list[int], shortest: Form, excess: int) -> int:
+    def _shorten(self, chosen: list[ToolForm], places: list[int], shortest: ToolForm, excess: int) -> int:
         """Shorten one tool at a time, in whichever MCP server costs most by then. Return the excess that is left."""
         steps: dict[str, deque[int]] = {}
         costs: dict[str, int] = {}
@@ -91,7 +91,7 @@ class ShortTools:
             saved = 0
             if chosen[at] < shortest:
                 saved = self._costs[at][chosen[at]] - self._costs[at][chosen[at] + 1]
-                chosen[at] = Form(chosen[at] + 1)
+                chosen[at] = ToolForm(chosen[at] + 1)
                 # Its next step waits until the server's other tools have taken this one.
                 steps[server].append(at)
             excess -= saved
@@ -100,24 +100,24 @@ class ShortTools:
         return excess
 
 
-def in_form(tool: Tool, form: Form) -> Tool:
-    if form == Form.WHOLE:
+def in_form(tool: Tool, form: ToolForm) -> Tool:
+    if form == ToolForm.WHOLE:
         return tool
     function = tool["function"]
-    description = _first_sentence(function.get("description") or "") if form < Form.NAME_ONLY else ""
+    description = _first_sentence(function.get("description") or "") if form < ToolForm.NAME_ONLY else ""
     parameters = each_schema(function.get("parameters") or {}, _without_prose)
     required = parameters.get("required") or []
     properties = parameters.get("properties") or {}
-    if form == Form.REQUIRED_ARGUMENTS:
+    if form == ToolForm.REQUIRED_ARGUMENTS:
         parameters["properties"] = {name: schema for name, schema in properties.items() if name in required}
-    elif form >= Form.NO_ARGUMENTS:
+    elif form >= ToolForm.NO_ARGUMENTS:
         parameters = {"type": "object", "properties": {}}
     return {**tool, "function": {"name": tool_name(tool), "description": description, "parameters": parameters}}
 
 
-def _with_note(tools: list[Tool], chosen: list[Form]) -> list[Tool]:
+def _with_note(tools: list[Tool], chosen: list[ToolForm]) -> list[Tool]:
     """Tell the model once that tools are shortened. A note in each would cost more than a short tool does."""
-    first = next((at for at, form in enumerate(chosen) if form != Form.WHOLE), None)
+    first = next((at for at, form in enumerate(chosen) if form != ToolForm.WHOLE), None)
     if first is not None:
         function = tools[first]["function"].copy()
         function["description"] = f"{function['description']} {NOTE}".lstrip()
