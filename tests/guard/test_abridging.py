@@ -7,7 +7,7 @@ import pytest
 from tests.conversations import SYSTEM, TASK, TOOLS, chat, code, say, tool, tool_round
 from tests.scripted import ScriptedUpstream, guard_over, prompt_of, quarters
 from versus_proxy.chat import Chat, tool_name
-from versus_proxy.guard.abridging import NOTE, Form, in_form
+from versus_proxy.guard.abridging import NOTE, ToolForm, in_form
 
 BUDGET = 28672
 
@@ -36,7 +36,7 @@ def guard(tmp_path):
 
 
 def test_each_form_keeps_less():
-    brief, required, none, bare = (in_form(described("x"), form)["function"] for form in list(Form)[1:])
+    brief, required, none, bare = (in_form(described("x"), form)["function"] for form in list(ToolForm)[1:])
     text = {"type": "string"}
     assert brief["description"] == "Does x, e.g. twice."
     assert brief["parameters"]["properties"] == {"owner": text, "page": text, "sort": text | {"enum": ["up", "down"]}}
