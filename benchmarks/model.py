@@ -79,9 +79,10 @@ async def _run_missing(
         with tempfile.TemporaryDirectory() as folder:
             agent = Agent.for_window(session, options.model, arms[arm], options.window)
             history = await agent.work(task, Path(folder), options.given_steps)
-            is_solved = task.is_solved(Path(folder))
-        if meter.largest_prompt > arms[arm].window and not arm.startswith(WHOLE):
-            raise ProxyError(f"{arm} had a larger window than {options.window}. Make that the server's own")
+            is_solved = await asyncio.to_thread(task.is_solved, Path(folder))
+        windows = await meter.loaded_windows()
+        if windows and options.window not in windows and arm != WHOLE:
+            raise ProxyError(f"{arm} had a window of {windows[0]}, not {options.window}. Make that the server's own")
         steps = sum(message["role"] == "assistant" for message in history) - options.given_steps
         result = _setting(options) | {"seed": seed, "task": kind, "arm": arm, "solved": is_solved, "steps": steps}
         result["read"] = meter.tokens_read

@@ -19,13 +19,21 @@ class Meter:
         self._session = session
         self._upstream = upstream
         self._is_ollama = is_ollama
+        # Of the last prompt with a count. A generation that a proxy broke off has none.
+        self._tokens_per_character = 0.25
         self.start_run()
 
     def start_run(self) -> None:
         self.tokens_read = 0
-        self.largest_prompt = 0
         # As Ollama rendered them.
         self.prompts: list[str] = []
+
+    async def loaded_windows(self) -> list[int]:
+        """Those of Ollama's loaded models. Every arm gets the same slot of llama-server."""
+        if not self._is_ollama:
+            return []
+        async with self._session.get(f"{self._upstream}/api/ps") as answer:
+            return [model["context_length"] for model in (await answer.json())["models"]]
 
     async def relay(self, request: web.Request) -> web.StreamResponse:
         data = await request.content.read()
@@ -54,12 +62,11 @@ class Meter:
     def _count(self, prompt: str, reply: bytearray) -> None:
         """Older Ollama gives no cached count, so take all after the first difference from the prompt before."""
         counted = _PROMPT_TOKENS.search(reply)
-        # A generation that a proxy broke off has no count.
-        tokens = int(counted[1]) if counted else len(prompt) // 4
-        self.largest_prompt = max(self.largest_prompt, tokens)
+        if counted and prompt:
+            self._tokens_per_character = int(counted[1]) / len(prompt)
         if read := _READ_BY_LLAMA_SERVER.search(reply):
             self.tokens_read += int(read[1])
         elif prompt:
             same = len(commonprefix([prompt, self.prompts[-1]])) if self.prompts else 0  # noqa: RUF071
-            self.tokens_read += round(tokens * (1 - same / len(prompt)))
+            self.tokens_read += round((len(prompt) - same) * self._tokens_per_character)
             self.prompts.append(prompt)

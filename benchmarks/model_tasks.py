@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.model_tools import use_tool
 from tests.conversations import WORDS
 from versus_proxy.chat import Json
 
@@ -67,7 +68,11 @@ def early_rule(chance: random.Random, window: int) -> Task:
         "Each note names the next one: read that, and so on. Then do what the last note says."
     )
     write = "write_file", {"path": f"{place}/done.txt", "content": word}
-    return Task(request, files, [*reads, write], lambda folder: word in _text(folder / place / "done.txt"))
+
+    def is_solved(folder: Path) -> bool:
+        return word in _text(folder / place / "done.txt") and not (folder / "done.txt").exists()
+
+    return Task(request, files, [*reads, write], is_solved)
 
 
 def many_files(chance: random.Random, window: int) -> Task:
@@ -104,8 +109,8 @@ print("All passed.")
         solution += [("run", {"command": "python3 check.py"}), ("read_file", {"path": name}), ("edit_file", edit)]
 
     def is_solved(folder: Path) -> bool:
-        mended = all(f"LIMIT = {right}" in _text(folder / name).splitlines() for name, right in expected.items())
-        return mended and _text(folder / "check.py") == files["check.py"]
+        is_untouched = _text(folder / "check.py") == files["check.py"]
+        return is_untouched and use_tool(folder, "run", {"command": "python3 check.py"}).endswith("All passed.\n")
 
     request = "Run `python3 check.py`. Read the file that it names and mend it. Repeat that until the check passes."
     return Task(request, files, solution, is_solved)

@@ -8,9 +8,11 @@ import pytest
 from aiohttp import web
 
 from benchmarks import model
-from benchmarks.model_agent import Agent, Arm, use_tool
+from benchmarks.model_agent import Agent, Arm
 from benchmarks.model_tasks import KINDS, make_task
+from benchmarks.model_tools import use_tool
 from benchmarks.trim import qwen_costs
+from versus_proxy.chat import ProxyError
 
 
 @pytest.mark.parametrize("window", [2048, 32768])
@@ -54,6 +56,43 @@ def test_a_wrong_last_step_solves_nothing(tmp_path, kind, change):
     for step in [*steps, (name, arguments | change)]:
         assert not use_tool(tmp_path, *step).startswith("Error")
     assert not task.is_solved(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "last_steps", "is_solved"),
+    [
+        ("failing test", lambda edit: [edit | {"new": edit["new"].replace(" ", "") + "  # mended"}], True),
+        ("early rule", lambda write: [write | {"path": "done.txt"}, write], False),
+    ],
+)
+def test_another_way_is_judged_by_the_task(tmp_path, kind, last_steps, is_solved):
+    task = make_task(kind, 1, 2048)
+    for name, text in task.files.items():
+        (tmp_path / name).write_text(text)
+    *steps, (name, arguments) = task.solution
+    for step in [*steps, *((name, one) for one in last_steps(arguments))]:
+        use_tool(tmp_path, *step)
+    assert task.is_solved(tmp_path) == is_solved
+
+
+async def test_a_turns_error_is_an_empty_reply_and_the_servers_ends_the_run(aiohttp_server, tmp_path):
+    async def answer(request):
+        body = await request.json()
+        is_greeting = len(body["messages"]) == 1
+        seeds.update([] if is_greeting else [body["options"]["seed"]])
+        return web.json_response({}, status=200 if is_greeting and has_memory else 500)
+
+    app, seeds, has_memory = web.Application(), set(), True
+    app.router.add_post("/api/chat", answer)
+    async with aiohttp.ClientSession() as session:
+        agent = Agent.for_window(session, "any", Arm(str((await aiohttp_server(app)).make_url("")), 2048), 2048)
+        for seed in (1, 2):
+            history = await agent.work(make_task("failing test", seed, 2048), tmp_path, 0)
+            assert history[-1] == {"role": "assistant", "content": ""}
+        assert len(seeds) == 6
+        has_memory = False
+        with pytest.raises(ProxyError, match="answered 500"):
+            await agent.work(make_task("failing test", 1, 2048), tmp_path, 0)
 
 
 def test_the_interval_is_wilsons():
