@@ -5,6 +5,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -35,8 +36,10 @@ def versus_url(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[str]:
     from versus_proxy.settings import SettingsError, load_settings
     from versus_proxy.testing import Mode, recorded_ollama
 
-    marker = request.node.get_closest_marker("versus_recording")
-    given = dict(zip(MARKER_ARGUMENTS, marker.args, strict=False)) | dict(marker.kwargs) if marker else {}
+    given: dict[str, Any] = {}
+    # The test's own marker comes last, and so beats its module's.
+    for marker in reversed(list(request.node.iter_markers("versus_recording"))):
+        given |= dict(zip(MARKER_ARGUMENTS, marker.args, strict=False)) | dict(marker.kwargs)
     if unknown := given.keys() - MARKER_ARGUMENTS:
         pytest.fail(f"versus_recording takes {', '.join(MARKER_ARGUMENTS)}, not {', '.join(unknown)}", pytrace=False)
     path, test = _recording_of(request, given.get("path"))

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.conversations import SYSTEM, TASK, agent_chat, code, tool, tool_round
+from tests.conversations import SYSTEM, TASK, agent_chat, code, png, tool, tool_round
 from tests.dialects.requests import BODIES, request
 from tests.fixtures import post
 from tests.recording.helpers import replayed
@@ -106,6 +106,22 @@ async def test_an_exact_match_wins_and_others_come_in_order(replay_of):
     assert "Reply 1" in (await ask(new)).text
     assert "Reply 2" in (await ask(new)).text
     assert "Reply 1" in (await ask(first)).text
+
+
+async def test_an_exact_match_leaves_the_other_reply(replay_of):
+    answer, title, new = (asked("ollama", {SYSTEM["content"]: text}) for text in ("Monday", "Give a title", "Tuesday"))
+    ask = await replay_of(answer, title)
+    assert "Reply 2" in (await ask(title)).text
+    assert "Reply 1" in (await ask(new)).text
+
+
+async def test_another_image_or_format_is_a_miss(replay_of):
+    def showing(width, **fields):
+        return "/api/chat", {"model": "fake", "messages": [TASK | {"images": [png(width)]}]} | fields
+
+    ask = await replay_of(showing(8))
+    assert "the user's images" in (await ask(showing(9))).text
+    assert "parts:\\nformat" in (await ask(showing(8, format="json"))).text
 
 
 async def test_an_exact_miss_says_whether_turns_would_match(replay_of):

@@ -149,6 +149,8 @@ def test_importing_it_loads_nothing_heavy():
 IN_ITS_FOLDER = """
 import ollama, os, pytest, time
 
+pytestmark = pytest.mark.versus_recording("named.versus", match="exact")
+
 @pytest.mark.versus_recording(match=os.environ["MATCH"], replace={"<work>": os.environ["WORK"]})
 def test_it(versus_url, tmp_path):
     task = f"Copy {tmp_path}/a.py to {os.environ['WORK']}"
@@ -169,6 +171,6 @@ async def test_the_marker_matches_by_turns_and_maps_the_tests_own_folder(run_tes
     assert "1 passed" in await run("first")
     assert "1 passed" in await run("second")
     assert "1 passed" in await run("third", "--versus-record=none")
-    assert len(upstream.generations) == 1
+    assert len(upstream.generations) == 1 and (tmp_path / "named.versus").exists()
     assert 'match="turns"' in await run("fourth", "--versus-record=none", match="exact")
     assert 'match must be "exact" or "turns"' in await run("fifth", match="turn")

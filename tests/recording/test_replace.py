@@ -1,6 +1,7 @@
 """Replay with a folder mapped to another."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -8,7 +9,7 @@ from tests.cli.helpers import run_command, server_process
 from tests.conversations import TOOLS, say
 from tests.dialects.requests import BODIES, events, request
 from tests.fixtures import post
-from tests.recording.helpers import SHIPPED, replayed
+from tests.recording.helpers import SHIPPED, replayed, rewritten
 from tests.upstreams import last, piece, replying
 
 OLD = "/home/ana/app"
@@ -69,6 +70,46 @@ async def test_folders_that_only_look_alike_stay(record, aiohttp_server, folder)
     url = await replayed(aiohttp_server, folder, replacements={"/app": "/new"})
     reply = await post(f"{url}/api/chat", say("fake"))
     assert reply.json["message"]["content"] == f"{others}\n/new (/new) /new/x /new."
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said", "expected"),
+    [
+        (OLD, "/n", f"-I{OLD}/inc a{OLD}/x 在{OLD} \x1b[31m{OLD}", "-I/n/inc a/n/x 在/n \x1b[31m/n"),
+        ("data/", "fix", "metadata/ and data in data/a.csv", "metadata/ and data in fix/a.csv"),
+    ],
+)
+async def test_a_folder_is_known_by_what_stands_around_it(record, aiohttp_server, folder, old, new, said, expected):
+    await record("/api/chat", say("fake"), piece(said))
+    url = await replayed(aiohttp_server, folder, replacements={old: new})
+    assert (await post(f"{url}/api/chat", say("fake"))).json["message"]["content"] == expected
+
+
+async def test_a_name_is_no_text_to_replace(record, aiohttp_server, folder, tmp_path):
+    await record("/api/chat", say("fake", f"Read the data in {OLD}"), piece("The data."))
+    named = rewritten(next(folder.glob("*.versus")), lambda one: replace(one, replaced={"data": OLD}), tmp_path)
+    url = await replayed(aiohttp_server, named, replacements={"data": "/new"})
+    assert "The data." in (await post(f"{url}/api/chat", say("fake", "Read the data in /new"))).text
+
+
+async def test_a_text_and_the_arguments_after_it_are_read_apart(record, aiohttp_server, folder):
+    body, arguments = say("fake", stream=True), {"content": "/app/src", "files": {"/app/a": "x"}}
+    call = piece(tool_calls=[{"function": {"name": "write", "arguments": arguments}}])
+    await record("/api/chat", body, piece(thinking="I think."), piece("/app is it."), call)
+    url = await replayed(aiohttp_server, folder, replacements={"/app": "/new"})
+    assert (await post(f"{url}/api/chat", body)).text.count("/new") == 3
+
+
+async def test_a_call_that_is_read_from_its_tokens_gets_the_new_folder(fake_proxy, start_proxy, aiohttp_server, folder):
+    tokens = ["<tool_call>", "\n<function=read_file>\n<parameter=path>\n", "/home", "/ana", "/app", "/a.py"]
+    tokens.append("\n</parameter>\n</function>")
+    proxy, body = await fake_proxy(record=folder), say("fake", tools=TOOLS)
+    proxy.upstream.answers["/api/show"]["modelfile"] = "RENDERER qwen3-coder\nPARSER qwen3-coder\n"
+    proxy.upstream.reply = replying(*(piece() | {"logprobs": [{"token": one}]} for one in tokens), last())
+    await proxy.chat(body)
+    in_front = await start_proxy(await replayed(aiohttp_server, folder, replacements={OLD: "/new"}))
+    (call,) = (await in_front.chat(body)).json["message"]["tool_calls"]
+    assert call["function"]["arguments"] == {"path": "/new/a.py"}
 
 
 async def test_a_proxy_in_front_of_the_replay_gets_the_new_folder(record, aiohttp_server, start_proxy, folder):

@@ -53,7 +53,7 @@ class Library:
         fields = body if isinstance(body, dict) else {}
         turns = turns_of(method, route, body)
         if turns and self._match == "turns":
-            take = self._take_by_turns(turns, index.take(meaning), for_proxy)
+            take = self._by_turns[for_proxy].take(turns, index.take(meaning))
         else:
             take = index.take(meaning) or (self._histories.take(fields) if for_proxy else None)
         if take:
@@ -68,12 +68,7 @@ class Library:
     def recorded(self, method: str, route: str, body: Json | str) -> Take | None:
         exact = self._answered.take(meaning_of(method, route, body))
         turns = turns_of(method, route, body) if self._match == "turns" else None
-        return self._take_by_turns(turns, exact, for_proxy=False) if turns else exact
-
-    def _take_by_turns(self, turns: Meaning, exact: Take | None, for_proxy: bool) -> Take | None:
-        """An exact match wins. Its reply is used up among the looser ones too, so that repeats stay in order."""
-        loose = self._by_turns[for_proxy].take(turns)
-        return exact or loose
+        return self._by_turns[False].take(turns, exact) if turns else exact
 
     @cached_property
     def _by_turns(self) -> dict[bool, Index]:

@@ -75,6 +75,8 @@ def turns_of(method: str, route: str, body: Json | str) -> Meaning | None:
 
 def _turns_in(chat: Chat, method: str, route: str) -> Meaning:
     places: Json = {"model": chat.model, "stream": chat.stream, "tools": " ".join(sorted(map(tool_name, chat.tools)))}
+    # These decide what form a reply may have.
+    places |= {"format": chat.body.get("format") or None, "tool_choice": [chat.tool_choice, *sorted(chat.chosen_tools)]}
     for number, step in enumerate(History(chat.messages).steps):
         places |= {f"step {number}, {part}": value for part, value in _parts_of(step).items() if value}
     return _canonical({"route": f"{method} {route}"} | places)
@@ -88,7 +90,7 @@ def _parts_of(step: Step) -> Json:
         "the model's calls": [[tool_name(call), call_arguments(call)] for call in calls],
         "the results": [one and {"is_error": one.flagged, "exit_code": one.exit_code} for one in outcomes],
         "the user's words": "\n".join(entry.words.strip() for entry in step.entries if entry.words),
-        "the user's images": sum(len(entry.message.get("images", ())) for entry in step.requests),
+        "the user's images": [image for entry in step.requests for image in entry.message.get("images", ())],
     }
 
 
@@ -167,12 +169,15 @@ class Index:
         if preferred == entry.preferred:
             entry.takes.append(take)
 
-    def take(self, meaning: Meaning) -> Take | None:
-        """Return the next reply to a request. Repeats come in order, and the last one stays."""
+    def take(self, meaning: Meaning, chosen: Take | None = None) -> Take | None:
+        """Use up and return the next reply to a request, or the `chosen`. Repeats come in order, and the last stays."""
         entry = self._entries.get(frozenset(meaning.items())) or self._masked_entry_for(meaning)
         if entry is None:
-            return None
-        return entry.takes.pop(0) if len(entry.takes) > 1 else entry.takes[0]
+            return chosen
+        take = chosen or entry.takes[0]
+        if len(entry.takes) > 1 and take in entry.takes:
+            entry.takes.remove(take)
+        return take
 
     def knows(self, meaning: Meaning) -> bool:
         return frozenset(meaning.items()) in self._entries or self._masked_entry_for(meaning) is not None

@@ -36,15 +36,13 @@ def whole_lines(chunks: list[Chunk]) -> list[Chunk]:
     return joined
 
 
-def with_strings_rewritten(
-    texts: list[str], rewrite: Callable[[list[str]], list[str]], streamed: tuple[str, ...] = STREAMED_KEYS
-) -> list[str]:
-    """Give `rewrite` each JSON string, and all those under one of the `streamed` keys as the pieces of one text."""
+def with_strings_rewritten(texts: list[str], rewrite: Callable[[list[str]], list[str]]) -> list[str]:
+    """Give `rewrite` each JSON string, and all those under one streamed key as the pieces of one text."""
     streams: dict[str | Place, dict[Place, str]] = defaultdict(dict)
     for number, text in enumerate(texts):
         for match in _STRING.finditer(text):
             place = (number, match.start())
-            streams[match[1] if match[1] in streamed else place][place] = text_of(match[2])
+            streams[match[1] or place][place] = text_of(match[2])
 
     new: dict[Place, str] = {}
     for stream in streams.values():
