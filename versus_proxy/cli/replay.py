@@ -10,7 +10,6 @@ from versus_proxy.cli.recording import warn_of_damage
 from versus_proxy.recording.format import Recording
 from versus_proxy.recording.library import Library
 from versus_proxy.recording.matching import Match
-from versus_proxy.recording.replacing import checked_replacements
 from versus_proxy.server.log import make_logger
 from versus_proxy.server.playback import create_replay_app
 from versus_proxy.settings import Settings
@@ -21,7 +20,7 @@ def _pairs(_context: click.Context, _option: click.Parameter, given: tuple[str, 
     parts = [pair.partition("=") for pair in given]
     if not all(old and equals for old, equals, _ in parts):
         raise click.BadParameter("write it as OLD=NEW, such as /home/ana/app=/tmp/app")
-    return checked_replacements({old: new for old, _, new in parts})
+    return {old: new for old, _, new in parts}
 
 
 @click.command()

@@ -51,34 +51,38 @@ class Library:
         index = self._generated if for_proxy else self._answered
         meaning = meaning_for_ollama(method, route, body) if for_proxy else meaning_of(method, route, body)
         fields = body if isinstance(body, dict) else {}
-        turns = turns_of(method, route, body)
-        if turns and self._match == "turns":
-            take = self._by_turns[for_proxy].take(turns, index.take(meaning))
-        else:
-            take = index.take(meaning) or (self._histories.take(fields) if for_proxy else None)
+        take = index.take(meaning)
+        if turns := self._turns_to_match(method, route, body):
+            take = self._by_turns[for_proxy].take(turns, take)
+        elif take is None and for_proxy:
+            take = self._histories.take(fields)
         if take:
             return take
         if (answer := self._from_facts(route, fields, for_proxy)) is not None:
             json_type = {"Content-Type": "application/json"}
             return Take(Response(HTTPStatus.OK, json_type, [(0, to_json(answer).decode())]))
-        if turns and self._match == "turns":
+        if turns:
             raise self._by_turns[for_proxy].miss(turns)
+        turns = turns_of(method, route, body)
         raise index.miss(meaning, WOULD_MATCH if turns and self._by_turns[for_proxy].knows(turns) else "")
 
     def recorded(self, method: str, route: str, body: Json | str) -> Take | None:
         exact = self._answered.take(meaning_of(method, route, body))
-        turns = turns_of(method, route, body) if self._match == "turns" else None
+        turns = self._turns_to_match(method, route, body)
         return self._by_turns[False].take(turns, exact) if turns else exact
+
+    def _turns_to_match(self, method: str, route: str, body: Json | str) -> Meaning | None:
+        return turns_of(method, route, body) if self._match == "turns" else None
 
     @cached_property
     def _by_turns(self) -> dict[bool, Index]:
         """Index the chats by their turns, for a proxy and for other clients. An exact replay needs this on a miss."""
         for_proxy, for_client = Index(), Index()
         for label, record in self._records():
-            request, own, finished = record.request, self._is_own(record), record.ending != "hang-up"
+            request, own = record.request, self._is_own(record)
             turns = turns_of(request.method, Address.of(request.path).route, request.body)
             if turns and record.response.status:
-                for_client.add(label, turns, Take(record.response, finished), preferred=own)
+                for_client.add(label, turns, _take_of(record, record.response), preferred=own)
             history = {HISTORY_FIELD: _history_of(record)}
             for body, take in _generations(record):
                 if turns := turns_of("POST", _route_of(body), body | history):
@@ -86,7 +90,7 @@ class Library:
         return {True: for_proxy, False: for_client}
 
     def _records(self) -> Iterator[tuple[str, Record]]:
-        """Yield each record with today's folders in it, and its name."""
+        """Yield each record with today's folders in it, after the label by which a miss names it."""
         chats = 0
         for record in self._recording:
             chats += bool(record.dialect)
@@ -104,7 +108,7 @@ class Library:
         request, own = record.request, self._is_own(record)
         if record.response.status:
             meaning = meaning_of(request.method, Address.of(request.path).route, request.body)
-            self._answered.add(label, meaning, Take(record.response, record.ending != "hang-up"), preferred=own)
+            self._answered.add(label, meaning, _take_of(record, record.response), preferred=own)
         for body, take in _generations(record):
             self._generated.add(label, meaning_for_ollama("POST", _route_of(body), body), take, preferred=own)
         self._histories.add(label, record, preferred=own)
@@ -145,9 +149,12 @@ class Library:
         return {"_debug_info": {"rendered_template": rendered}}
 
 
+def _take_of(record: Record, response: Response) -> Take:
+    return Take(response, finished=record.ending != "hang-up")
+
+
 def _generations(record: Record) -> list[tuple[Json, Take]]:
-    finished = record.ending != "hang-up"
-    return [(sent.body, Take(sent.response, finished)) for sent in record.upstream if sent.response.status]
+    return [(sent.body, _take_of(record, sent.response)) for sent in record.upstream if sent.response.status]
 
 
 def _route_of(generation: Json) -> str:

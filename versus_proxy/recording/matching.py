@@ -171,7 +171,7 @@ class Index:
 
     def take(self, meaning: Meaning, chosen: Take | None = None) -> Take | None:
         """Use up and return the next reply to a request, or the `chosen`. Repeats come in order, and the last stays."""
-        entry = self._entries.get(frozenset(meaning.items())) or self._masked_entry_for(meaning)
+        entry = self._entry_for(meaning)
         if entry is None:
             return chosen
         take = chosen or entry.takes[0]
@@ -180,10 +180,11 @@ class Index:
         return take
 
     def knows(self, meaning: Meaning) -> bool:
-        return frozenset(meaning.items()) in self._entries or self._masked_entry_for(meaning) is not None
+        return self._entry_for(meaning) is not None
 
-    def _masked_entry_for(self, meaning: Meaning) -> _Entry | None:
-        return next((entry for entry in self._masked if not _differing(entry.meaning, meaning)), None)
+    def _entry_for(self, meaning: Meaning) -> _Entry | None:
+        masked = (entry for entry in self._masked if not _differing(entry.meaning, meaning))
+        return self._entries.get(frozenset(meaning.items())) or next(masked, None)
 
     def miss(self, meaning: Meaning, advice: str = "") -> ProxyError:
         def distance(entry: _Entry) -> tuple[bool, int, int]:

@@ -191,7 +191,7 @@ class Record:
     test: str | None = None
     # A chat's number, as the status page showed it. Without one, a chat follows the one before.
     turn: int | None = None
-    # By each text that the test asked to have replaced, what stood for it in this run.
+    # The test's `replace`: each key, and the folder that it stood for while this was recorded.
     replaced: dict[str, str] = field(default_factory=dict)
     # The format that it was first stored in. Version 1 left out `each_cut` and the model's facts after `remote`.
     version: int = VERSION

@@ -33,7 +33,7 @@ Way = tuple[str | int, ...]
 
 
 def checked_replacements(replacements: Mapping[Any, Any] | None) -> dict[str, str]:
-    """Take paths as well as text."""
+    """Give the folders of `replace` as text, since a test may pass `Path` objects."""
     pairs = {str(old): str(new) for old, new in (replacements or {}).items()}
     if "" in pairs:
         raise ProxyError("the text to replace is empty")
