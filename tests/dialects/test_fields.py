@@ -219,7 +219,8 @@ async def test_a_native_field_reaches_the_server_or_is_reported(server, live_pro
         "num_ctx": 4096,
         "use_mmap": True,
         "num_gpu": 0,
-        "main_gpu": 0,
+        # From Ollama 0.30 a model doesn't load if this names a GPU that isn't there.
+        "main_gpu": -1,
     }
     options |= {"num_batch": 512}
     proxy = await live_proxy()

@@ -20,7 +20,7 @@ async def test_no_turn_is_lost_to_runs_that_ollamas_go_tokenizer_splits_otherwis
     ollama.require("hybrid")
     proxy = await live_proxy()
     messages = [SYSTEM, TASK]
-    for number in range(10):
+    for number in range(16):
         messages += tool_round(number, TEST_RUN + FAILURE + ("=" * 80 + "\n") * 30 + code(150, number))
         reply = await proxy.chat(chat("hybrid", messages, options={"num_predict": 1}))
         assert reply.status == 200 and proxy.log[-1]["tokens"] < 4096

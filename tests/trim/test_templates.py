@@ -46,7 +46,7 @@ async def test_a_template_that_demands_alternating_roles_takes_a_trimmed_history
     for messages in (exchanges(1, 40), exchanges(12, 3), exchanges(30, 0), pastes(80)):
         reply = await proxy.chat(chat("strict", messages, tools=TOOLS, options={"num_predict": 1}))
         assert (reply.status, reply.action) == (200, "trim")
-        assert "messages=" in reply.headers["X-Versus-Cuts"]
+        assert "<earlier-conversation>" in str(proxy.upstream.generations[-1]["messages"])
 
 
 FINDING = "The discount loses a cent, because each line is rounded."

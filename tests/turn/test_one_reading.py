@@ -111,4 +111,6 @@ async def test_what_ollamas_parser_fails_on_is_mended(ollama, live_proxy, family
     answer = await proxy.post("/v1/chat/completions", say("botcher", tools=TOOLS))
     ollama.call("/api/chat", {"model": "botcher", "keep_alive": 0})
     assert text_and_calls(answer.json)[1] == [right]
-    assert len(proxy.upstream.generations) == (2 if ollama.version >= (0, 30) else 1)
+    # From 0.30 it takes a second try to see a swallowed call. GLM's parser doesn't swallow this one, but misnames it.
+    asks_again = ollama.version >= (0, 30) and family != "glm-4.7"
+    assert len(proxy.upstream.generations) == (2 if asks_again else 1)
