@@ -7,7 +7,7 @@ const RESULTS = {
 };
 const PURPOSES = { summary: "The client asked for a summary.", side: "A side request." };
 
-export const LOSSES = { state: "some instructions or state", plan: "a plan", results: "some findings" };
+export const LOSSES = { state: "some instructions or state", plan: "an earlier answer or plan", results: "some findings" };
 
 export const number = (value) => value.toLocaleString("en");
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
