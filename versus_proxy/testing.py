@@ -18,10 +18,12 @@ from filelock import FileLock
 
 from versus_proxy.recording.format import SUFFIX, FileWriter, Recording, RecordingError
 from versus_proxy.recording.library import Library
+from versus_proxy.recording.masking import masked_folders
 from versus_proxy.recording.matching import Match
 from versus_proxy.recording.record import Record
 from versus_proxy.recording.recorder import read_as_json
 from versus_proxy.recording.replacing import checked_replacements
+from versus_proxy.recording.secrets import Secrets
 from versus_proxy.server.app import Proxy
 from versus_proxy.server.bodies import address_of, read_body
 from versus_proxy.server.listening import catch_all, listening
@@ -62,15 +64,17 @@ def recorded_ollama(
             yield url
         return
 
+    settings = settings or Settings()
+    folders = masked_folders(replacements, Secrets(settings.record_masks))
     earlier = library() if record == "missing" and path.exists() else None
     with tempfile.TemporaryDirectory() as scratch:
         # Nothing learned on this machine may shape a recording.
         own = {"record": Path(scratch), "record_limit": None, "state_dir": Path(scratch), "api_key": None}
         try:
-            with _served(_recording_app((settings or Settings()).model_copy(update=own), earlier)) as url:
+            with _served(_recording_app(settings.model_copy(update=own), earlier)) as url:
                 yield url
         finally:
-            keep(Path(scratch), path, replacing=record == "all", test=test, replaced=replacements)
+            keep(Path(scratch), path, replacing=record == "all", test=test, replaced=folders)
 
 
 def _recording_app(settings: Settings, earlier: Library | None) -> web.Application:

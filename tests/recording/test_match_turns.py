@@ -92,12 +92,24 @@ async def test_an_error_flag_is_a_miss(replay_of):
     assert "step 1, the results" in (await ask((path, body))).text
 
 
-async def test_a_file_that_only_speaks_of_exit_codes_may_differ(replay_of):
-    def reading(text):
-        return "/api/chat", {"model": "fake", "messages": [TASK, *tool_round(0, f"# Notes\n\n{text}\nMore.")]}
+def with_result(text):
+    return "/api/chat", {"model": "fake", "messages": [TASK, *tool_round(0, text)]}
 
-    ask = await replay_of(reading("The script ends with exit code 1 on an error."))
-    assert "Reply 1" in (await ask(reading("The script ends with exit code 2 on an error."))).text
+
+@pytest.mark.parametrize("code", ['"exit_code": 0', '"exitCode": 0', '"returncode": 0', '"metadata": {"exit_code": 0}'])
+async def test_an_exit_code_in_a_json_result_counts(replay_of, code):
+    ask = await replay_of(with_result(f'{{"output": "took 1s", {code}}}'))
+    assert "Reply 1" in (await ask(with_result(f'{{"output": "took 2s", {code}}}'))).text
+    failed = with_result(f'{{"output": "took 1s", {code.replace("0", "2")}}}')
+    assert "step 1, the results" in (await ask(failed)).text
+
+
+@pytest.mark.parametrize(
+    "text", ["# Notes\n\nThe script ends with exit code 1 on an error.\nMore.", '{"cases": [{"exit_code": 1}]}']
+)
+async def test_a_file_that_only_speaks_of_exit_codes_may_differ(replay_of, text):
+    ask = await replay_of(with_result(text))
+    assert "Reply 1" in (await ask(with_result(text.replace("1", "2")))).text
 
 
 async def test_an_exact_match_wins_and_others_come_in_order(replay_of):

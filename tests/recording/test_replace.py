@@ -1,6 +1,8 @@
 """Replay with a folder mapped to another."""
 
+import asyncio
 import json
+from contextlib import ExitStack
 from dataclasses import replace
 
 import pytest
@@ -11,6 +13,10 @@ from tests.dialects.requests import BODIES, events, request
 from tests.fixtures import post
 from tests.recording.helpers import SHIPPED, replayed, rewritten
 from tests.upstreams import last, piece, replying
+from versus_proxy.recording.format import Recording
+from versus_proxy.recording.record import MASK
+from versus_proxy.settings import Settings
+from versus_proxy.testing import recorded_ollama
 
 OLD = "/home/ana/app"
 NEW_FOLDERS = ["/tmp/run 2", 'C:\\Users\\new\\"ü"']
@@ -90,6 +96,23 @@ async def test_a_name_is_no_text_to_replace(record, aiohttp_server, folder, tmp_
     named = rewritten(next(folder.glob("*.versus")), lambda one: replace(one, replaced={"data": OLD}), tmp_path)
     url = await replayed(aiohttp_server, named, replacements={"data": "/new"})
     assert "The data." in (await post(f"{url}/api/chat", say("fake", "Read the data in /new"))).text
+
+
+async def chat_in(path, mode, settings, name, place):
+    with ExitStack() as stack:
+        recording = recorded_ollama(path, mode, settings, replace={name: place})
+        url = await asyncio.to_thread(stack.enter_context, recording)
+        return (await post(f"{url}/api/chat", say("fake", f"Work in {place}"))).json["message"]["content"]
+
+
+@pytest.mark.parametrize("name", ["<tmp_path>", OLD])
+@pytest.mark.parametrize(("mask", "folder_said"), [(r"\bana\b", "/new"), (OLD, MASK)])
+async def test_masks_reach_the_folders_that_a_test_maps(fake_proxy, tmp_path, name, mask, folder_said):
+    proxy, path = await fake_proxy(), tmp_path / "a.versus"
+    proxy.upstream.reply = replying(piece(f"See {OLD}/a.py, with sk-1."), last())
+    await chat_in(path, "all", Settings(upstream=proxy.upstream_url, record_masks=[mask, "sk-1"]), name, OLD)
+    assert "/ana/" not in str(list(Recording(path)))
+    assert await chat_in(path, "none", None, name, "/new") == f"See {folder_said}/a.py, with {MASK}."
 
 
 async def test_a_text_and_the_arguments_after_it_are_read_apart(record, aiohttp_server, folder):

@@ -60,6 +60,12 @@ def masked_record(record: Record, secrets: Secrets) -> Record:
     )
 
 
+def masked_folders(folders: dict[str, str], secrets: Secrets) -> dict[str, str]:
+    """Mask a test's `replace`. A folder that is all mask is left out, since every other secret would pass for it."""
+    masked = {secrets.text(name): secrets.text(folder) for name, folder in folders.items()}
+    return {name: folder for name, folder in masked.items() if MASK not in (name.strip("/\\"), folder.strip("/\\"))}
+
+
 def _masked_facts(facts: Facts, secrets: Secrets) -> Facts:
     model = replace(
         facts.model,

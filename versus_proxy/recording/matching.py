@@ -11,6 +11,7 @@ from versus_proxy.chat import Chat, Json, ProxyError, call_arguments, tool_name
 from versus_proxy.dialects.addresses import DIALECTS, Address
 from versus_proxy.guard.schemas import spelled_out
 from versus_proxy.history.steps import History, Step
+from versus_proxy.history.wordings import Outcome
 from versus_proxy.recording.record import MASK, Response
 from versus_proxy.upstream.replayed import HISTORY_FIELD
 
@@ -88,10 +89,22 @@ def _parts_of(step: Step) -> Json:
     return {
         "the model's text": [reply.text.strip() for reply in step.replies],
         "the model's calls": [[tool_name(call), call_arguments(call)] for call in calls],
-        "the results": [one and {"is_error": one.flagged, "exit_code": one.exit_code} for one in outcomes],
+        "the results": [one and {"is_error": one.flagged, "exit_code": _exit_code(one)} for one in outcomes],
         "the user's words": "\n".join(entry.words.strip() for entry in step.entries if entry.words),
         "the user's images": [image for entry in step.requests for image in entry.message.get("images", ())],
     }
+
+
+def _exit_code(outcome: Outcome) -> int | None:
+    """Many agents give a command's result as a JSON object, with the code at its top or under `metadata`."""
+    if outcome.exit_code is not None:
+        return outcome.exit_code
+    match _parsed(outcome.output):
+        case {"exit_code": int(code)} | {"exitCode": int(code)} | {"returncode": int(code)}:
+            return code
+        case {"metadata": {"exit_code": int(code)}}:
+            return code
+    return None
 
 
 def _in_one_spelling(tool: object) -> object:
@@ -208,10 +221,10 @@ def _parsed(arguments: object) -> object:
 
 
 def _differing(recorded: Meaning, asked: Meaning) -> list[str]:
-    return [at for at in recorded | asked if not _agrees(recorded.get(at, ""), asked.get(at, ""))]
+    return [at for at in recorded | asked if not agrees(recorded.get(at, ""), asked.get(at, ""))]
 
 
-def _agrees(recorded: str, asked: str) -> bool:
+def agrees(recorded: str, asked: str) -> bool:
     """True if the texts are equal, where a mask stands for any text."""
     if MASK not in recorded:
         return recorded == asked

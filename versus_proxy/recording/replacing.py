@@ -10,6 +10,7 @@ from typing import Any
 
 from versus_proxy.chat import Json, ProxyError, to_json
 from versus_proxy.chat.wire import to_line
+from versus_proxy.recording.matching import agrees
 from versus_proxy.recording.record import Record, Response
 from versus_proxy.recording.reply_texts import JSON_STRING, STREAMED_KEYS, Edit, edited, whole_lines
 
@@ -48,11 +49,17 @@ def _without_last_slashes(old: str, new: str) -> tuple[str, str]:
     return old, new.rstrip(_SEPARATORS) + old.removeprefix(bare)
 
 
+def _folder_named(name: str, record: Record) -> str:
+    """Return the folder that a name meant when the record was made, or else the name. Stored names may be masked."""
+    by_mask = (folder for stored, folder in record.replaced.items() if agrees(stored, name))
+    return record.replaced.get(name) or next(by_mask, name)
+
+
 class Replacer:
     """Replaces folders in one record. A name that the record was made with stands for the folder that it meant then."""
 
     def __init__(self, replacements: Mapping[str, str], record: Record) -> None:
-        pairs = (_without_last_slashes(record.replaced.get(old, old), new) for old, new in replacements.items())
+        pairs = (_without_last_slashes(_folder_named(old, record), new) for old, new in replacements.items())
         self._plain = {old: new for old, new in pairs if old and old != new}
         self._escaped = {_escaped(old): _escaped(new) for old, new in self._plain.items()}
         longest_first = sorted(self._plain | self._escaped, key=len, reverse=True)
