@@ -1,5 +1,6 @@
 """Real clients, each set up as `setup` prints, through the proxy to a scripted model. See tests/README.md."""
 
+import json
 import sys
 
 import pytest
@@ -44,6 +45,19 @@ async def test_told_the_truth_it_compacts_where_setup_says(start_rig, name):
     largest = max(generation.tokens for generation in rig.model.history[: kinds.index("summary")])
     print(f"\n{name}: said {printed['compacts_at']:,}, compacted after {largest:,}")
     assert largest == pytest.approx(printed["compacts_at"], rel=0.1)
+
+
+@pytest.mark.parametrize("steady_vscode", [False, True])
+async def test_vscode_keeps_the_task_with_only_its_url_changed(start_rig, steady_vscode):
+    rig, vscode = await start_rig(32768, steady_vscode=steady_vscode), DRIVERS["vscode-extension"]
+    vscode.script(rig)
+    vscode.install(rig, {"models": "", "settings": json.dumps({"ollama.endpoint": rig.proxy.url})})
+    rig.model.rounds_allowed = 16
+    async with vscode.talking(rig) as say:
+        await say(INSTRUCTIONS[0])
+    print(f"\n{len(rig.model.of_kind('summary'))} summaries in {rig.model.rounds} steps")
+    assert rig.model.of_kind("summary") and "refuse" not in rig.actions()
+    assert all(INSTRUCTIONS[0] in one.prompt for one in rig.model.of_kind("round"))
 
 
 @pytest.mark.parametrize("name", ["vscode", "vscode-extension"])
