@@ -89,6 +89,23 @@ async def test_a_file_that_holds_closing_tags_is_not_delivered_up_to_them(run, f
     assert ran.calls == [] and "could not be read" in ran.said.text
 
 
+@pytest.mark.parametrize("tags", ["<tool_call>", "</tool_call>\n<tool_call>\n</tool_call>", "[TOOL_CALLS]"])
+async def test_bare_tags_after_a_call_are_no_second_call(run, tags):
+    ran = await run(task(), reply(call(path="a.py"), raw(f"\n{tags}")), reply(), reply(), facts=OLD_OLLAMA)
+    assert (ran.calls, ran.said.text, ran.kinds, len(ran.sent)) == ([READ], "", [], 1)
+
+
+async def test_a_second_call_that_was_begun_is_asked_for_again(run):
+    first = reply(call(path="a.py"), raw('\n<tool_call>{"name": "read_file", "argu'))
+    ran = await run(task(), first, reply(call(path="b.py")), facts=OLD_OLLAMA)
+    assert (ran.calls, ran.kinds) == ([READ, ("read_file", {"path": "b.py"})], ["unreadable_call"])
+
+
+async def test_a_bare_tag_with_no_call_before_it_is_asked_about(run):
+    ran = await run(task(), reply(raw("<tool_call>")), reply(call(path="a.py")), facts=OLD_OLLAMA)
+    assert (ran.calls, ran.kinds) == ([READ], ["unreadable_call"])
+
+
 async def test_a_call_in_text_before_a_parsed_one_keeps_its_place(run):
     ran = await run(task(), reply(piece(XML), call(path="b.py")), facts=QWEN)
     assert ran.calls == [READ, ("read_file", {"path": "b.py"})]

@@ -260,6 +260,9 @@ class Mender:
             # That parser fails on reading the closing tag, and the chunk that held the tag is lost with it.
             raw = _BEGUN_CLOSER.sub("", raw) + "</tool_call>"
         reading = read_calls(raw)
+        if reading == Reading() and self.written().were_sound and not (error or cut_off):
+            # Bare tags after a call hold no second one. Small models close a call with its opening tag.
+            return []
         is_whole = MANGLED not in raw and (reading.broken is not None or not reading.rest)
         if reading.calls and is_whole and self._in_text.is_foreign_after_prose(raw):
             self._gate.fail(Fault("unclear_call", self._judge.offered_name(reading.calls[0].name), original=as_text))
