@@ -95,8 +95,9 @@ async def test_bare_tags_after_a_call_are_no_second_call(run, tags):
     assert (ran.calls, ran.said.text, ran.kinds, len(ran.sent)) == ([READ], "", [], 1)
 
 
-async def test_a_second_call_that_was_begun_is_asked_for_again(run):
-    first = reply(call(path="a.py"), raw('\n<tool_call>{"name": "read_file", "argu'))
+@pytest.mark.parametrize("second", ['{"name": "read_file", "argu', "<list_files></list_files>"])
+async def test_a_second_call_that_was_begun_is_asked_for_again(run, second):
+    first = reply(call(path="a.py"), raw(f"\n<tool_call>{second}"))
     ran = await run(task(), first, reply(call(path="b.py")), facts=OLD_OLLAMA)
     assert (ran.calls, ran.kinds) == ([READ, ("read_file", {"path": "b.py"})], ["unreadable_call"])
 

@@ -20,6 +20,7 @@ from versus_proxy.upstream.failures import UnreadableCallError
 # Half a character reaches us as this, so a call that holds it may not be what the model wrote.
 MANGLED = "\ufffd"
 
+_BARE_CALL_TAGS = re.compile(r"(?:\s|</?tool_call>|<\|tool_call>|<tool_call\|>|\[TOOL_CALLS\])++")
 _BEGUN_CLOSER = re.compile(r"<(?:/\w*)?\Z")
 
 
@@ -259,10 +260,10 @@ class Mender:
         if error and "XML" in error.message and not cut_off:
             # That parser fails on reading the closing tag, and the chunk that held the tag is lost with it.
             raw = _BEGUN_CLOSER.sub("", raw) + "</tool_call>"
-        reading = read_calls(raw)
-        if reading == Reading() and self.written().were_sound and not (error or cut_off):
+        if _BARE_CALL_TAGS.fullmatch(raw) and self.written().were_sound and not (error or cut_off):
             # Bare tags after a call hold no second one. Small models close a call with its opening tag.
             return []
+        reading = read_calls(raw)
         is_whole = MANGLED not in raw and (reading.broken is not None or not reading.rest)
         if reading.calls and is_whole and self._in_text.is_foreign_after_prose(raw):
             self._gate.fail(Fault("unclear_call", self._judge.offered_name(reading.calls[0].name), original=as_text))
